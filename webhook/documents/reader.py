@@ -1,0 +1,124 @@
+"""Documents from files as people save them, with errors that give the file, the line and the cause."""
+
+import codecs
+import json
+import math
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from webhook import limits
+from webhook.documents.json_reader import check_value_count, parse_plain_json
+from webhook.documents.scalars import as_kubectl_reads
+from webhook.documents.yaml_reader import LineError, LineLimitError, read_yaml
+from webhook.errors import InputError, LimitError
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_JSON_START = re.compile(rb"\s*[\[{]")
+_UNQUOTED_TEMPLATE = re.compile(r"""^[^#"'\n]*\{\{""", re.MULTILINE)
+_INNER_MARK = re.compile(b"^" + codecs.BOM_UTF8, re.MULTILINE)
+
+
+class Document(NamedTuple):
+    source: str
+    line: int
+    value: Any
+
+    @property
+    def place(self) -> str:
+        return f"{self.source}:{self.line}"
+
+
+def read_bytes(name: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"{name}: no such file; check the path") from None
+    except OSError as error:
+        raise InputError(f"{name}: can't be read: {error.strerror}") from None
+
+
+def read_documents(
+    data: bytes, source: str, resolve: Callable[[str], Any] = as_kubectl_reads, *, bounded: bool = False
+) -> list[Document]:
+    """`bounded` adds the limits on size, for input that comes over the network."""
+    try:
+        documents = []
+        for line, value in _values(_as_utf8(data), resolve, bounded):
+            documents.append(Document(source, line, value))
+            if bounded and len(documents) > limits.DOCUMENTS:
+                raise LineLimitError(line, f"more than {limits.DOCUMENTS:,} documents; send fewer at a time")
+    except LineError as error:
+        kind = LimitError if isinstance(error, LimitError) else InputError
+        raise kind(f"{source}:{error.line}: {error}") from None
+    return documents
+
+
+def _as_utf8(data: bytes) -> bytes:
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
+    if encoding is None and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    if encoding:
+        data = _decode(data, encoding).encode()
+    # Files that were joined with `cat` keep a mark each.
+    return _INNER_MARK.sub(b"", data) if codecs.BOM_UTF8 in data else data
+
+
+def _decode(data: bytes, encoding: str) -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise LineError(line, f"not valid {encoding.upper()} text; save the file as UTF-8") from None
+
+
+def _values(data: bytes, resolve: Callable[[str], Any], bounded: bool) -> Iterator[tuple[int, Any]]:
+    looks_like_json = _JSON_START.match(data) is not None
+    if looks_like_json:
+        if bounded:
+            check_value_count(data)
+        if (value := parse_plain_json(data)) is not None:
+            yield 1, value
+            return
+    text = _decode(data, "utf-8")
+    try:
+        as_yaml = _separate_json_values(text) if looks_like_json else text
+        yield from read_yaml(as_yaml, resolve, limits.VALUES if bounded else math.inf)
+    except LineLimitError:
+        raise
+    except LineError as error:
+        raise _explain(error, text) from None
+
+
+def _separate_json_values(text: str) -> str:
+    """Make documents of JSON values that follow each other, as `jq` prints them. Other text is left alone."""
+    decoder, skip_space = json.JSONDecoder(), re.compile(r"\s*").match
+    pieces: list[str] = []
+    start = 0
+    try:
+        while (space := skip_space(text, start)) and space.end() < len(text):
+            _, end = decoder.raw_decode(text, space.end())
+            gap = space.group() if not pieces or "\n" in space.group() else "\n"
+            pieces.append("\n" * gap.count("\n") + "--- " + text[space.end() : end])
+            start = end
+    except (ValueError, RecursionError):
+        return text
+    return "".join(pieces)
+
+
+def _explain(error: LineError, text: str) -> LineError:
+    """Replace the parser's words where the cause is a common one."""
+    lines = text.split("\n")[max(0, error.line - 2) : error.line]
+    for offset, line in reversed(list(enumerate(lines, error.line - len(lines) + 1))):
+        if _UNQUOTED_TEMPLATE.match(line):
+            return LineError(offset, "an unrendered template ({{ }}); render it first, as in: helm template CHART")
+    if lines and "\t" in lines[-1][: len(lines[-1]) - len(lines[-1].lstrip())] and "duplicate" not in str(error):
+        return LineError(error.line, "a tab in the indentation, which YAML doesn't allow; indent with spaces")
+    return error

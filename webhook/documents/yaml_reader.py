@@ -1,0 +1,149 @@
+"""Builds plain data from libyaml's events.
+
+PyYAML's own builder recurses without a bound, shares aliased values and lets a repeated key win in silence.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+import yaml
+
+from webhook import limits
+from webhook.errors import InputError, LimitError
+from webhook.text import quoted
+
+_PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+
+
+class LineError(InputError):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+class LineLimitError(LineError, LimitError):
+    pass
+
+
+@dataclass
+class _Anchored:
+    value: Any
+    values: int
+    height: int
+    encoded: bytes = b""
+
+
+@dataclass
+class _Builder:
+    events: Iterator[Any]
+    resolve: Callable[[str], Any]
+    most_values: float
+    anchors: dict[str, _Anchored] = field(default_factory=dict)
+    values: int = 0
+    aliased_values: int = 0
+    aliased_text: int = 0
+    deepest: int = 0
+
+    def build(self, event: Any, depth: int) -> Any:
+        kind = type(event)
+        if kind is yaml.AliasEvent:
+            return self._alias(event, depth)
+        values_before = self.values
+        self.values += 1
+        if self.values > self.most_values:
+            raise LineLimitError(_line(event), f"more than {self.most_values:,} values; send less at a time")
+        if kind is yaml.ScalarEvent:
+            value, height = self._scalar(event), 0
+        else:
+            _check_depth(event, depth)
+            outer_deepest, self.deepest = self.deepest, depth
+            value = self._mapping(depth) if kind is yaml.MappingStartEvent else self._sequence(depth)
+            height, self.deepest = self.deepest - depth, max(outer_deepest, self.deepest)
+        if event.anchor:
+            self.anchors[event.anchor] = _Anchored(value, self.values - values_before, height)
+        return value
+
+    def _scalar(self, event: Any) -> Any:
+        return self.resolve(event.value) if event.implicit[0] or event.tag in _TYPED_TAGS else event.value
+
+    def _sequence(self, depth: int) -> list[Any]:
+        items = []
+        while type(event := next(self.events)) is not yaml.SequenceEndEvent:
+            items.append(self.build(event, depth + 1))
+        return items
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while type(event := next(self.events)) is not yaml.MappingEndEvent:
+            key = self._key(event, depth)
+            value = self.build(next(self.events), depth + 1)
+            if key == "<<" and not getattr(event, "style", None):
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise LineError(_line(event), "a merge key (<<) takes a mapping or a list of mappings")
+                    for name, inherited in source.items():
+                        merged.setdefault(name, inherited)
+            elif key in own:
+                raise LineError(_line(event), f"duplicate key {quoted(key)}; keep one of them")
+            else:
+                own[key] = value
+        return merged | own if merged else own
+
+    def _key(self, event: Any, depth: int) -> str:
+        if type(event) is yaml.ScalarEvent:
+            if event.anchor:
+                self.build(event, depth)
+            return str(event.value)
+        if type(event) is yaml.AliasEvent and isinstance(key := self._alias(event, depth), str):
+            return key
+        raise LineError(_line(event), "a key must be text, not a list or a mapping")
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        anchored = self.anchors.get(event.anchor)
+        if anchored is None:
+            raise LineError(_line(event), f"the alias {quoted(event.anchor)} has no complete anchor before it")
+        _check_depth(event, depth + anchored.height)
+        self.deepest = max(self.deepest, depth + anchored.height)
+        anchored.encoded = anchored.encoded or orjson.dumps(anchored.value)
+        self.values += anchored.values
+        self.aliased_values += anchored.values
+        self.aliased_text += len(anchored.encoded)
+        if self.aliased_values > limits.ALIASED_VALUES or self.aliased_text > limits.ALIASED_TEXT:
+            most = f"{limits.ALIASED_VALUES:,} values or {limits.ALIASED_TEXT // limits.MIB} MiB"
+            raise LineLimitError(_line(event), f"aliases expand to more than {most}; use fewer nested aliases")
+        return orjson.loads(anchored.encoded)  # a copy, so that patching one use leaves the others alone
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _check_depth(event: Any, depth: int) -> None:
+    if depth > limits.NESTING:
+        raise LineLimitError(_line(event), f"nested more than {limits.NESTING} levels deep")
+
+
+def read_yaml(text: str, resolve: Callable[[str], Any], most_values: float) -> Iterator[tuple[int, Any]]:
+    """Each document that isn't empty, with its first line."""
+    builder = _Builder(iter(yaml.parse(text, _PARSER)), resolve, most_values)
+    try:
+        for event in builder.events:
+            if type(event) is yaml.DocumentStartEvent:
+                first = next(builder.events)
+                if (value := builder.build(first, 1)) is not None:
+                    yield _line(first), value
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        raise LineError(line, "a control character, which YAML doesn't allow; is this a text file?") from None
+
+
+def _syntax_error(error: yaml.MarkedYAMLError) -> LineError:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    return LineError(line, f"not valid YAML: {error.problem}{context}")

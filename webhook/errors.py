@@ -1,0 +1,9 @@
+"""Errors that are shown to people as one line, without a traceback."""
+
+
+class InputError(Exception):
+    """Something a person supplied is wrong. The message says where, and how to fix it."""
+
+
+class LimitError(InputError):
+    """The input is past one of the limits in `webhook.limits`."""

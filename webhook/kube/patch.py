@@ -1,0 +1,52 @@
+"""Targeted JSON Patch operations against a raw object, which is never changed."""
+
+from typing import Any
+
+from webhook.kube import Json
+
+Path = tuple[str | int, ...]
+
+
+def pointer(path: Path) -> str:
+    return "".join([f"/{str(step).replace('~', '~0').replace('/', '~1')}" for step in path])
+
+
+class Patch:
+    __slots__ = ("_created", "_root", "operations")
+
+    def __init__(self, root: Json) -> None:
+        self._root = root
+        self._created: dict[Path, Json] = {}
+        self.operations: list[Json] = []
+
+    def set(self, path: Path, value: object) -> None:
+        """Set a key. Parents that are absent or null are created, once."""
+        parent: Any = self._root
+        exists = True
+        for depth, step in enumerate(path[:-1], 1):
+            if not exists:
+                parent = parent.setdefault(step, {})
+            elif (child := parent[step] if isinstance(step, int) else parent.get(step)) or child == {}:
+                parent = child
+            else:
+                parent, exists = self._create(path[:depth]), False
+        if exists:
+            self.operations.append({"op": "add", "path": pointer(path), "value": value})
+        else:
+            parent[path[-1]] = value
+
+    def extend(self, path: Path, current: list[Json] | None, items: list[Json]) -> None:
+        if current:
+            end = pointer(path) + "/-"
+            self.operations += [{"op": "add", "path": end, "value": item} for item in items]
+        else:
+            self.set(path, items)
+
+    def remove(self, path: Path) -> None:
+        self.operations.append({"op": "remove", "path": pointer(path)})
+
+    def _create(self, path: Path) -> Json:
+        if path not in self._created:
+            self._created[path] = {}
+            self.operations.append({"op": "add", "path": pointer(path), "value": self._created[path]})
+        return self._created[path]

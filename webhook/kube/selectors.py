@@ -1,0 +1,106 @@
+"""Node selectors, node affinity and label selectors."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from webhook.kube import Json, dig
+
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+OLD_INSTANCE_TYPE = "beta.kubernetes.io/instance-type"
+HOSTNAME = "kubernetes.io/hostname"
+NODE_NAME = "field:metadata.name"  # stands for `matchFields`; no label key has a colon
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+TERMS_FIELD = f"spec.affinity.nodeAffinity.{REQUIRED}"
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Requirement(NamedTuple):
+    key: str
+    operator: str
+    values: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, raw: Json, prefix: str = "") -> "Requirement":
+        return cls(prefix + (raw.get("key") or ""), raw.get("operator") or "", raw.get("values") or ())
+
+    def accepts(self, value: str | None) -> bool:
+        """Whether a label with this value, or a missing one, meets the requirement."""
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
+                if _INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0]):
+                    difference = int(value) - int(self.values[0])
+                    return difference > 0 if self.operator == "Gt" else difference < 0
+        return False
+
+    def implies(self, other: "Requirement") -> bool:
+        if self.key != other.key:
+            return False
+        if self.operator == "In":
+            return all(other.accepts(value) for value in self.values)
+        return self.operator == other.operator == "NotIn" and set(self.values) >= set(other.values)
+
+    def expression(self) -> Json:
+        if self.values:
+            return {"key": self.key, "operator": self.operator, "values": self.values}
+        return {"key": self.key, "operator": self.operator}
+
+
+Term = Sequence[Requirement]
+
+
+def is_empty(term: Json) -> bool:
+    """An empty term matches no node, and adding to it would turn it into a match."""
+    return not term.get("matchExpressions") and not term.get("matchFields")
+
+
+def required_terms(spec: Json) -> list[Json] | None:
+    required = dig(spec, "affinity", "nodeAffinity", REQUIRED)
+    return None if required is None else required.get("nodeSelectorTerms") or []
+
+
+def requirements_of(term: Json) -> Term:
+    return [Requirement.of(raw) for raw in term.get("matchExpressions") or ()] + [
+        Requirement.of(raw, "field:") for raw in term.get("matchFields") or ()
+    ]
+
+
+class Selection(NamedTuple):
+    """Where a pod may run: on nodes that meet all of `selector` and any one of `terms`."""
+
+    selector: Term
+    terms: Sequence[Term]
+
+    @classmethod
+    def of(cls, spec: Json, terms: list[Json] | None) -> "Selection":
+        labels = spec.get("nodeSelector")
+        return cls(
+            [Requirement(key, "In", (value or "",)) for key, value in labels.items()] if labels else (),
+            ((),) if terms is None else [requirements_of(term) for term in terms if not is_empty(term)],
+        )
+
+    def admits(self, node_name: str, labels: Mapping[str, str]) -> bool:
+        def meets(term: Term) -> bool:
+            return all(need.accepts(node_name if need.key == NODE_NAME else labels.get(need.key)) for need in term)
+
+        return meets(self.selector) and any(map(meets, self.terms))
+
+
+def label_selector_matches(selector: Json | None, labels: Mapping[str, str]) -> bool:
+    """A missing selector matches nothing, and an empty one everything."""
+    if selector is None:
+        return False
+    return all(labels.get(key) == value for key, value in (selector.get("matchLabels") or {}).items()) and all(
+        Requirement.of(raw).accepts(labels.get(raw.get("key"))) for raw in selector.get("matchExpressions") or ()
+    )

@@ -1,0 +1,78 @@
+"""Taints, and which of them a pod tolerates."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from webhook.kube import Json
+
+EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+# Set for a while by Kubernetes, an autoscaler or a node agent that is starting.
+_TRANSIENT = re.compile(
+    r"node\.(cloudprovider\.)?kubernetes\.io/|karpenter\.sh/|(ToBeDeletedBy|DeletionCandidateOf)ClusterAutoscaler"
+    r"|(startup|status|ignore)-taint\.cluster-autoscaler\.|aws-node-termination-handler/|.*/agent-not-ready$"
+)
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str | None  # None: any value, where it differs between clusters
+    effect: str = "NoSchedule"
+
+    @classmethod
+    def of(cls, raw: Json) -> "Taint":
+        return cls(raw.get("key") or "", raw.get("value") or "", raw.get("effect") or "")
+
+    @classmethod
+    def parse(cls, text: str) -> "Taint":
+        """kubectl's spelling: `key=value:Effect` or `key:Effect`."""
+        pair, _, effect = text.partition(":")
+        key, _, value = pair.partition("=")
+        return cls(key, value, effect)
+
+    @property
+    def blocks(self) -> bool:
+        return self.effect != "PreferNoSchedule"
+
+    @property
+    def is_transient(self) -> bool:
+        return _TRANSIENT.match(self.key) is not None
+
+    def toleration(self) -> Json:
+        if self.value:
+            return {"key": self.key, "operator": "Equal", "value": self.value, "effect": self.effect}
+        return {"key": self.key, "operator": "Exists", "effect": self.effect}
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+class Tolerations:
+    """A pod's tolerations, indexed so that a look-up costs the same however many there are."""
+
+    __slots__ = ("_rules",)
+
+    def __init__(self, tolerations: Iterable[Json] = ()) -> None:
+        self._rules: dict[str, set[tuple[str | None, str]]] = {}
+        for toleration in tolerations:
+            self.add(toleration)
+
+    def add(self, toleration: Json) -> None:
+        # Gt and Lt, where a cluster enables them, are taken to match any value.
+        exact = toleration.get("operator") in (None, "", "Equal")
+        value = (toleration.get("value") or "") if exact else None
+        self._rules.setdefault(toleration.get("key") or "", set()).add((value, toleration.get("effect") or ""))
+
+    def tolerate(self, taint: Taint) -> bool:
+        key, value, effect = taint
+        for rules in (self._rules.get(key), self._rules.get("")):
+            if rules and not rules.isdisjoint(((None, effect), (None, ""), (value, effect), (value, ""))):
+                return True
+        return False
+
+    def tolerate_some_value(self, key: str) -> bool:
+        """Whether a NoSchedule taint with this key is tolerated for at least one value."""
+        return any(effect in ("", "NoSchedule") for name in (key, "") for _, effect in self._rules.get(name, ()))
+
+    def stopped_by(self, taints: Iterable[Taint]) -> list[Taint]:
+        return [taint for taint in taints if taint.blocks and not self.tolerate(taint)]

@@ -1,0 +1,21 @@
+"""Bounds on what one input may cost. docs/limits.md compares them with Kubernetes' own."""
+
+MIB = 1024 * 1024
+
+BODY_BYTES = 8 * MIB
+BUFFERED_BYTES = 4 * BODY_BYTES  # over all uploads in progress
+HEADER_BYTES = 64 * 1024
+VALUES = 500_000  # in one request
+DOCUMENTS = 2_000  # in one request; also the pods in one
+NESTING = 128
+ALIASED_VALUES = 500_000  # what YAML aliases may expand to
+ALIASED_TEXT = 16 * MIB
+AFFINITY_TERMS = 100  # that a patch may write
+
+STALL_SECONDS = 1.5
+UPLOAD_SECONDS = 30
+KEEP_ALIVE_SECONDS = 120  # the API server reuses a connection for 90
+
+REPORT_BYTES = 24 * MIB
+DRY_RUNS_WAITING = 8
+DRY_RUN_SECONDS = 20
