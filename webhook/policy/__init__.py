@@ -1,0 +1,1 @@
+"""Accelerators, pools and the operator's settings, prepared once for quick decisions."""
