@@ -1,0 +1,95 @@
+"""Finds the pods that an object would create."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from webhook.kube import Json, dig
+from webhook.manifests import argo
+from webhook.manifests.objects import Object
+from webhook.manifests.operators import SPARK_KINDS, kserve_templates, spark_templates
+from webhook.manifests.template import Template, mapping, mappings
+
+# Where each built-in workload has its template.
+BUILT_IN = {
+    "Pod": "",
+    "PodTemplate": "template",
+    "CronJob": "spec.jobTemplate.spec.template",
+    **dict.fromkeys(
+        ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job"), "spec.template"
+    ),
+}
+
+# Those whose objects could pass for a workload. Operators use names under k8s.io too.
+_BUILT_IN_GROUPS = ("apiextensions", "metrics", "node", "resource")
+_CONTAINER_NAME = re.compile(r"[a-z0-9][a-z0-9-]*")
+_WORKLOAD_KIND = re.compile(r"(Job|Workflow|Run|Deployment|Rollout|Notebook|InferenceService)$")
+_WORKLOAD_KEYS = ("image", "runtimeRef", "workloadRef", "podTemplate", "podSpec", "resourcesPerNode", "nodeSelector")
+
+
+def is_built_in(each: Object) -> bool:
+    if not each.raw.get("apiVersion"):
+        return each.kind in BUILT_IN
+    return "." not in each.group or each.group.removesuffix(".k8s.io") in _BUILT_IN_GROUPS
+
+
+def templates_of(each: Object) -> Iterator[Template]:
+    raw = each.raw
+    if is_built_in(each):
+        if each.kind in BUILT_IN:
+            yield _built_in_template(raw, BUILT_IN[each.kind])
+        return
+    if each.group == "argoproj.io" and each.kind in argo.KINDS:
+        found = argo.argo_templates(raw)
+    elif each.group in ("serving.kserve.io", "serving.kubeflow.org") and each.kind == "InferenceService":
+        found = kserve_templates(raw)
+    elif each.group == "sparkoperator.k8s.io" and each.kind in SPARK_KINDS:
+        found = spark_templates(raw)
+    else:
+        found = _by_shape({key: value for key, value in raw.items() if key not in ("metadata", "status")}, "", raw)
+    first = next(found, None)
+    if first:
+        yield first
+        yield from found
+    elif _WORKLOAD_KIND.search(each.kind) or _describes_a_pod(raw.get("spec")):
+        yield Template("spec", unknown="it has no pod template; its operator builds the pod")
+
+
+def _built_in_template(raw: Json, path: str) -> Template:
+    holder = mapping(dig(raw, *path.split("."))) if path else raw
+    spec = holder.get("spec")
+    if not dig(spec, "containers"):
+        return Template(path, unknown=f"{path}.spec has no containers; if this is a patch, check the whole".lstrip("."))
+    return Template(path, holder.get("metadata"), spec, spec_home=mapping(spec), metadata_home=holder)
+
+
+def _is_pod_spec(value: Any) -> bool:
+    """By shape: policies and schemas also have a key `containers`, but not with named containers under it."""
+    return any(
+        isinstance(each.get("image"), str) or _CONTAINER_NAME.fullmatch(str(each.get("name") or ""))
+        for each in mappings(dig(value, "containers"))
+    )
+
+
+def _by_shape(value: Any, path: str, raw: Json) -> Iterator[Template]:
+    if isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from _by_shape(item, f"{path}[{position}]", raw)
+    elif _is_pod_spec(value):
+        yield Template(path, None, value, spec_home=value)
+    elif _is_pod_spec(dig(value, "spec")):
+        holder = value if path else raw
+        yield Template(path, holder.get("metadata"), value["spec"], spec_home=value["spec"], metadata_home=holder)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _by_shape(item, f"{path}.{key}".lstrip("."), raw)
+
+
+def _describes_a_pod(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_describes_a_pod, value))
+    return isinstance(value, dict) and (
+        any(value.get(key) for key in _WORKLOAD_KEYS)
+        or bool(dig(value, "resources", "limits"))
+        or any(map(_describes_a_pod, value.values()))
+    )

@@ -1,0 +1,146 @@
+"""Judges every pod in the input, for `check` and for `POST /mutate`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import jsonpatch
+
+from webhook.decision.advice import elastic_inference, near_misses
+from webhook.decision.engine import decide
+from webhook.decision.result import Reason, Verdict
+from webhook.errors import InputError
+from webhook.kube import Json, dig
+from webhook.kube.pods import containers, display_name
+from webhook.kube.schema import POD, conform
+from webhook.kube.snapshot import Snapshot
+from webhook.manifests import submit
+from webhook.manifests.find import is_built_in, templates_of
+from webhook.manifests.objects import Inputs, Object, add_to_snapshot
+from webhook.manifests.review import read_review
+from webhook.manifests.template import Template, mapping
+from webhook.policy.model import Policy
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    policy: Policy
+    snapshot: Snapshot
+    namespace: str = "default"  # for objects that name none
+    toleration_plugin: bool = True
+
+
+@dataclass
+class Result:
+    object: Object
+    template: Template
+    verdict: Verdict
+    reasons: list[Reason]
+    patch: list[Json] = field(default_factory=list)
+    submitted: Json | None = None  # the pod as the webhook gets it
+    pod: Json | None = None  # and as it is stored
+
+    @property
+    def fails(self) -> bool:
+        return self.verdict is Verdict.REJECTED or any(reason.code == submit.REFUSED for reason in self.reasons)
+
+    def as_json(self) -> Json:
+        return {
+            "source": self.object.source,
+            "line": self.object.line,
+            "kind": self.object.kind,
+            "name": self.object.name,
+            "template": self.template.path,
+            "verdict": self.verdict.value,
+            "reasons": [{"code": it.code, "field": it.field, "message": it.message} for it in self.reasons],
+            "patch": self.patch,
+            "pod": self.pod,
+        }
+
+
+def judge_all(inputs: Inputs, assume: Assumptions) -> Iterator[Result]:
+    """An object that can't be read adds to `inputs.errors`, and the others are still judged."""
+    add_to_snapshot(assume.snapshot, inputs, assume.namespace)
+    for each in inputs.objects:
+        try:
+            if each.kind == "AdmissionReview":
+                yield _judge_review(each, assume)
+            else:
+                yield from (_judge_template(each, template, assume) for template in templates_of(each))
+        except InputError as error:
+            inputs.errors.append(str(each.error(error)))
+
+
+def report_json(results: list[Result], errors: list[str]) -> Json:
+    return {"results": [result.as_json() for result in results], "errors": errors}
+
+
+def _judge_review(each: Object, assume: Assumptions) -> Result:
+    """Its pod has been through the API server already."""
+    request = read_review(each.raw)
+    if request.pod is None:
+        return Result(each, Template(""), Verdict.UNTOUCHED, [Reason("not-a-pod", "request", "creates no pod")])
+    pod = conform(request.pod, POD, "request.object")
+    named = each._replace(raw={"kind": "Pod", "metadata": {"name": display_name(pod.get("metadata") or {})}})
+    template = Template("", pod.get("metadata"), pod["spec"], spec_home=pod["spec"], metadata_home=pod)
+    return _judge(named, template, submit.clone(pod), request.namespace, request.requester, assume)
+
+
+def _judge_template(each: Object, template: Template, assume: Assumptions) -> Result:
+    if template.unknown:
+        return _unknown(each, template, template.unknown)
+    built_in, is_pod = is_built_in(each), is_built_in(each) and each.kind == "Pod"
+    unquoted: list[str] = []
+    pod = submit.clone({"apiVersion": "v1", "kind": "Pod", "metadata": template.metadata or {}, "spec": template.spec})
+    try:
+        conform(pod, POD, template.path, unquoted.append)
+    except InputError as error:
+        if built_in:
+            raise
+        return _unknown(each, template, str(error))  # its operator may fill in placeholders
+    namespace = str(dig(each.raw, "metadata", "namespace") or assume.namespace)
+    pod["metadata"]["namespace"] = namespace
+    faults = [
+        Reason(submit.REFUSED, where, "is not text, so the API server refuses it", "Put it in quotes.")
+        for where in unquoted[:5]
+    ]
+
+    requester = ""
+    if is_pod and pod["metadata"].get("uid"):  # from `kubectl get`, so its owner is real
+        pod, requester = submit.resubmit(pod)
+    elif not is_pod:
+        pod["metadata"].setdefault("generateName", each.name.removesuffix("-") + "-")
+    if built_in and not is_pod:
+        requester = submit.submit_as_controller(pod, each.kind, each.name)
+        faults += submit.refusals(pod["spec"], f"the {each.kind} before any pod exists")
+        _assume_limits(pod)
+    submit.apply_defaults(pod, assume.toleration_plugin)
+
+    result = _judge(each, template, pod, namespace, requester, assume)
+    if result.verdict is Verdict.REJECTED and template.doubt:
+        return _unknown(each, template, f"it would be rejected as written, but {template.doubt}")
+    if result.pod and not faults and result.verdict is not Verdict.REJECTED:
+        faults += submit.refusals(result.pod["spec"], "the pod")
+    if faults:
+        result.reasons = faults + [reason for reason in result.reasons if reason.code != "unequal-amounts"]
+    return result
+
+
+def _assume_limits(pod: Json) -> None:
+    """No pod webhook can repair a refused template, so the patch is the one for the corrected template."""
+    for container in containers(pod["spec"]):
+        if devices := {name: amount for name, amount in container.amounts("requests").items() if "/" in name}:
+            container.raw["resources"]["limits"] = devices | container.amounts("limits")
+
+
+def _judge(each: Object, template: Template, pod: Json, namespace: str, requester: str, assume: Assumptions) -> Result:
+    decision = decide(pod, namespace, requester, assume.policy, assume.snapshot)
+    patch = submit.clone(decision.patch)
+    stored = mapping(jsonpatch.apply_patch(submit.clone(pod), submit.clone(patch), in_place=True))
+    if patch and assume.toleration_plugin:  # the API server runs its plugins again after a webhook's change
+        submit.apply_toleration_plugin(stored["spec"])
+    advice = [*near_misses(pod, assume.policy), *filter(None, [elastic_inference(pod)])]
+    return Result(each, template, decision.verdict, decision.reasons + advice, patch, pod, stored)
+
+
+def _unknown(each: Object, template: Template, why: str) -> Result:
+    return Result(each, template, Verdict.UNKNOWN, [Reason("unresolved-workload", template.path, why)])

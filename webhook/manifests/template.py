@@ -1,0 +1,42 @@
+"""A pod as a workload spells it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from webhook.kube import Json
+
+SCHEDULING_FIELDS = ("nodeSelector", "tolerations", "affinity")
+
+
+@dataclass
+class Template:
+    path: str  # where it is in its object
+    metadata: Any = None
+    spec: Any = None
+    unknown: str = ""  # why its pod can't be worked out
+    doubt: str = ""  # why a rejection might be wrong
+    # Where changes are written back. The containers in `spec` are the object's own dicts.
+    spec_home: Json = field(default_factory=dict)
+    metadata_home: Json = field(default_factory=dict)
+    annotations_inline: bool = False  # `annotations` is a key of the home, not of its `metadata`
+    container_homes: dict[str, Json] = field(default_factory=dict)  # by name, for those that are not
+
+
+def mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def mappings(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def pick(source: Json, *keys: str) -> Json:
+    return {key: source[key] for key in keys if source.get(key)}
+
+
+def merged_metadata(*sources: Any) -> Json:
+    """The labels and annotations of each source, a later one winning."""
+    return {
+        kind: {key: value for source in sources for key, value in mapping(mapping(source).get(kind)).items()}
+        for kind in ("labels", "annotations")
+    }

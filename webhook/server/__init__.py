@@ -1,0 +1,1 @@
+"""The HTTP server: AdmissionReviews in and out, the dry run, metrics and the process's life cycle."""

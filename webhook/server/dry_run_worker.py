@@ -1,0 +1,73 @@
+"""The dry run's work. As a module, it does one job from standard input, apart from the process that admits pods."""
+
+import gc
+import os
+import pickle
+import sys
+from typing import NamedTuple
+
+import orjson
+
+from webhook import limits
+from webhook.documents.reader import read_documents
+from webhook.errors import InputError, LimitError
+from webhook.kube import dig
+from webhook.manifests.objects import objects_in
+from webhook.manifests.report import Assumptions, judge_all
+from webhook.manifests.review import decide_request, read_review
+from webhook.policy.model import Policy
+from webhook.server.responses import BOTH, encode, respond
+
+
+class Outcome(NamedTuple):
+    status: int
+    body: bytes
+    verdicts: list[str]
+
+
+def dry_run(body: bytes, assume: Assumptions) -> Outcome:
+    documents = read_documents(body, "request", bounded=True)
+    if not documents:
+        raise InputError("the body is empty; send a manifest, as in: curl --data-binary @pod.yaml")
+    if len(documents) == 1 and dig(documents[0].value, "kind") == "AdmissionReview":
+        request = read_review(documents[0].value)
+        if request.pod is None:
+            return Outcome(200, encode({"uid": request.uid, "allowed": True}), [])
+        decision = decide_request(request, request.pod, assume.policy, assume.snapshot)
+        return Outcome(200, encode(respond(request.uid, decision, BOTH, "enforce")), [decision.verdict])
+
+    inputs = objects_in(documents)
+    too_many = LimitError(f"more than {limits.DOCUMENTS:,} documents or pods; send fewer at a time")
+    if len(inputs.objects) > limits.DOCUMENTS:
+        raise too_many
+    # Each result is encoded at once, since a short template can stand for a large pod.
+    results, verdicts, size = [], [], 0
+    for result in judge_all(inputs, assume):
+        results.append(orjson.Fragment(encoded := orjson.dumps(result.as_json())))
+        verdicts.append(result.verdict.value)
+        size += len(encoded)
+        if len(results) > limits.DOCUMENTS:
+            raise too_many
+        if size > limits.REPORT_BYTES:
+            raise LimitError(f"the report is larger than {limits.REPORT_BYTES // limits.MIB} MiB; send less at a time")
+    detail = {"detail": inputs.errors[0]} if inputs.errors else {}
+    return Outcome(
+        400 if detail else 200, orjson.dumps({**detail, "results": results, "errors": inputs.errors}), verdicts
+    )
+
+
+def _main() -> None:
+    gc.disable()
+    if hasattr(os, "nice"):
+        os.nice(19)
+    body, settings, *others = pickle.load(sys.stdin.buffer)  # from the server that started this process
+    answer: object
+    try:
+        answer = tuple(dry_run(body, Assumptions(Policy(settings), *others)))
+    except InputError as error:
+        answer = error
+    pickle.dump(answer, sys.stdout.buffer)
+
+
+if __name__ == "__main__":
+    _main()

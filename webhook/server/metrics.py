@@ -1,0 +1,49 @@
+"""Prometheus metrics. Every label comes from a fixed set, never from a pod."""
+
+from collections.abc import Callable
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from webhook.decision.result import Decision
+
+_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1)
+_ERRORS = ("bad-request", "over-limit", "internal", "certificate")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"accelgate_{name}", text, labels, registry=registry)
+
+        self.dry_runs = counter("dry_runs", "Verdicts that changed nothing.", "source", "verdict")
+        self.errors = counter("errors", "Refused requests and failed background work.", "kind")
+        self.policy_reloads = counter("policy_reloads", "Changes of the policy file.", "result")
+        verdicts = counter("admissions", "Verdicts on pods.", "webhook", "mode", "verdict")
+        reasons = counter("reasons", "Reasons given for verdicts.", "webhook", "mode", "code")
+        seconds = Histogram(
+            "accelgate_admission_seconds", "Time to answer a review.", ["webhook"], buckets=_BUCKETS, registry=registry
+        )
+        # `labels` takes a lock and costs more than the increment.
+        self._verdict, self._reason, self._seconds = (
+            cache(verdicts.labels),
+            cache(reasons.labels),
+            cache(seconds.labels),
+        )
+        # An alert on increase() misses the first event of a series that starts with it.
+        for kind in _ERRORS:
+            self.errors.labels(kind)
+        for result in ("success", "failure"):
+            self.policy_reloads.labels(result)
+
+    def count(self, webhook: str, mode: str, decision: Decision, seconds: float) -> None:
+        self._verdict(webhook, mode, decision.verdict).inc()
+        for code in {reason.code for reason in decision.reasons}:
+            self._reason(webhook, mode, code).inc()
+        self._seconds(webhook).observe(seconds)
+
+    def gauge(self, name: str, text: str, read: Callable[[], float]) -> None:
+        Gauge(f"accelgate_{name}", text, registry=self.registry).set_function(read)

@@ -1,0 +1,65 @@
+"""uvicorn's HTTP protocol, with limits on requests that are slow to arrive. uvicorn itself would wait for ever."""
+
+import asyncio
+from time import monotonic
+
+import orjson
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from webhook import limits
+
+_CHECK_SECONDS = 0.25
+
+
+class BoundedProtocol(HttpToolsProtocol):
+    """One timer a connection, and only while a request is incomplete: most arrive whole in one read."""
+
+    _arriving = False
+    _in_headers = True
+    _header_bytes = 0
+    _started_at = _heard_at = 0.0
+    _timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # uvicorn starts the idle timer only after a first answer.
+        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
+
+    def data_received(self, data: bytes) -> None:
+        self._heard_at = monotonic()
+        if not self._arriving:
+            self._arriving, self._started_at, self._header_bytes = True, self._heard_at, 0
+        cycle = self.cycle
+        super().data_received(data)
+        if not self._arriving:
+            return
+        self._in_headers = self._in_headers and self.cycle is cycle  # a new cycle begins where the headers end
+        self._header_bytes += len(data) if self._in_headers else 0
+        if self._header_bytes > limits.HEADER_BYTES:
+            self._refuse(431, f"the headers are larger than {limits.HEADER_BYTES // 1024} KiB")
+        elif self._timer is None:
+            self._timer = self.loop.call_later(_CHECK_SECONDS, self._check)
+
+    def on_message_complete(self) -> None:
+        self._arriving, self._in_headers = False, True
+        super().on_message_complete()
+
+    def _check(self, overdue: bool = False) -> None:
+        self._timer = None
+        if not self._arriving or self.transport.is_closing():
+            return
+        stalled = monotonic() - self._heard_at > limits.STALL_SECONDS and not self.flow.read_paused
+        if monotonic() - self._started_at > limits.UPLOAD_SECONDS:
+            self._refuse(408, f"the request took more than {limits.UPLOAD_SECONDS} s to arrive")
+        elif stalled and overdue:
+            self._refuse(408, f"the request stalled for more than {limits.STALL_SECONDS} s")
+        else:
+            # A stall is confirmed after one more poll: it may be this process that was kept waiting.
+            self._timer = self.loop.call_later(0.05 if stalled else _CHECK_SECONDS, self._check, stalled)
+
+    def _refuse(self, status: int, detail: str) -> None:
+        if self._in_headers or not self.cycle.response_started:
+            body = orjson.dumps({"detail": detail})
+            headers = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
+            self.transport.write(STATUS_LINE[status] + headers + body)
+        self.transport.close()

@@ -1,0 +1,162 @@
+"""Starts and stops the server with all that runs beside it."""
+
+import gc
+import logging
+import signal
+import socket
+import threading
+import time
+from dataclasses import dataclass
+
+import uvicorn
+
+from webhook import __version__, limits
+from webhook.cluster.client import Cluster
+from webhook.cluster.watch import start_watches
+from webhook.errors import InputError
+from webhook.log import log
+from webhook.policy.load import parse_policy
+from webhook.policy.model import Policy
+from webhook.server.app import create_app
+from webhook.server.protocol import BoundedProtocol
+from webhook.server.reload import WatchedFiles, repeat
+from webhook.server.state import State
+from webhook.tls.serving import ServingCertificate
+from webhook.tls.shared_ca import CaSettings, SharedCa
+
+_SHUTDOWN_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Options:
+    host: str
+    port: int
+    policy: str | None
+    namespace: str | None
+    tls_files: tuple[str, str] | None
+    shared_ca: CaSettings | None
+    dry_run_route: bool
+    drain_seconds: int
+
+
+def serve(options: Options, cluster: Cluster | None) -> None:
+    state, stop = State(), threading.Event()
+    listener = _listen(options.host, options.port)
+    _follow_policy(state, options, stop)
+    certificate = None
+    if options.tls_files:
+        certificate = _follow_tls_files(state, options.tls_files, stop)
+    elif options.shared_ca and cluster:
+        certificate = _follow_shared_ca(state, SharedCa(cluster, options.shared_ca), stop)
+    if certificate:
+        state.metrics.gauge(
+            "certificate_expiry_timestamp_seconds", "When the serving certificate ends.", lambda: certificate.expires_at
+        )
+    if cluster:
+        watches = start_watches(cluster, state.snapshot, stop)
+        state.readiness["the list of nodes"] = lambda: all(watch.ready for watch in watches)
+        state.metrics.gauge(
+            "snapshot_age_seconds",
+            "Since the node watch last heard from the API server.",
+            lambda: time.monotonic() - watches[0].heard_at,
+        )
+
+    logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLog()])
+    config = uvicorn.Config(
+        create_app(state, dry_run_route=options.dry_run_route),
+        http=BoundedProtocol,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=limits.KEEP_ALIVE_SECONDS,
+        timeout_lame_duck=options.drain_seconds,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        ssl_context_factory=(lambda _config, _default: certificate.listening_context) if certificate else None,
+    )
+    gc.freeze()  # what exists now lives for good, so later collections need not walk it
+    server = uvicorn.Server(config)
+    # uvicorn raises the signal again once it has drained, which would turn a clean stop into a failure.
+    signal.signal(signal.SIGTERM, server.handle_exit)
+    scheme, port = "https" if certificate else "http", listener.getsockname()[1]
+    log("info", "serving", url=f"{scheme}://{options.host}:{port}", version=__version__, pools=len(state.policy.pools))
+    try:
+        server.run([listener])
+    finally:
+        stop.set()
+    log("info", "stopped")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048, dualstack_ipv6=host == "::")
+    except OSError as error:
+        raise InputError(f"can't listen on {host}:{port}: {error.strerror}; choose another --host or --port") from None
+
+
+def _follow_policy(state: State, options: Options, stop: threading.Event) -> None:
+    def use(policy: Policy) -> None:
+        state.policy = policy.excluding(options.namespace) if options.namespace else policy
+
+    if not (path := options.policy):
+        use(state.policy)
+        return
+    file, valid = WatchedFiles(path), [True]
+    use(parse_policy(file.contents[0], path))
+
+    def reload_policy() -> None:
+        if file.changed():
+            use(parse_policy(file.contents[0], path))
+            valid[0] = True
+            state.metrics.policy_reloads.labels("success").inc()
+            log("info", "policy-reloaded", pools=len(state.policy.pools))
+
+    def failed(error: Exception) -> None:
+        valid[0] = False
+        state.metrics.policy_reloads.labels("failure").inc()
+        log("error", "policy-reload-failed", error=str(error), effect="the last good policy stays in use")
+
+    state.metrics.gauge("policy_file_valid", "0 while the last good policy stands in for a bad file.", lambda: valid[0])
+    repeat(reload_policy, failed, stop)
+
+
+def _follow_tls_files(state: State, paths: tuple[str, str], stop: threading.Event) -> ServingCertificate:
+    files = WatchedFiles(*paths)
+    try:
+        certificate = ServingCertificate(*files.contents)
+    except InputError as error:
+        raise InputError(f"{paths[0]}, {paths[1]}: {error}") from None
+
+    def reload_certificate() -> None:
+        if files.changed():
+            certificate.use(*files.contents)
+            log("info", "certificate-reloaded")
+
+    repeat(reload_certificate, lambda error: _certificate_failed(state, error), stop)
+    return certificate
+
+
+def _follow_shared_ca(state: State, shared: SharedCa, stop: threading.Event) -> ServingCertificate:
+    state.readiness["the CA to be in caBundle"] = lambda: shared.ready
+    state.metrics.gauge(
+        "ca_expiry_timestamp_seconds", "When the CA that signs this replica's leaf ends.", lambda: shared.ca_expires_at
+    )
+    repeat(shared.reconcile, lambda error: _certificate_failed(state, error), stop)
+    return shared.serving
+
+
+def _certificate_failed(state: State, error: Exception) -> None:
+    state.metrics.errors.labels("certificate").inc()
+    log("error", "certificate-failed", error=str(error), effect="the last good certificate stays in use")
+
+
+class _LibraryLog(logging.Handler):
+    """Keeps uvicorn's and asyncio's messages in the same format as ours."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log(record.levelname.lower(), "library", logger=record.name, message=self.format(record))

@@ -1,0 +1,105 @@
+"""A certificate authority and the leaves that it signs."""
+
+import ipaddress
+import secrets
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+_BACKDATE = timedelta(hours=1)  # for an API server whose clock is behind
+_KEY_USES = (
+    "digital_signature content_commitment key_encipherment data_encipherment key_agreement "
+    "key_cert_sign crl_sign encipher_only decipher_only"
+)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def issued_at(certificate: x509.Certificate) -> datetime:
+    return certificate.not_valid_before_utc + _BACKDATE
+
+
+def is_due(certificate: x509.Certificate, lifetime: timedelta) -> bool:
+    """Whether two thirds of its life have passed: its own, or the one now asked for if that is shorter."""
+    start = issued_at(certificate)
+    return now() >= start + min(lifetime, certificate.not_valid_after_utc - start) * 2 / 3
+
+
+def to_pem(*certificates: x509.Certificate) -> bytes:
+    return b"".join(certificate.public_bytes(serialization.Encoding.PEM) for certificate in certificates)
+
+
+def from_pem(data: bytes) -> list[x509.Certificate]:
+    """No certificates where the data is empty or damaged."""
+    try:
+        return x509.load_pem_x509_certificates(data)
+    except ValueError:
+        return []
+
+
+class Pair(NamedTuple):
+    certificate: x509.Certificate
+    key: ec.EllipticCurvePrivateKey
+
+    @classmethod
+    def load(cls, certificate_pem: bytes, key_pem: bytes) -> "Pair":
+        certificate = x509.load_pem_x509_certificate(certificate_pem)
+        key = serialization.load_pem_private_key(key_pem, None)
+        if not isinstance(key, ec.EllipticCurvePrivateKey) or key.public_key() != certificate.public_key():
+            raise ValueError("the key is not the certificate's EC key")
+        return cls(certificate, key)
+
+    def pem(self) -> tuple[bytes, bytes]:
+        form = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        return to_pem(self.certificate), self.key.private_bytes(*form)
+
+
+def _builder(key: ec.EllipticCurvePrivateKey, name: x509.Name, end: datetime, use: str) -> x509.CertificateBuilder:
+    # Python 3.13 refuses a chain that lacks any of these extensions.
+    return (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now() - _BACKDATE)
+        .not_valid_after(end)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.KeyUsage(**{each: each == use for each in _KEY_USES.split()}), critical=True)
+    )
+
+
+def _name(common_name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def new_authority(lifetime: timedelta) -> Pair:
+    key, name = ec.generate_private_key(ec.SECP256R1()), _name(f"accelgate CA {secrets.token_hex(4)}")
+    builder = _builder(key, name, now() + lifetime, "key_cert_sign").issuer_name(name)
+    builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+    return Pair(builder.sign(key, hashes.SHA256()), key)
+
+
+def new_leaf(authority: Pair, hosts: list[str], lifetime: timedelta) -> Pair:
+    key = ec.generate_private_key(ec.SECP256R1())
+    builder = (
+        _builder(key, _name("accelgate"), now() + lifetime, "digital_signature")
+        .issuer_name(authority.certificate.subject)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.key.public_key()), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(map(_general_name, hosts)), critical=False)
+    )
+    return Pair(builder.sign(authority.key, hashes.SHA256()), key)
+
+
+def _general_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)

@@ -1,0 +1,156 @@
+"""The CA that the replicas share in one Secret, and its place in the registrations' caBundle.
+
+There is no leader: every write is conditional on the version that was read, and the loser reads again.
+A new CA goes into the Secret, then into caBundle beside the old one, and signs leaves only after that.
+"""
+
+import base64
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+
+from cryptography import x509
+
+from webhook.cluster.client import Cluster, ClusterError
+from webhook.errors import InputError
+from webhook.kube import Json, dig
+from webhook.log import log
+from webhook.tls.authority import Pair, from_pem, is_due, issued_at, new_authority, new_leaf, now, to_pem
+from webhook.tls.serving import ServingCertificate
+
+MUTATING = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+VALIDATING = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+# Mutating registrations run in name order. Going last lets us see a GPU that another webhook adds.
+MUTATING_PREFIX = "zz-"
+
+_SETTLE_SECONDS = 3  # for every API server to see a new caBundle
+_OVERLAP = timedelta(hours=24)  # for a replica that is cut off from the API server
+_MOST_PREVIOUS = 4
+_CALL_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class CaSettings:
+    namespace: str
+    secret: str
+    service: str
+    registration: str
+    ca_lifetime: timedelta
+    leaf_lifetime: timedelta
+
+
+def secret_field(secret: Json | None, key: str) -> bytes:
+    return base64.b64decode(dig(secret, "data", key) or "")
+
+
+def bundle_of(webhook: Json) -> bytes:
+    return base64.b64decode(dig(webhook, "clientConfig", "caBundle") or "")
+
+
+def _encoded(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+class SharedCa:
+    def __init__(self, cluster: Cluster, settings: CaSettings) -> None:
+        self._cluster, self._settings = cluster, settings
+        self._secrets = f"/api/v1/namespaces/{settings.namespace}/secrets"
+        self._registrations = [
+            f"{MUTATING}/{MUTATING_PREFIX}{settings.registration}",
+            f"{VALIDATING}/{settings.registration}",
+        ]
+        # Nobody trusts this first CA. It lets the probes connect until the real one is read.
+        self._signer = new_authority(settings.ca_lifetime)
+        self._leaf = self._new_leaf()
+        self.serving = ServingCertificate(*self._leaf.pem())
+        self.ready = False  # stays true once set: losing the API server must not take a replica out
+        self._trusted: list[x509.Certificate] = []
+        self._published_at: dict[x509.Certificate, float] = {}
+
+    @property
+    def ca_expires_at(self) -> float:
+        return self._signer.certificate.not_valid_after_utc.timestamp()
+
+    def reconcile(self) -> None:
+        if is_due(self._leaf.certificate, self._settings.leaf_lifetime):
+            self._sign_with(self._signer)  # first, since it needs no API server
+        try:
+            # Read before the Secret, so that a bundle is never replaced by one from an older Secret.
+            found = {path: it for path in self._registrations if (it := self._cluster.get(path, _CALL_SECONDS))}
+            current = self._read_or_rotate(list(found.values()))
+            # A signer that nobody trusts can only get better.
+            if self._signer.certificate not in self._trusted:
+                self._sign_with(current)
+            changed = [self._inject(path, registration) for path, registration in found.items()]
+        except ClusterError as error:
+            if error.status == 409:  # another replica got there first
+                return
+            raise
+        self._published_at = {current.certificate: self._published_at.get(current.certificate, time.monotonic())}
+        settled = time.monotonic() - self._published_at[current.certificate] >= _SETTLE_SECONDS
+        if settled and self._signer.certificate != current.certificate:
+            self._sign_with(current)
+        self.ready |= not any(changed)
+
+    def _new_leaf(self) -> Pair:
+        host = f"{self._settings.service}.{self._settings.namespace}.svc"
+        return new_leaf(self._signer, [host], self._settings.leaf_lifetime)
+
+    def _sign_with(self, authority: Pair) -> None:
+        self._signer = authority
+        self._leaf = self._new_leaf()
+        self.serving.use(*self._leaf.pem())
+        log("info", "certificate-issued", issuer=authority.certificate.subject.rfc4514_string())
+
+    def _read_or_rotate(self, registrations: list[Json]) -> Pair:
+        secret = self._cluster.get(f"{self._secrets}/{self._settings.secret}", _CALL_SECONDS)
+        if secret is None or not secret.get("data"):
+            # Other replicas still serve leaves of the lost CA, so whatever is trusted now stays trusted.
+            bundles = [bundle_of(webhook) for each in registrations for webhook in each.get("webhooks") or ()]
+            return self._store(secret, self._trusted + [found for bundle in bundles for found in from_pem(bundle)])
+        try:
+            current = Pair.load(secret_field(secret, "ca.crt"), secret_field(secret, "ca.key"))
+        except (ValueError, TypeError):
+            name = f"{self._settings.namespace}/{self._settings.secret}"
+            raise InputError(
+                f"Secret {name}: ca.crt and ca.key are not an accelgate CA; delete it to get a new one"
+            ) from None
+        overlapping = now() < issued_at(current.certificate) + _OVERLAP
+        previous = from_pem(secret_field(secret, "previous.crt")) if overlapping else []
+        if is_due(current.certificate, self._settings.ca_lifetime):
+            return self._store(secret, [current.certificate, *previous])
+        self._trusted = [current.certificate, *previous]
+        return current
+
+    def _store(self, secret: Json | None, previous: list[x509.Certificate]) -> Pair:
+        authority = new_authority(self._settings.ca_lifetime)
+        previous = [each for each in dict.fromkeys(previous) if each.not_valid_after_utc > now()][:_MOST_PREVIOUS]
+        certificate, key = authority.pem()
+        data = {"ca.crt": _encoded(certificate), "ca.key": _encoded(key), "previous.crt": _encoded(to_pem(*previous))}
+        if secret is None:
+            metadata = {"name": self._settings.secret, "labels": {"app.kubernetes.io/managed-by": "accelgate"}}
+            self._cluster.call("POST", self._secrets, {"metadata": metadata, "data": data}, _CALL_SECONDS)
+        else:
+            updated = secret | {"data": (secret.get("data") or {}) | data}
+            self._cluster.call("PUT", f"{self._secrets}/{self._settings.secret}", updated, _CALL_SECONDS)
+        self._trusted = [authority.certificate, *previous]
+        log("info", "ca-created", subject=authority.certificate.subject.rfc4514_string())
+        return authority
+
+    def _inject(self, path: str, registration: Json) -> bool:
+        """Returns whether caBundle had to be written. Nothing else is touched, so Helm and Argo CD own the rest."""
+        bundle = to_pem(*self._trusted)
+        patch = [
+            {"op": "add", "path": f"/webhooks/{position}/clientConfig/caBundle", "value": _encoded(bundle)}
+            for position, webhook in enumerate(registration.get("webhooks") or ())
+            if bundle_of(webhook) != bundle
+        ]
+        if patch:
+            version = {
+                "op": "replace",
+                "path": "/metadata/resourceVersion",
+                "value": registration["metadata"]["resourceVersion"],
+            }
+            self._cluster.call("PATCH", path, [version, *patch], _CALL_SECONDS, fieldManager="accelgate")
+            log("info", "ca-bundle-written", registration=registration["metadata"]["name"])
+        return bool(patch)
