@@ -1,0 +1,52 @@
+"""accelgate verify"""
+
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from webhook.cli.common import FINDING, Context, Kubeconfig, say
+from webhook.errors import InputError
+
+
+def verify(
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="By default, each namespace that has opted in.")
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Say whether the API server really calls the installed webhook. It sends dry-run pods only."""
+    from webhook.cluster.client import Cluster
+    from webhook.verify.diagnose import MODE_LABEL, registrations, selecting, verify_namespace
+
+    cluster = Cluster(kubeconfig, context)
+    registered = registrations(cluster)
+    everything = [each for webhooks in registered.values() for each in webhooks]
+    if not everything:
+        say(("not called  ", "bold red"), "accelgate has no registration in this cluster; run helm install")
+        raise typer.Exit(FINDING)
+    if namespace is None:
+        namespaces = [
+            it
+            for it in cluster.items("/api/v1/namespaces")
+            if selecting(everything, it) and not it["metadata"].get("deletionTimestamp")
+        ]
+    elif found := cluster.get(f"/api/v1/namespaces/{quote(namespace, safe='')}"):
+        namespaces = [found]
+    else:
+        raise InputError(f"there is no namespace {namespace}; kubectl get namespaces lists them")
+    if not namespaces:
+        say(
+            ("not called  ", "bold red"),
+            f"no namespace has opted in; run: kubectl label namespace NAME {MODE_LABEL}=audit",
+        )
+    all_called = bool(namespaces)
+    for each in namespaces:
+        called, message = verify_namespace(cluster, each, registered)
+        say(
+            ("ok          ", "green") if called else ("not called  ", "bold red"),
+            f"{each['metadata']['name']}: {message}",
+        )
+        all_called &= called
+    raise typer.Exit(0 if all_called else FINDING)

@@ -1,0 +1,1 @@
+"""From eksctl files, Karpenter NodePools and Nodes to the pools of a policy."""

@@ -1,0 +1,1 @@
+"""Why each accelerator node is still up: pure rules over what a cluster holds."""

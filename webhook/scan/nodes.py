@@ -1,0 +1,37 @@
+"""Findings about an accelerator node's own set-up."""
+
+from collections.abc import Iterator
+
+from webhook.kube.taints import Taint
+from webhook.scan.model import AcceleratorNode, Facts, Finding
+from webhook.scan.plugins import tolerations_for
+from webhook.text import listed
+
+
+def untainted(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
+    if any(taint.blocks for taint in each.node.lasting_taints):
+        return
+    taint = Taint(next(iter(each.accelerator.taint_keys), each.accelerator.name), "true")
+    fix = f"Add the taint {taint} to its node group."
+    if shut_out := sorted(it.id for it in facts.daemonsets if it.stopped_by([taint]) and it.selects(each.node)):
+        fix += (
+            f" That shuts out the DaemonSets {listed(shut_out, 30)}, so first add to their "
+            f"tolerations: {tolerations_for([taint], facts)}"
+        )
+    yield each.finding("untainted", "has no taint, so any pod that accelgate doesn't fence can land on it", fix)
+
+
+def undeclared(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
+    if not facts.policy.pools:
+        return
+    if each.pool is None:
+        fix = "Add its group to the policy; this prints one: kubectl get nodes -o yaml | accelgate pools -"
+        yield each.finding(
+            "undeclared-pool", "is in no declared pool, so accelerated pods may be steered away from it", fix
+        )
+        return
+    # Any value is tolerated under an accelerator's own key.
+    declared = {it._replace(value=None) if it.key in each.accelerator.taint_keys else it for it in each.pool.taints}
+    if lacking := [str(it) for it in each.node.lasting_taints if declared.isdisjoint({it, it._replace(value=None)})]:
+        message = f"has the taint {listed(lacking)}, which pool {each.pool.name} lacks"
+        yield each.finding("undeclared-pool", message, f"Add {listed(lacking)} to the taints of pool {each.pool.name}.")

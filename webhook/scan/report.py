@@ -1,0 +1,80 @@
+"""The scan's report: a row for each accelerator node, then the findings."""
+
+from collections import defaultdict
+
+from webhook.kube import Json
+from webhook.kube.pods import effective_amounts
+from webhook.scan import nodes, plugins, pods
+from webhook.scan.autoscalers import Blocker, autoscaler_of, blockers
+from webhook.scan.model import AcceleratorNode, Facts, Finding
+
+_NEEDS = {
+    "Node": "any node",
+    "Pod": "stray, blocking or pending pods",
+    "DaemonSet": "device plugins, or what a new taint would shut out",
+    "PodDisruptionBudget": "disruption budgets",
+}
+
+
+def build_report(facts: Facts) -> Json:
+    found_plugins = plugins.find_plugins(facts)
+    findings = [*plugins.plugin_findings(found_plugins, facts), *pods.pending(facts), *pods.retired(facts)]
+    rows = []
+    for _, each in sorted(facts.accelerator_nodes.items()):
+        held = [] if each.busy else blockers(each, facts)
+        strays = list(pods.strays(each, {it.pod.id for it in held if it.pod}, facts))
+        findings += strays + [_blocked(each, blocker) for blocker in held]
+        findings += [
+            *plugins.devices_missing(each, found_plugins, facts),
+            *nodes.untainted(each, facts),
+            *nodes.undeclared(each, facts),
+        ]
+        rows.append(_row(each, held, len(strays), facts))
+    findings.sort(key=lambda it: (it.workload, it.code, it.node or "", it.pod or "", it.message))
+    return {"nodes": rows, "findings": [finding._asdict() for finding in findings], "unchecked": _unchecked(facts)}
+
+
+def _blocked(each: AcceleratorNode, blocker: Blocker) -> Finding:
+    message = f"{autoscaler_of(each)} can't remove the idle node: {blocker.rule}"
+    finding = each.finding("scale-down-blocked", message, blocker.fix)
+    return finding._replace(pod=blocker.pod.id, workload=blocker.pod.workload) if blocker.pod else finding
+
+
+def _row(each: AcceleratorNode, held: list[Blocker], strays: int, facts: Facts) -> Json:
+    used: dict[str, float] = defaultdict(float)
+    for pod in each.pods:
+        for resource, amount in effective_amounts(pod.demand.asks).items():
+            used[resource] += amount
+    kind, advertised = each.accelerator, each.node.devices
+    # Neuron cores and MIG slices are counted in the unit that the pods use.
+    names = sorted(
+        name for name in {*advertised, *used} if kind.is_resource(name) and (advertised.get(name) or used[name])
+    )
+    resource = max(names, key=lambda name: (bool(used[name]), name == kind.resource), default=kind.resource)
+    return {
+        "name": each.name,
+        "pool": each.pool.name if each.pool else None,
+        "instanceType": each.node.instance_type or None,
+        "accelerator": kind.name,
+        "resource": resource or None,
+        "devicesUsed": int(used[resource]),
+        "devicesTotal": int(advertised.get(resource, 0)),
+        "autoscaler": autoscaler_of(each),
+        "state": "busy" if each.busy else "held" if held else "free" if facts.knows("Pod") else "unknown",
+        "heldBy": sorted({it.pod.workload if it.pod else it.rule for it in held}),
+        "strayPods": strays,
+    }
+
+
+def _unchecked(facts: Facts) -> list[Json]:
+    return [
+        {
+            "kind": kind,
+            "forbidden": kind in facts.forbidden,
+            "message": f"listing {kind}s is forbidden, so the scan could not check {what}"
+            if kind in facts.forbidden
+            else f"found no {kind}s; if the cluster has some, the scan could not check {what}",
+        }
+        for kind, what in _NEEDS.items()
+        if kind not in facts.seen
+    ]
