@@ -1,0 +1,113 @@
+{{- if and .Values.hostNetwork (eq (int .Values.port) 10250) }}
+{{- fail "port: 10250 is the kubelet's, so it can't be used with hostNetwork; choose another" }}
+{{- end }}
+{{- $name := include "accelgate.name" . }}
+{{- $ownCa := eq .Values.tls.mode "self" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "accelgate.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicaCount }}
+  strategy:
+    # On the host's network, a new replica may need the port that an old one holds.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: {{ ternary 1 0 .Values.hostNetwork }}}
+  selector:
+    matchLabels:
+      {{- include "accelgate.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "accelgate.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false  # they would set ACCELGATE_PORT to the Service's address
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      {{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  {{- include "accelgate.fence" . | nindent 18 }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "accelgate.selectorLabels" $ | nindent 14 }}
+        {{- end }}
+      containers:
+        - name: accelgate
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            - {{ printf "--host=%s" .Values.host | quote }}
+            - --port={{ .Values.port }}
+            - --policy=/etc/accelgate/policy/policy.yaml
+            - --in-cluster
+            - --namespace={{ .Release.Namespace }}
+            - --drain-seconds=5
+            {{- if $ownCa }}
+            - --ca-secret={{ include "accelgate.secretName" . }}
+            - --service={{ $name }}
+            - --registration={{ $name }}
+            - --ca-lifetime={{ .Values.tls.caLifetime }}
+            - --leaf-lifetime={{ .Values.tls.leafLifetime }}
+            {{- else }}
+            - --tls-cert=/etc/accelgate/tls/tls.crt
+            - --tls-key=/etc/accelgate/tls/tls.key
+            {{- end }}
+            {{- if not .Values.dryRunEndpoint }}
+            - --no-dry-run-route
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: https, containerPort: {{ .Values.port }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            periodSeconds: 1
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: policy, mountPath: /etc/accelgate/policy, readOnly: true}
+            {{- if not $ownCa }}
+            - {name: tls, mountPath: /etc/accelgate/tls, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: policy
+          configMap: {name: {{ $name }}}
+        {{- if not $ownCa }}
+        - name: tls
+          secret: {secretName: {{ include "accelgate.secretName" . }}}
+        {{- end }}
