@@ -1,0 +1,42 @@
+PYTHON ?= python3
+# The Kubernetes version of the local control plane: 1.30 to 1.34.
+KUBERNETES ?= 1.34
+BASE_IMAGE ?= docker.io/library/python:3.12-slim
+FUZZ_SECONDS ?= 180
+export KUBERNETES
+
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test lint bench fuzz image-test chart-data
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=compat --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	@$(BIN)/python -m devcluster.demo
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(PARTS)
+
+fuzz: $(INSTALLED)
+	$(BIN)/python -m tests.fuzzing $(FUZZ_SECONDS)
+
+image-test: $(INSTALLED)
+	$(BIN)/python -m devcluster.image $(BASE_IMAGE)
+
+chart-data: $(INSTALLED)
+	$(BIN)/python scripts/chart_data.py > charts/accelgate/files/builtin.yaml

@@ -1,0 +1,5 @@
+"""A real Kubernetes control plane on loopback, for the tests, the demo and the benchmarks. It has no kubelet."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent

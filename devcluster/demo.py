@@ -1,0 +1,106 @@
+"""make demo: the same pods without and with accelgate, then a scan."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import yaml
+from rich.console import Console
+from rich.table import Table
+
+from devcluster import ROOT
+from devcluster.objects import add_nodes, clear_namespace, create_namespace, load, settled_pods
+from devcluster.plane import Plane, control_plane
+from devcluster.release import installed
+from devcluster.server import ACCELGATE, Server
+from devcluster.tools import KUBERNETES, Unavailable, kubernetes_tools
+from webhook.kube import Json
+
+EXAMPLE = ROOT / "examples" / "demo"
+POLICY = EXAMPLE / "policy.yaml"
+COPIES = {"web": 20, "tolerates-everything": 20, "zero-gpus": 5}
+
+console = Console(highlight=False, soft_wrap=True)
+
+
+def submit(plane: Plane, namespace: str, pods: list[Json]) -> dict[str, str]:
+    """Where the copies of each pod went."""
+    places: dict[str, Counter[str]] = {pod["metadata"]["name"]: Counter() for pod in pods}
+    created = 0
+    for pod in pods:
+        name = pod["metadata"]["name"]
+        for _ in range(COPIES.get(name, 1)):
+            copy = pod | {"metadata": {"generateName": f"{name}-"}}
+            response = plane.http.post(f"/api/v1/namespaces/{namespace}/pods", json=copy)
+            if response.status_code == 403:
+                places[name]["denied"] += 1
+            else:
+                created += response.raise_for_status().is_success
+    for pod in settled_pods(plane, namespace, created):
+        places[pod["metadata"]["generateName"][:-1]][pod["spec"].get("nodeName", "Pending")] += 1
+    return {
+        name: ", ".join(f"{count} {place}" for place, count in sorted(counts.items()))
+        for name, counts in places.items()
+    }
+
+
+def with_control_plane(pods: list[Json]) -> None:
+    console.print(
+        f"Starting Kubernetes {KUBERNETES} on loopback: a CPU node, an untainted GPU node and a tainted Trainium node."
+    )
+    with control_plane() as plane:
+        plane.start_controllers()
+        add_nodes(plane, load(EXAMPLE / "nodes.yaml"))
+        without = submit(plane, create_namespace(plane, "before"), pods)
+        clear_namespace(plane, "before")
+        console.print("Installing the chart.")
+        with installed(plane, {"policy": yaml.safe_load(POLICY.read_text())}) as release:
+            release.wait_until_called(create_namespace(plane, "after", "enforce"))
+            guarded = submit(plane, "after", pods)
+            table = Table("pod", "without accelgate", "with accelgate", box=None, pad_edge=False)
+            for name in without:
+                table.add_row(name, without[name], guarded[name])
+            console.print("", table, "")
+
+            console.print("The jobs end. A pod from a namespace that has not opted in has found the GPU node:\n")
+            clear_namespace(plane, "after")
+            plane.call("POST", "/api/v1/namespaces/before/pods", load(EXAMPLE / "leftover.yaml")[0])
+            settled_pods(plane, "before", 1)
+            console.print("$ accelgate scan", style="bold")
+            subprocess.run([*ACCELGATE, "scan", "--kubeconfig", plane.kubeconfig, "--policy", POLICY], check=False)
+
+
+def without_control_plane(pods: list[Json]) -> None:
+    with tempfile.TemporaryDirectory() as folder, Server(["serve", "--policy", POLICY], Path(folder) / "log") as server:
+        server.wait_until_ready()
+        table = Table("pod", "verdict", "why", box=None, pad_edge=False)
+        for pod in pods:
+            result = server.http.post("/mutate", json=pod).json()["results"][0]
+            table.add_row(result["name"], result["verdict"], "; ".join(reason["code"] for reason in result["reasons"]))
+        console.print("", table, "")
+    console.print("$ accelgate scan --from examples/demo/nodes.yaml", style="bold")
+    subprocess.run([*ACCELGATE, "scan", "--from", EXAMPLE / "nodes.yaml", "--policy", POLICY], check=False)
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    pods = load(EXAMPLE / "workloads.yaml")
+    try:
+        kubernetes_tools()
+    except Unavailable as error:
+        console.print(f"No control plane here ({error}).\nSending the same pods straight to the webhook.", markup=False)
+        without_control_plane(pods)
+    else:
+        with_control_plane(pods)
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(KeyboardInterrupt):
+        main()
+        sys.exit(0)
+    sys.exit("\nInterrupted; everything that the demo started has been removed.")
