@@ -10,6 +10,7 @@ from webhook.decision.resources import CONTAINER_ANNOTATION
 from webhook.decision.result import Reason, annotation_field
 from webhook.kube import Json, dig
 from webhook.kube.pods import containers
+from webhook.kube.selectors import TERMS_FIELD, Selection, required_terms
 from webhook.policy.accelerators import EFA
 from webhook.policy.model import Policy
 from webhook.text import brief, nearest
@@ -23,11 +24,10 @@ _MOST_NEAR_MISSES = 5
 def elastic_inference(pod: Json) -> Reason | None:
     """The device had no extended resource, so only an image or a node label gives it away."""
     spec = pod.get("spec") or {}
-    places = [(f"{each.field}.image", each.raw.get("image")) for each in containers(spec)]
-    places += [
-        ("spec.nodeSelector", spec.get("nodeSelector")),
-        ("spec.affinity", dig(spec, "affinity", "nodeAffinity")),
-    ]
+    places: list[tuple[str, object]] = [(f"{each.field}.image", each.raw.get("image")) for each in containers(spec)]
+    selection = Selection.of(spec, required_terms(spec))
+    for field, terms in (("spec.nodeSelector", [selection.selector]), (TERMS_FIELD, selection.terms)):
+        places += [(field, need) for term in terms for need in term if not need.accepts(None)]  # not a fence
     for field, value in places:
         if value and _ELASTIC_INFERENCE.search(str(value)):
             fix = "Move it to Neuron (aws.amazon.com/neuron on inf2) or to a GPU (nvidia.com/gpu)."

@@ -1,7 +1,6 @@
 """Documents from files as people save them, with errors that give the file, the line and the cause."""
 
 import codecs
-import json
 import math
 import re
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from webhook import limits
-from webhook.documents.json_reader import check_value_count, parse_plain_json
+from webhook.documents.json_reader import check_value_count, parse_plain_json, split_json_stream
 from webhook.documents.scalars import as_kubectl_reads
 from webhook.documents.yaml_reader import LineError, LineLimitError, read_yaml
 from webhook.errors import InputError, LimitError
@@ -88,29 +87,17 @@ def _values(data: bytes, resolve: Callable[[str], Any], bounded: bool) -> Iterat
             yield 1, value
             return
     text = _decode(data, "utf-8")
+    most_values = limits.YAML_VALUES if bounded else math.inf
     try:
-        as_yaml = _separate_json_values(text) if looks_like_json else text
-        yield from read_yaml(as_yaml, resolve, limits.VALUES if bounded else math.inf)
+        for line, piece in split_json_stream(text) if looks_like_json else [(1, text)]:
+            if looks_like_json and (value := parse_plain_json(piece.encode())) is not None:
+                yield line, value
+            else:
+                yield from read_yaml("\n" * (line - 1) + piece, resolve, most_values)
     except LineLimitError:
         raise
     except LineError as error:
         raise _explain(error, text) from None
-
-
-def _separate_json_values(text: str) -> str:
-    """Make documents of JSON values that follow each other, as `jq` prints them. Other text is left alone."""
-    decoder, skip_space = json.JSONDecoder(), re.compile(r"\s*").match
-    pieces: list[str] = []
-    start = 0
-    try:
-        while (space := skip_space(text, start)) and space.end() < len(text):
-            _, end = decoder.raw_decode(text, space.end())
-            gap = space.group() if not pieces or "\n" in space.group() else "\n"
-            pieces.append("\n" * gap.count("\n") + "--- " + text[space.end() : end])
-            start = end
-    except (ValueError, RecursionError):
-        return text
-    return "".join(pieces)
 
 
 def _explain(error: LineError, text: str) -> LineError:

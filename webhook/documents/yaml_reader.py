@@ -15,6 +15,7 @@ from webhook.errors import InputError, LimitError
 from webhook.text import quoted
 
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TOO_DEEP = f"nested more than {limits.NESTING} levels deep"
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 
 
@@ -97,6 +98,7 @@ class _Builder:
         if type(event) is yaml.ScalarEvent:
             if event.anchor:
                 self.build(event, depth)
+            self.values += 1
             return str(event.value)
         if type(event) is yaml.AliasEvent and isinstance(key := self._alias(event, depth), str):
             return key
@@ -124,7 +126,7 @@ def _line(event: Any) -> int:
 
 def _check_depth(event: Any, depth: int) -> None:
     if depth > limits.NESTING:
-        raise LineLimitError(_line(event), f"nested more than {limits.NESTING} levels deep")
+        raise LineLimitError(_line(event), _TOO_DEEP)
 
 
 def read_yaml(text: str, resolve: Callable[[str], Any], most_values: float) -> Iterator[tuple[int, Any]]:
@@ -133,6 +135,7 @@ def read_yaml(text: str, resolve: Callable[[str], Any], most_values: float) -> I
     try:
         for event in builder.events:
             if type(event) is yaml.DocumentStartEvent:
+                builder.values += 2  # its start and end cost as much, even when it is empty
                 first = next(builder.events)
                 if (value := builder.build(first, 1)) is not None:
                     yield _line(first), value
@@ -145,5 +148,7 @@ def read_yaml(text: str, resolve: Callable[[str], Any], most_values: float) -> I
 
 def _syntax_error(error: yaml.MarkedYAMLError) -> LineError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and can meet its own limit first
+        return LineLimitError(line, _TOO_DEEP)
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     return LineError(line, f"not valid YAML: {error.problem}{context}")

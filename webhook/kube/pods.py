@@ -44,10 +44,10 @@ def extended_asks(spec: Json) -> list[Ask]:
     for container in containers(spec):
         if resources := container.raw.get("resources"):
             requests, limits = resources.get("requests") or {}, resources.get("limits") or {}
-            for name in {**requests, **limits}:
-                if "/" in name:
-                    amount = max(parse_quantity(requests.get(name)), parse_quantity(limits.get(name)))
-                    asks.append(Ask(container, name, amount))
+            # Sorted, as the API server sends them, so that a file gives the same patch.
+            for name in sorted([name for name in requests | limits if "/" in name]):
+                amount = max(parse_quantity(requests.get(name)), parse_quantity(limits.get(name)))
+                asks.append(Ask(container, name, amount))
     return asks
 
 

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from devcluster.server import Server
+from devcluster.tools import Unavailable, kubernetes_tools
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=400, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=10_000)
+settings.load_profile("seeded")
+
+os.environ["KUBECONFIG"] = os.devnull
+
+
+@pytest.fixture(scope="session")
+def tools():
+    try:
+        return kubernetes_tools()
+    except Unavailable as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no control plane: {error}")
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """A bare `accelgate serve`."""
+    with Server(["serve"], tmp_path_factory.mktemp("server") / "log") as running:
+        running.wait_until_ready()
+        yield running

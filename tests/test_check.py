@@ -1,0 +1,252 @@
+import csv
+import json
+
+import pytest
+import yaml
+
+from tests.builders import (
+    CORE,
+    DEFAULT,
+    EVERYTHING,
+    EXAMPLES,
+    GPU,
+    GPU_TOLERATION,
+    MANIFESTS,
+    NEURON,
+    accelgate,
+    container,
+    example_policy,
+    needs_manifests,
+    owned_by,
+    pod,
+    review,
+    workload,
+)
+from webhook.documents.reader import read_documents
+from webhook.kube.snapshot import Snapshot
+from webhook.manifests.objects import objects_in, read_objects
+from webhook.manifests.report import Assumptions, judge_all
+from webhook.policy.load import parse_policy
+
+GPU_POD = pod({GPU: 1})
+TEMPLATE = {"spec": GPU_POD["spec"]}
+INDEX = (
+    list(csv.DictReader((MANIFESTS / "index.tsv").read_text().splitlines(), delimiter="\t"))
+    if MANIFESTS.exists()
+    else []
+)
+
+
+def results(*objects, rules=DEFAULT, **assume):
+    inputs = objects_in(read_documents(json.dumps(objects).encode(), "in"))
+    found = list(judge_all(inputs, Assumptions(rules, Snapshot(), **assume)))
+    assert inputs.errors == []
+    return found
+
+
+def verdicts(*objects, **more):
+    return [each.verdict for each in results(*objects, **more)]
+
+
+def custom(kind, spec, group="example.com"):
+    return {"apiVersion": f"{group}/v1", "kind": kind, "metadata": {"name": "x"}, "spec": spec}
+
+
+@needs_manifests
+@pytest.mark.parametrize("row", INDEX, ids=lambda row: row["file"])
+def test_public_manifests(row):
+    if row["expected"] == "pools":
+        done = accelgate("pools", MANIFESTS / row["file"])
+        assert done.returncode == 0
+        assert bool(parse_policy(done.stdout.encode(), "out").pools) is ("instance-selector" not in row["file"])
+        return
+    inputs = read_objects([str(MANIFESTS / row["file"])])
+    found = sorted(each.verdict for each in judge_all(inputs, Assumptions(DEFAULT, Snapshot())))
+    special = {
+        "spark-rapids-app-gpus.yaml": "accelerated,untouched",
+        "spark-pi.yaml": "untouched,untouched",
+        "pod-spec-patch.yaml": "untouched",
+        "lammps-train-gpus.yaml": "unknown",
+        "preemptible_tpu_gpu.yaml": "accelerated",
+    }
+    assert (found, inputs.errors) == (sorted(special.get(row["file"].split("/")[1], row["expected"]).split(",")), [])
+
+
+def test_every_built_in_workload_and_lists():
+    kinds = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")
+    cron = {"apiVersion": "batch/v1", "kind": "CronJob", "spec": {"jobTemplate": {"spec": {"template": TEMPLATE}}}}
+    listed = {
+        "kind": "List",
+        "items": [cron, {"kind": "PodList", "items": [TEMPLATE]}, {"kind": "PodTemplate", "template": TEMPLATE}],
+    }
+    assert verdicts(*(workload(kind, GPU_POD) for kind in kinds), listed) == ["accelerated"] * 9
+
+
+def test_custom_resources_are_found_by_shape():
+    volcano = custom(
+        "Job", {"tasks": [{"template": TEMPLATE}, {"template": {"spec": pod()["spec"]}}]}, "batch.volcano.sh"
+    )
+    found = results(volcano, custom("Unheard", {"deep": [{"podSpec": GPU_POD["spec"]}]}))
+    assert [(each.template.path, each.verdict) for each in found] == [
+        ("spec.tasks[0].template", "accelerated"),
+        ("spec.tasks[1].template", "untouched"),
+        ("spec.deep[0].podSpec", "accelerated"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        custom("Model", {"server": {"image": "x"}}),
+        custom("TrainJob", {}),
+        custom("X", {"template": {"spec": pod({GPU: "${N}"})["spec"]}}),
+        custom("Workflow", {"workflowTemplateRef": {"name": "t"}}, "argoproj.io"),
+        custom(
+            "Workflow", {"templates": [{"container": {}, "podSpecPatch": "{{inputs.parameters.patch}}"}]}, "argoproj.io"
+        ),
+        custom("Workflow", {"templates": [{"container": container({GPU: "{{inputs.parameters.n}}"})}]}, "argoproj.io"),
+        workload("Deployment", {"metadata": {}, "spec": {}}),
+    ],
+)
+def test_a_workload_that_cannot_be_worked_out_is_unknown_with_the_reason(raw):
+    [result] = results(raw)
+    assert result.verdict == "unknown"
+    assert result.reasons[0].message
+
+
+def test_objects_without_pods_give_no_result():
+    schema = {"properties": {"containers": {"type": "array"}, "image": {"type": "string"}}}
+    assert (
+        results(
+            custom("CustomResourceDefinition", schema, "apiextensions.k8s.io"),
+            custom("Issuer", {"ca": {}}),
+            {"apiVersion": "v1", "kind": "Service"},
+        )
+        == []
+    )
+
+
+def test_argo_steps_inherit_the_workflows_tolerations():
+    patch = 'containers: [{name: main, resources: {limits: {nvidia.com/gpu: "{{workflow.parameters.gpus}}"}}}]'
+    spec = {
+        "arguments": {"parameters": [{"name": "gpus", "value": 2}]},
+        "tolerations": [GPU_TOLERATION],
+        "templates": [
+            {"container": {"image": "x"}, "podSpecPatch": patch},
+            {"script": {"image": "x"}},
+            {"steps": [[{"inline": {"container": container({GPU: 1})}}]]},
+        ],
+    }
+    found = results(custom("CronWorkflow", {"workflowSpec": spec}, "argoproj.io"))
+    assert [each.verdict for each in found] == ["accelerated", "rejected", "accelerated"]
+    assert [each["name"] for each in found[0].pod["spec"]["containers"]] == ["wait", "main"]
+
+
+def test_kserve_components():
+    spec = {
+        "predictor": {"model": {"modelFormat": {"name": "x"}, "resources": {"limits": {GPU: 1}}}},
+        "transformer": {"containers": [container()]},
+    }
+    assert verdicts(custom("InferenceService", spec, "serving.kserve.io")) == ["accelerated", "untouched"]
+    from_runtime = {"predictor": {"model": {"runtime": "vllm"}, "tolerations": [GPU_TOLERATION]}}
+    assert verdicts(custom("InferenceService", from_runtime, "serving.kserve.io")) == ["unknown"]
+
+
+def test_the_toleration_plugin_is_applied_unless_told_otherwise():
+    assert verdicts(pod({GPU: 0})) == ["fenced"]
+    assert verdicts(pod({GPU: 0}), toleration_plugin=False) == ["untouched"]
+
+
+def test_an_owner_is_trusted_in_a_template_or_an_exported_pod_only():
+    aimed = pod(tolerations=[GPU_TOLERATION], metadata=owned_by("DaemonSet"))
+    exported = aimed | {"metadata": aimed["metadata"] | {"uid": "1"}}
+    assert verdicts(workload("DaemonSet", aimed), exported, aimed) == ["exempt", "exempt", "rejected"]
+
+
+def test_no_repair_is_promised_for_a_template_that_the_api_server_refuses():
+    raw = pod(containers=[container(requests={GPU: 1})])
+    alone, templated = results(raw, workload("Deployment", raw))
+    assert (alone.fails, templated.fails) == (False, True)
+    assert "before any pod exists" in templated.reasons[0].message
+    assert "resources" not in str(templated.patch)
+
+
+@pytest.mark.parametrize(
+    ("raw", "words"),
+    [
+        (pod({"nvidia.com/gpus": 1}), "Did you mean nvidia.com/gpu?"),
+        (pod({"gpu": 1}), "Did you mean nvidia.com/gpu?"),
+        (pod(annotations={"accelgate.io/gpus": "1"}), "Did you mean accelgate.io/gpu?"),
+        (pod({GPU: 8}), "no declared pool can hold 8 nvidia.com/gpu"),
+        (pod(containers=[container(image="tensorflow-inference-eia:1.15.0-cpu")]), "retired. Move it to Neuron"),
+        (pod(nodeSelector={"a": True}), "Put it in quotes"),
+    ],
+)
+def test_warnings(raw, words):
+    assert words in " ".join(reason.message for reason in results(raw, rules=example_policy("flyte"))[0].reasons)
+
+
+def test_a_quantity_as_a_number_is_the_same_as_text():
+    assert results(pod({GPU: 1, "cpu": 2.0}))[0].as_json() == results(pod({GPU: "1", "cpu": "2"}))[0].as_json()
+
+
+@pytest.mark.parametrize(
+    ("raw", "status", "word"),
+    [
+        (GPU_POD, 0, "accelerated"),
+        (pod(tolerations=EVERYTHING), 0, "fenced"),
+        (review(pod(tolerations=[GPU_TOLERATION])), 1, "rejected"),
+    ],
+)
+def test_exit_status_and_plain_output(raw, status, word):
+    done = accelgate("check", "-", stdin=yaml.dump(raw))
+    assert (done.returncode, done.stdout.split()[:2]) == (status, [word, "Pod/p"])
+
+
+def test_bad_files_are_named_and_the_others_still_reported(tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub" / "good.yml").write_text(yaml.dump(GPU_POD))
+    (tmp_path / "values.yaml").write_text("replicas: 1")
+    (tmp_path / "tabs.yaml").write_text("a:\n\tb: 1")
+    (tmp_path / "typed.json").write_text(json.dumps(workload("Job", pod(tolerations="all"))))
+    done = accelgate("check", tmp_path, "missing.yaml", "-o", "json")
+    assert (done.returncode, [each["verdict"] for each in json.loads(done.stdout)["results"]]) == (2, ["accelerated"])
+    for words in (
+        "tabs.yaml:2: a tab",
+        "missing.yaml: no such file",
+        "typed.json:1: Job w: spec.template.spec.tolerations must be a list",
+    ):
+        assert words in done.stderr
+
+
+def test_nodes_let_a_pin_be_judged():
+    raw = json.dumps(pod(nodeName="gpu"))
+    assert accelgate("check", "-", stdin=raw).returncode == 0
+    assert accelgate("check", "-", "--nodes", EXAMPLES / "demo" / "nodes.yaml", stdin=raw).returncode == 1
+
+
+def test_yaml_output_is_the_patched_objects_and_checks_clean():
+    asks = {"annotations": {"accelgate.io/gpu": "1"}}
+    objects = [
+        workload("Deployment", pod(**asks)),
+        pod(tolerations=EVERYTHING),
+        custom("Workflow", {"templates": [{"container": {"image": "x"}, "metadata": asks}]}, "argoproj.io"),
+        custom("InferenceService", {"predictor": {"model": {"storageUri": "x"}, **asks}}, "serving.kserve.io"),
+        {"apiVersion": "v1", "kind": "Service"},
+    ]
+    patched = list(yaml.safe_load_all(accelgate("check", "-", "-o", "yaml", stdin=yaml.dump_all(objects)).stdout))
+    assert patched[0]["spec"]["template"]["spec"]["tolerations"] == [GPU_TOLERATION]
+    assert patched[2]["spec"]["templates"][0]["container"]["resources"]["limits"] == {GPU: "1"}
+    assert patched[4] == objects[4]
+    assert [each.patch for each in results(*patched)] == [[]] * 4
+
+
+def test_diff_output():
+    lines = accelgate("check", "-", "-o", "diff", stdin=yaml.dump(pod({CORE: 1}))).stdout.splitlines()
+    assert f"+  - key: {NEURON}" in lines
+    assert not [line for line in lines[2:] if line.startswith("-")]
+
+
+def test_users_text_stays_text():
+    done = accelgate("check", "-", stdin=json.dumps(pod(metadata={"name": "\x1b[2J[red]x\n"})))
+    assert r"Pod/\x1b[2J[red]x\n" in done.stdout

@@ -1,0 +1,96 @@
+import csv
+import json
+import shutil
+
+import pytest
+import yaml
+
+from devcluster import ROOT
+from scripts import refresh_instance_types
+from tests.builders import (
+    judge,
+    pod,
+    policy,
+)
+from webhook.errors import InputError
+from webhook.policy.load import load_policy, parse_policy
+
+POOL = "pools:\n- {name: a, accelerator: nvidia, labels: {a: b}, %s}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("pool: []", "pool: unknown key; the nearest valid one is pools"),
+        (POOL % "instancetype: [x]", "pools[0].instancetype: unknown key; the nearest valid one is instanceTypes"),
+        ("guard: {drift: reject}", "guard.drift: unknown key; the nearest valid one is drifting"),
+        ("accelerators: {x: {resource: []}}", "nearest valid one is resources"),
+        ("guard: {aimed: deny}", "guard.aimed: must be 'reject' or 'fence'"),
+        ("version: 2", "reads version 1"),
+        ("pools: [{name: a, accelerator: nvidea, labels: {a: b}}]", "nearest valid one is nvidia"),
+        ("pools: [{accelerator: nvidia}]", "pools[0].name: is missing"),
+        ("pools: [{name: a, accelerator: nvidia}]", "nothing tells its nodes from CPU nodes"),
+        ("pools: [{name: a, accelerator: nvidia, instanceTypes: [m5.large]}]", "CPU nodes can be m5.large too"),
+        (POOL % "taints: ['a=b:NoSchedul']", "did you mean NoSchedule"),
+        (POOL % "taints: ['a=b']", "pools[0].taints[0]"),
+        (POOL % "sharedLabels: {a: 'b c'}", "not a label value"),
+        (POOL % "hugepages2Mi: 3Mi", "multiple of 2Mi"),
+        (POOL % "efa: auto" + "- {name: a, accelerator: nvidia, labels: {a: c}}", "another pool is called a"),
+        ("exemptions: [{reason: all}]", "would exempt every pod"),
+        ("accelerators: {x: {taintKeys: [x]}}", "no pod could request it"),
+        ("- a", "the policy: must be a mapping"),
+        ("version: 1\n---\npools: []", "one document"),
+    ],
+)
+def test_an_error_names_the_file_the_key_and_the_fix(text, words):
+    with pytest.raises(InputError) as error:
+        parse_policy(text.encode(), "p.yaml")
+    assert str(error.value).startswith("p.yaml:")
+    assert words in str(error.value)
+
+
+@pytest.mark.parametrize("text", ["", "# nothing\n", "version: 1\npools:\n", '{"version": 1}'])
+def test_an_empty_policy_is_the_default(text):
+    assert parse_policy(text.encode(), "p").pools == []
+
+
+@pytest.mark.parametrize("value", ["true", "True", "on", "1.10", "010", "2024-01-01"])
+def test_an_unquoted_label_value_is_kept_as_written(value):
+    assert parse_policy((POOL % f"sharedLabels: {{k: {value}}}").encode(), "p").pools[0].shared_labels == {"k": value}
+
+
+def test_a_version_1_file_with_every_key_opens_whole():
+    stored = yaml.safe_load((ROOT / "tests" / "policy-v1.yaml").read_text())
+    assert load_policy(str(ROOT / "tests" / "policy-v1.yaml")).settings == stored | {"version": "1"}
+
+
+def test_a_policy_changes_one_key_of_a_built_in_accelerator():
+    changed = policy(accelerators={"nvidia": {"taintKeys": ["sku"]}})
+    assert judge(pod({"nvidia.com/mig-1g.5gb": 1}), changed).tolerated == ["sku"]
+
+
+def test_the_instance_table_is_refreshed_from_ec2s_description(tmp_path):
+    table = shutil.copy(refresh_instance_types.TABLE, tmp_path / "table.csv")
+    x86 = {"ProcessorInfo": {"SupportedArchitectures": ["x86_64"]}}
+    efa = {"NetworkInfo": {"EfaInfo": {"MaximumEfaInterfaces": 8}}}
+    described = [
+        {"InstanceType": "m5.large", **x86},
+        {
+            "InstanceType": "p9.xlarge",
+            "GpuInfo": {"Gpus": [{"Name": "Z 100", "Manufacturer": "NVIDIA", "Count": 2}]},
+            **x86,
+        },
+        {
+            "InstanceType": "trn1.32xlarge",
+            "NeuronInfo": {"NeuronDevices": [{"Name": "Trainium", "Count": 16, "CoreInfo": {"Count": 2}}]},
+            **x86,
+            **efa,
+        },
+    ]
+    (tmp_path / "types.json").write_text(json.dumps({"InstanceTypes": described}))
+    refresh_instance_types.refresh(str(tmp_path / "types.json"), table)
+    old, new = (
+        {tuple(row) for row in csv.reader(path.read_text().splitlines())}
+        for path in (refresh_instance_types.TABLE, table)
+    )
+    assert new == old | {("p9.xlarge", "nvidia", "z-100", "2", "0", "0", "amd64")}

@@ -1,0 +1,287 @@
+import copy
+import json
+import re
+from datetime import UTC, datetime
+
+import pytest
+
+from devcluster.process import free_port
+from tests.builders import (
+    CORE,
+    DEFAULT,
+    EVERYTHING,
+    GPU,
+    GPU_TOLERATION,
+    NEURON,
+    PRESENT,
+    accelgate,
+    container,
+    example_policy,
+    judge,
+    need,
+    node,
+    owned_by,
+    pod,
+    policy,
+    pool,
+    required,
+    workload,
+)
+from webhook.manifests.objects import Object
+from webhook.policy.load import parse_policy
+from webhook.scan.collect import collect_dump
+from webhook.scan.model import Facts
+from webhook.scan.report import build_report
+
+NOW, OLD, JUST_NOW = datetime(2026, 1, 2, tzinfo=UTC).timestamp(), "2026-01-01T00:00:00Z", "2026-01-01T23:58:00Z"
+TAINT = f"{GPU}=true:NoSchedule"
+KARPENTER = {"karpenter.sh/nodepool": "gpu", "karpenter.sh/initialized": "true"}
+SAFE, DO_NOT_DISRUPT = "cluster-autoscaler.kubernetes.io/safe-to-evict", "karpenter.sh/do-not-disrupt"
+CPU = node("cpu", "m5.large")
+
+
+def gpu_node(labels=None, taints=(TAINT,), devices=4, created=OLD, **metadata):
+    return node(
+        "gpu",
+        "g5.12xlarge",
+        {PRESENT: "true", **(labels or {})},
+        taints,
+        {GPU: devices},
+        creationTimestamp=created,
+        **metadata,
+    )
+
+
+def running(limits=None, owner="ReplicaSet", annotations=None, namespace="team", created=OLD, phase="Running", **spec):
+    metadata = {
+        "namespace": namespace,
+        "creationTimestamp": created,
+        "labels": {"app": "a"},
+        **(owned_by(owner) if owner else {}),
+    }
+    return pod(limits, annotations=annotations, metadata=metadata, **{"nodeName": "gpu", **spec}) | {
+        "status": {"phase": phase, "startTime": created}
+    }
+
+
+def budget(allowed, name="b", namespace="team"):
+    return {
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"selector": {"matchLabels": {"app": "a"}}},
+        "status": {"disruptionsAllowed": allowed},
+    }
+
+
+def plugin(name="nvidia-device-plugin", **spec):
+    return workload(
+        "DaemonSet", pod(**{"tolerations": [GPU_TOLERATION], "nodeSelector": {PRESENT: "true"}, **spec}), name
+    )
+
+
+def scan(*objects, rules=DEFAULT):
+    facts = Facts(rules, NOW, 600)
+    collect_dump(facts, [Object("dump", 1, copy.deepcopy(each)) for each in objects], lambda *_: None)
+    return build_report(facts)
+
+
+def found(code, *objects, **more):
+    return [each for each in scan(*objects, **more)["findings"] if each["code"] == code]
+
+
+def snippet(finding):
+    return json.loads("[" + re.search(r"\{.*\}", finding["fix"])[0] + "]")
+
+
+def test_a_healthy_busy_node_has_no_finding():
+    helpers = [running(owner="DaemonSet"), running(namespace="mount-s3", owner=None), running(phase="Succeeded")]
+    rules = policy(pool(labels={PRESENT: "true"}, taints=[TAINT]))
+    report = scan(CPU, gpu_node(), plugin(), running({GPU: 3}, owner=None), *helpers, rules=rules)
+    row = report["nodes"][0]
+    assert report["findings"] == []
+    assert (row["pool"], row["instanceType"], row["devicesUsed"], row["devicesTotal"], row["state"]) == (
+        "gpu",
+        "g5.12xlarge",
+        3,
+        4,
+        "busy",
+    )
+
+
+@pytest.mark.parametrize(
+    ("stray", "words"),
+    [
+        (running(tolerations=EVERYTHING), "would be fenced"),
+        (running(tolerations=[GPU_TOLERATION]), "would be rejected"),
+        (running(namespace="kube-system"), "would be exempt"),
+        (running(), "would be untouched"),
+    ],
+)
+def test_a_movable_stray_delays_but_does_not_block(stray, words):
+    report = scan(gpu_node(), stray)
+    [finding] = report["findings"]
+    assert (finding["code"], finding["node"], report["nodes"][0]["state"]) == ("stray-pod", "gpu", "free")
+    assert words in finding["message"]
+    assert "delays" in finding["message"]
+
+
+def test_a_pod_with_a_dra_claim_is_no_stray_and_its_node_lacks_no_device():
+    assert (
+        scan(gpu_node(devices=0), running(resourceClaims=[{"name": "a", "resourceClaimName": "a"}]))["findings"] == []
+    )
+
+
+SCRATCH = [{"name": "scratch", "emptyDir": {}}]
+
+
+@pytest.mark.parametrize(
+    ("objects", "cluster_autoscaler", "karpenter"),
+    [
+        ([running()], None, None),
+        ([running(annotations={SAFE: "false"})], "safe-to-evict", None),
+        ([running(owner=None)], "no controller", None),
+        ([running(owner="Workflow")], "Workflow", None),
+        ([running(volumes=SCRATCH)], "local storage", None),
+        ([running(volumes=[{"name": "shm", "emptyDir": {"medium": "Memory"}}])], None, None),
+        ([running(namespace="kube-system", created=JUST_NOW)], "kube-system", None),
+        ([running(namespace="kube-system")], None, None),
+        ([running(namespace="kube-system", created=JUST_NOW), budget(1, namespace="kube-system")], None, None),
+        ([running(), budget(0)], "allows no disruption", "allows no disruption"),
+        ([running(), budget(0, namespace="other")], None, None),
+        ([running(tolerations=EVERYTHING), budget(0)], "allows no disruption", None),
+        ([running(), budget(1), budget(1, "c")], None, "more than one"),
+        ([running(owner=None, volumes=SCRATCH, annotations={SAFE: "true"})], None, None),
+        ([running(owner="DaemonSet", annotations={SAFE: "false", DO_NOT_DISRUPT: "true"})], None, "do-not-disrupt"),
+        ([running(annotations={DO_NOT_DISRUPT: "1h"}, created=JUST_NOW)], None, "do-not-disrupt"),
+        ([running(annotations={DO_NOT_DISRUPT: "1h"})], None, None),
+        ([running(owner=None, annotations={"kubernetes.io/config.mirror": "x"})], None, None),
+        ([running(owner=None, phase="Failed", annotations={DO_NOT_DISRUPT: "true"})], None, None),
+        ([running({GPU: 1}, owner=None, annotations={DO_NOT_DISRUPT: "true"})], None, None),
+    ],
+)
+def test_what_stops_each_autoscaler(objects, cluster_autoscaler, karpenter):
+    for labels, name, rule in (({}, "cluster-autoscaler", cluster_autoscaler), (KARPENTER, "Karpenter", karpenter)):
+        messages = [each["message"] for each in found("scale-down-blocked", gpu_node(labels), *objects)]
+        assert [message.startswith(name) and rule in message for message in messages] == ([True] if rule else [])
+
+
+@pytest.mark.parametrize(
+    ("each", "held"),
+    [
+        (gpu_node(annotations={"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}), True),
+        (gpu_node(annotations={DO_NOT_DISRUPT: "true"}), False),
+        (gpu_node(KARPENTER, annotations={DO_NOT_DISRUPT: "true"}), True),
+        (gpu_node({"karpenter.sh/nodepool": "gpu"}), True),
+        (gpu_node({"karpenter.sh/nodepool": "gpu"}, created=JUST_NOW), False),
+    ],
+)
+def test_a_node_can_hold_itself(each, held):
+    assert scan(each, running(owner="DaemonSet"))["nodes"][0]["state"] == ("held" if held else "free")
+
+
+def test_devices_missing_after_the_start_up_time():
+    assert "No nvidia device plugin was found" in found("devices-missing", gpu_node(devices=0))[0]["fix"]
+    assert "Read the log" in found("devices-missing", gpu_node(devices=0), plugin())[0]["fix"]
+    assert not found("devices-missing", gpu_node(devices=0, created=JUST_NOW))
+    assert not found("devices-missing", gpu_node())
+
+
+@pytest.mark.parametrize(
+    ("name", "each"),
+    [
+        ("nvidia-device-plugin", gpu_node(taints=[TAINT, "team=ml:NoSchedule"])),
+        ("neuron-device-plugin", node("n", "inf2.xlarge", taints=[f"{NEURON}:NoSchedule", f"{CORE}:NoSchedule"])),
+        ("aws-efa-k8s-device-plugin", node("n", "trn1.32xlarge", taints=[f"{NEURON}=true:NoSchedule"])),
+    ],
+)
+def test_the_printed_toleration_unblocks_a_plugin(name, each):
+    [finding] = found("plugin-blocked-by-taint", each, plugin(name, nodeSelector={}))
+    assert not found(
+        "plugin-blocked-by-taint", each, plugin(name, nodeSelector={}, tolerations=[GPU_TOLERATION, *snippet(finding)])
+    )
+
+
+def test_the_printed_selector_keeps_a_plugin_off_other_nodes():
+    [finding] = found("plugin-on-wrong-nodes", CPU, gpu_node(), plugin(nodeSelector={}))
+    assert finding["node"] == "cpu"
+    assert scan(CPU, gpu_node(), plugin(nodeSelector=snippet(finding)[0]))["findings"] == []
+    assert not found(
+        "plugin-on-wrong-nodes", CPU, plugin("nvidia-device-plugin-node-feature-discovery-worker", nodeSelector={})
+    )
+
+
+def test_untainted_names_the_daemonsets_that_a_taint_would_shut_out():
+    logs, cni = workload("DaemonSet", pod(), "logs"), workload("DaemonSet", pod(tolerations=EVERYTHING), "cni")
+    [finding] = found(
+        "untainted",
+        gpu_node(taints=["soft:PreferNoSchedule", "node.kubernetes.io/unschedulable:NoSchedule"]),
+        logs,
+        cni,
+    )
+    assert "default/logs" in finding["fix"]
+    assert "cni" not in finding["fix"]
+    assert not found("untainted", gpu_node(taints=[re.search(r"taint (\S+) to", finding["fix"])[1]]), logs)
+
+
+def test_undeclared_pool():
+    each = gpu_node(taints=[TAINT, "team=ml:NoSchedule"])
+    assert not found("undeclared-pool", each)
+    assert "no declared pool" in found("undeclared-pool", each, rules=policy(pool(labels={"a": "b"})))[0]["message"]
+    assert (
+        "team=ml"
+        in found("undeclared-pool", each, rules=policy(pool(labels={PRESENT: "true"}, taints=[f"{GPU}:NoSchedule"])))[
+            0
+        ]["fix"]
+    )
+    printed = parse_policy(accelgate("pools", "-", stdin=json.dumps(each)).stdout.encode(), "out")
+    assert not found("undeclared-pool", each, rules=printed)
+
+
+def test_a_pod_admitted_while_the_webhook_was_down():
+    flyte, waiting = example_policy("flyte"), running({GPU: 1}, nodeName=None, tolerations=[GPU_TOLERATION])
+    [finding] = found("pending-pod", waiting, rules=flyte)
+    assert "doesn't tolerate flyte.org/node-role=worker:NoSchedule. It wasn't patched" in finding["message"]
+    assert not found("pending-pod", judge(waiting, flyte).pod, rules=flyte)
+    assert not found("pending-pod", waiting)
+    assert "as many devices" in found("pending-pod", running({GPU: 8}, nodeName=None), rules=flyte)[0]["message"]
+    assert found("pending-pod", running({CORE: 1}, nodeName=None))
+
+
+def test_retired_accelerator_on_any_node():
+    assert found(
+        "retired-accelerator", CPU, running(nodeName="cpu", containers=[container(image="tensorflow-inference-eia:1")])
+    )
+    fenced = running(nodeName="cpu", affinity=required([need("nodegroup", "NotIn", "elastic-inference")]))
+    assert not found("retired-accelerator", CPU, fenced)
+
+
+def test_a_dump_without_a_kind_says_what_was_not_checked():
+    done = accelgate("scan", "--from", "-", stdin=json.dumps({"kind": "List", "items": [gpu_node()]}))
+    assert (done.returncode, done.stdout.splitlines()[1].split()) == (0, ["gpu", "-", "g5.12xlarge", "0/4", "unknown"])
+    assert all(f"found no {kind}s" in done.stdout for kind in ("Pod", "DaemonSet", "PodDisruptionBudget"))
+
+
+def test_findings_are_grouped_by_workload():
+    pods = [running() for _ in range(2)]
+    for number, each in enumerate(pods):
+        each["metadata"] |= {
+            "name": f"web-{number}",
+            "labels": {"pod-template-hash": "5d"},
+            **owned_by("ReplicaSet", "web-5d"),
+        }
+    done = accelgate("scan", "--from", "-", stdin=json.dumps([gpu_node(), *pods]))
+    assert done.returncode == 1
+    assert "Deployment team/web\n  stray-pod (2 pods on gpu)" in done.stdout
+
+
+@pytest.mark.parametrize("command", ["scan", "verify"])
+def test_an_unreachable_cluster_is_one_line(command, tmp_path):
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}],
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    for arguments in ([], ["--context", "other"]):
+        done = accelgate(command, "--kubeconfig", tmp_path / "config", *arguments)
+        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
