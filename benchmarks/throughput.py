@@ -16,7 +16,7 @@ from devcluster.plane import control_plane
 from devcluster.process import Process, free_port, wait_for
 from devcluster.server import ACCELGATE, Server
 
-ROUNDS, SECONDS = 3, 3
+ROUNDS, SECONDS = 7, 2
 _POLICIES = {"accelgate": policy(1), "100 pools": policy(100), "100 pools, 100 taints": policy(100, own_taints=True)}
 
 

@@ -15,7 +15,7 @@ _DRA_KINDS = {
     "ResourceClaimTemplate": "resourceclaimtemplates",
     "DeviceClass": "deviceclasses",
 }
-_PAGE = 100  # a node can be 20 KB, and a page is held in memory whole
+_PAGE = 50  # a node can be 20 KB, and a page is held in memory whole
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 15.0
 _LOOK_FOR_DRA_SECONDS = 300
 

@@ -1,5 +1,6 @@
 """Targeted JSON Patch operations against a raw object, which is never changed."""
 
+from functools import lru_cache
 from typing import Any
 
 from webhook.kube import Json
@@ -7,6 +8,7 @@ from webhook.kube import Json
 Path = tuple[str | int, ...]
 
 
+@lru_cache(maxsize=256)  # nearly every pod is patched at the same few paths
 def pointer(path: Path) -> str:
     return "".join([f"/{str(step).replace('~', '~0').replace('/', '~1')}" for step in path])
 

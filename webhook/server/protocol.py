@@ -25,6 +25,13 @@ class BoundedProtocol(HttpToolsProtocol):
         # uvicorn starts the idle timer only after a first answer.
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # After a reset uvicorn leaves its timer running, and with it the connection's TLS buffers for two minutes.
+        for timer in (self.timeout_keep_alive_task, self._timer):
+            if timer:
+                timer.cancel()
+
     def data_received(self, data: bytes) -> None:
         self._heard_at = monotonic()
         if not self._arriving:

@@ -79,6 +79,7 @@ def serve(options: Options, cluster: Cluster | None) -> None:
         ssl_context_factory=(lambda _config, _default: certificate.listening_context) if certificate else None,
     )
     gc.freeze()  # what exists now lives for good, so later collections need not walk it
+    gc.set_threshold(10_000)  # by default, parsing one large pod sets off several
     server = uvicorn.Server(config)
     # uvicorn raises the signal again once it has drained, which would turn a clean stop into a failure.
     signal.signal(signal.SIGTERM, server.handle_exit)
