@@ -90,6 +90,12 @@ def test_without_a_pool_no_label_is_required():
     }
 
 
+def test_a_pod_with_two_kinds_of_accelerator_gets_tolerations_only():
+    result = judge(pod({GPU: 1}, annotations={"accelgate.io/neuron": "1"}))
+    assert {GPU, NEURON} <= set(result.tolerated)
+    assert "affinity" not in result.pod["spec"]
+
+
 def test_no_preference_joins_several_required_terms():
     affinity = required([need("zone", "In", "a")], [need("zone", "In", "b")])
     assert judge(pod({GPU: 1}, affinity=affinity)).pod["spec"]["affinity"] == affinity

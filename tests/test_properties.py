@@ -5,7 +5,7 @@ from functools import cache
 
 from hypothesis import given
 
-from tests.builders import EFA, judge, policy, snapshot
+from tests.builders import EFA, GPU, judge, policy, snapshot
 from tests.strategies import CPU_NODES, POOL_NODES, POOLS, pods, pool_sets
 from webhook.kube.pods import effective_amounts, extended_asks
 from webhook.kube.selectors import HOSTNAME, Selection, required_terms
@@ -47,6 +47,8 @@ def test_no_pod_is_stranded(raw, pools):
     result = judge(raw, policy_of(pools), KNOWN)
     if result.verdict == "accelerated" and not asks_by_annotation(raw):
         proper = [POOL_NODES[each["name"]] for each in pools] or list(POOL_NODES.values())
+        if "gpu-fraction" in str(raw):  # KAI's scheduler wants a GPU, though no resource says so
+            proper = [each for each in proper if GPU in each["status"]["allocatable"]]
         assert places(raw, proper) <= places(result.pod, proper)
     elif result.verdict == "rejected" and result.codes[0] in ("aimed-selector", "aimed-node"):
         assert not places(raw, CPU_NODES)

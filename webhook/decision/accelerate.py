@@ -51,7 +51,7 @@ def give_efa_alone(pod: Draft, demand: Demand) -> None:
 
 def _prefer_marker(pod: Draft, demand: Demand) -> None:
     """Only a preference, because a required label that the autoscaler doesn't know stops scale-from-zero."""
-    markers = demand.accelerators[0].marker_labels
+    markers = demand.accelerators[0].marker_labels if len(demand.accelerators) == 1 else []
     # Karpenter gives up required terms before preferences, so it would never try the first of several alone.
     if markers and takes_affinity(pod) and len(pod.terms or ()) <= 1:
         pod.prefer({"key": markers[0], "operator": "Exists"})
