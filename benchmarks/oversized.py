@@ -31,8 +31,8 @@ def _review(gpus: str = "1", **spec: object) -> str:
     return json.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
 
 
-def _terms(count: int) -> Json:
-    term = {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a"]}]}
+def _terms(count: int, key: str = "zone", values: int = 1) -> Json:
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": [f"m{n}" for n in range(values)]}]}
     return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term] * count}}}
 
 
@@ -41,6 +41,7 @@ def _alias_bomb(leaf: str) -> str:
 
 
 _ADMIT, _DRY = "/mutate/enforce", "/mutate"
+_FAMILY = "karpenter.k8s.aws/instance-family"
 _POD = "{kind: Pod, spec: {containers: [{name: a}]}}"
 CASES = [
     Case("large body", _ADMIT, lambda: " " * (limits.BODY_BYTES + 1), 413, "larger than 8 MiB"),
@@ -56,6 +57,9 @@ CASES = [
     Case("many documents", _DRY, lambda: f"--- {_POD}\n" * 50_000, 413, "documents"),
     Case("many empty documents", _DRY, lambda: "---\n" * 2_000_000, 413, "values"),
     Case("many items in a List", _DRY, lambda: "kind: List\nitems:\n" + f"- {_POD}\n" * 5_000, 413, "documents"),
+    Case(
+        "250,000 instance families", _ADMIT, lambda: _review("0", affinity=_terms(1, _FAMILY, 250_000)), 200, "allowed"
+    ),
     Case("huge quantity", _ADMIT, lambda: _review("1e999999999"), 200, "JSONPatch"),
     Case("long quantity", _ADMIT, lambda: _review("9" * limits.MIB), 400, "not a quantity"),
     Case(

@@ -1,5 +1,7 @@
 """What a pod that requests an accelerator gets."""
 
+import re
+
 import pytest
 
 from tests.builders import (
@@ -310,7 +312,8 @@ def test_null_parents_are_created():
 
 def test_one_annotation_records_what_was_done_if_there_is_room():
     result = judge(pod(annotations={"accelgate.io/gpu": "1"}), ONE_POOL)
-    assert result.pod["metadata"]["annotations"][RECORD] == f"pools=gpu; tolerations={GPU}, dedicated; limits={GPU}"
+    record = re.sub("@[0-9a-f]{8}", "", result.pod["metadata"]["annotations"][RECORD])
+    assert record == f"pools=gpu; affinity=role; tolerations={GPU}, dedicated; limits={GPU}"
     full = judge(pod({GPU: 1}, annotations={"a": "x" * (256 * 1024 - 10)}))
     assert (list(full.pod["metadata"]["annotations"]), full.tolerated) == (["a"], [GPU])
 
@@ -352,3 +355,31 @@ def test_dra_claims(kind, request_, verdict):
     known = snapshot(claim(kind, request_), custom)
     assert judge(raw, known=known).verdict == verdict
     assert judge(raw, known=known, namespace="other").decision[::2] == ("unknown", [])
+
+
+@pytest.mark.parametrize("selector", [T4, {"nvidia.com/gpu.product": "Tesla-T4"}, {"kubernetes.io/hostname": "n"}])
+def test_a_model_yields_to_a_chosen_pool_product_or_node(selector):
+    result = judge(pod({GPU: 1}, annotations={"accelgate.io/model": "a100"}, nodeSelector=selector), FLYTE)
+    assert "model-ignored" in result.codes
+    assert "p4d" not in str(result.terms)
+
+
+def test_efa_is_sized_for_a_pod_that_selects_a_zone():
+    zone = {"topology.kubernetes.io/zone": "a"}
+    assert judge(pod({NEURON: 16}, nodeSelector=zone | {INSTANCE_TYPE: "trn1.32xlarge"}), TRAINIUM).limits()[EFA] == "8"
+    assert (
+        judge(pod({NEURON: 16}, nodeSelector=zone, annotations={"accelgate.io/efa": "auto"}), TRAINIUM).limits()[EFA]
+        == "8"
+    )
+    assert judge(pod({NEURON: 16}, nodeSelector=zone), TRAINIUM).codes[-1] == "efa-unsized"
+
+
+def test_an_allowed_pod_still_gets_the_efa_that_it_asks_for():
+    result = judge(pod(annotations={"accelgate.io/efa": "1", "accelgate.io/allow": "network test"}))
+    assert (result.verdict, result.limits()) == ("exempt", {EFA: "1"})
+
+
+def test_our_pool_affinity_is_withdrawn_when_a_later_webhook_selects_other_nodes():
+    steered = judge(pod({GPU: 1}), ONE_POOL).pod
+    steered["spec"]["nodeSelector"] = {"role": "other"}
+    assert judge(steered, ONE_POOL).terms is None

@@ -111,6 +111,7 @@ def test_its_own_pods_stay_off_accelerator_nodes(render):
     ("values", "words"),
     [
         ({"hostNetwork": True, "port": 10250}, "kubelet"),
+        ({"policy": {"pools": [pool(labels={"a": 20240101})]}}, "string"),  # Helm would write 2.0240101e+07
         ({"replicas": 3}, "replicas"),
         ({"policy": {"pool": []}}, "pool"),
         ({"tls": {"mode": "secret"}}, "tls.secretName"),

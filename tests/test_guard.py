@@ -248,3 +248,36 @@ def test_an_operators_exemption_needs_all_of_its_parts():
 def test_a_pod_with_very_many_terms_is_admitted_with_a_warning():
     result = judge(pod(tolerations=EVERYTHING, affinity=required(*[[need("zone", "In", "a")]] * 101)))
     assert (result.verdict, result.codes) == ("untouched", ["too-many-terms"])
+
+
+def test_one_accelerators_pool_says_nothing_of_anothers_nodes():
+    neuron_only = policy(pool("trn", "neuron", labels={"karpenter.sh/nodepool": "trn"}, taints=["a:NoSchedule"]))
+    assert judge(pod(nodeSelector={"karpenter.sh/nodepool": "gpu"}, **AIMED), neuron_only).verdict == "rejected"
+
+
+def test_a_marker_that_cpu_nodes_have_is_fenced_by_value():
+    result = judge(
+        pod(affinity=required([need(PRESENT, "In", "false", "true")])), policy(pool(labels={PRESENT: "true"}))
+    )
+    assert [result.admits(labels={PRESENT: value}) for value in ("false", "true")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "wanted", [need("vpc.amazonaws.com/efa.present", "Exists"), need("karpenter.k8s.aws/instance-category", "In", "dl")]
+)
+def test_a_pod_with_no_way_to_cpu_nodes_is_rejected_not_fenced(wanted):
+    assert (
+        judge(pod(affinity=required([wanted]), tolerations=EVERYTHING), example_policy("trainium-efa")).verdict
+        == "rejected"
+    )
+
+
+def test_no_fence_is_added_that_could_not_be_lifted():
+    assert judge(pod(tolerations=EVERYTHING, annotations={"a": "x" * (256 * 1024 - 10)})).codes == ["annotations-full"]
+
+
+def test_a_deleted_node_leaves_its_replacements_hostname():
+    old, new = (node(name, "g5.xlarge", {HOSTNAME: "host"}) for name in ("old", "new"))
+    known = snapshot(old, new)
+    known.drop("Node", old)
+    assert judge(pod(nodeSelector={HOSTNAME: "host"}), known=known).verdict == "rejected"

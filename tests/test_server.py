@@ -65,7 +65,13 @@ def effects(response):
     ],
 )
 def test_modes(server, mode, raw, mutation, validation):
-    assert [effects(post(server, f"/{each}/{mode}", raw)) for each in ("mutate", "validate")] == [mutation, validation]
+    first = post(server, f"/mutate/{mode}", raw)
+    second = post(server, f"/validate/{mode}", jsonpatch.apply_patch(raw, patch_of(first)))
+    assert (effects(first), effects(second)) == (mutation, validation)
+
+
+def test_a_pod_that_missed_its_patch_is_admitted_with_a_warning(server):
+    assert effects(post(server, "/validate/enforce", DRIFTING)) == {"warning"}
 
 
 def test_audit_records_the_verdict(server):

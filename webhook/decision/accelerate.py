@@ -3,7 +3,9 @@
 from webhook.decision.demand import Demand
 from webhook.decision.draft import Draft
 from webhook.decision.efa import add_hugepages, size_efa, unsized
-from webhook.decision.placement import Placement, place, require_model, takes_affinity
+from webhook.decision.models import require_model
+from webhook.decision.placement import Placement, place, takes_affinity
+from webhook.decision.record import AFFINITY, POOLS
 from webhook.decision.resources import apply_counts, fill_limits
 from webhook.kube.taints import Taint
 from webhook.policy.accelerators import EFA, EFA_TAINT_KEYS
@@ -31,7 +33,9 @@ def accelerate(pod: Draft, demand: Demand, policy: Policy) -> None:
 
     if placement.steering and placement.route:
         pod.require(placement.route.expressions)
-        pod.record("pools", placement.steering.names)
+        pod.record(POOLS, placement.steering.names)
+        if placement.route.signature:
+            pod.record(AFFINITY, placement.route.signature)
     elif not placement.declared:
         _prefer_marker(pod, demand)
     elif not placement.usable:

@@ -51,6 +51,15 @@ def near_misses(pod: Json, policy: Policy) -> Iterator[Reason]:
                 "near-miss", f"{field}.resources", f"{brief(name)} is no known accelerator", f"Did you mean {meant}?"
             )
 
+    for container in containers(pod["spec"]):
+        if misplaced := next(filter(kinds.of_resource, container.raw.get("resources") or ()), None):
+            yield Reason(
+                "near-miss",
+                f"{container.field}.resources",
+                f"{brief(misplaced)} is ignored here",
+                "Put it under limits.",
+            )
+
     ours = [ALLOW, CONTAINER_ANNOTATION, EFA_ANNOTATION, MODEL_ANNOTATION, RECORD, *kinds.by_count_annotation]
     unknown = [
         key for key in dig(pod, "metadata", "annotations") or () if key.startswith("accelgate") and key not in ours

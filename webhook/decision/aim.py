@@ -25,7 +25,9 @@ def only_accelerator_nodes_meet(need: Requirement, policy: Policy, snapshot: Sna
     if need.operator == "In" and need.values:
         if (nodes := pinned_nodes(need, snapshot)) is not None:
             return all(node and policy.accelerator_of(node) for node in nodes)
-        return all(_marks_accelerator(need.key, value, policy) for value in need.values)
+        return all(_marks_accelerator(need.key, value, policy) for value in set(need.values))
+    if need.operator == "Exists" and need.key.endswith(".present") and need.key in policy.pool_labels:
+        return True
     if need.operator in ("Exists", "Gt", "Lt"):
         return policy.accelerators.of_label(need.key) is not None and not (need.operator == "Lt" and need.accepts("0"))
     return False

@@ -28,6 +28,7 @@ class Demand:
     counts: dict[str, tuple[str, int]] = field(default_factory=dict)  # resource: the annotation, and its number
     efa_auto: bool = False
     models: list[str] = field(default_factory=list)
+    claims: set[tuple[str, str]] = field(default_factory=set)
     unresolved_claims: list[Reason] = field(default_factory=list)
     holds_shared_claim: bool = False  # which may be allocated on some node already
 
@@ -108,6 +109,9 @@ def _read_claim(pod: Draft, demand: Demand, where: str, entry: Json, policy: Pol
     kind = "ResourceClaim" if shared else "ResourceClaimTemplate"
     name = shared or source.get("resourceClaimTemplateName") or ""
     demand.holds_shared_claim |= bool(shared)
+    if (kind, name) in demand.claims:
+        return
+    demand.claims.add((kind, name))
     requests = snapshot.claim(kind, pod.namespace, name)
     resolved = False
     for classes in requests or ():

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from webhook import limits
-from webhook.decision.record import FENCE, RECORD, format_record, has_room, parse_record, without_fence
+from webhook.decision.record import AFFINITY, FENCE, POOLS, RECORD, format_record, has_room, parse_record, without_ours
 from webhook.decision.result import Decision, Reason, Verdict
 from webhook.kube import Json, dig
 from webhook.kube.patch import Patch
@@ -34,9 +34,11 @@ class Draft:
         self._limited: list[str] = []
         self._record = parse_record(self.annotations[RECORD]) if self.annotations.get(RECORD) else {}
         self._submitted_terms = self.terms = required_terms(self.spec)
-        # A pod is judged without our own fence, which is put back only if the pod still needs it.
-        if (signature := self._record.pop(FENCE, None)) and self.terms:
-            self.terms = without_fence(self.terms, signature)
+        # A pod is judged without our own affinity, which is put back only if it still fits the pod.
+        for entry in (FENCE, AFFINITY) if self._record else ():
+            if (signature := self._record.pop(entry, None)) and self.terms:
+                self.terms = without_ours(self.terms, signature)
+                self._record.pop(POOLS, None)
         self.selection = Selection.of(self.spec, self.terms)
 
     @property
@@ -95,7 +97,7 @@ class Draft:
             else:
                 patch.set((*_NODE_AFFINITY, REQUIRED, "nodeSelectorTerms"), self.terms)
         if patch.operations:
-            record = format_record(self._record) or "lifted=fence"
-            if has_room(self.annotations, record):
+            record = format_record(self._record) or "lifted=affinity"
+            if has_room(self.annotations, len(record.encode())):
                 patch.set(("metadata", "annotations", RECORD), record)
         return Decision(verdict, self.reasons, patch.operations)

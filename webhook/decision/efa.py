@@ -35,7 +35,7 @@ def size_efa(pod: Draft, demand: Demand, placement: Placement, policy: Policy) -
     if not any(whole):
         return False
     try:
-        if not all(whole) or not placement.confined or placement.usable & ~policy.efa_auto:
+        if not all(whole) or not _only_there(placement, shapes, policy) or placement.usable & ~policy.efa_auto:
             raise unsized("it may also run on other nodes")
         give(pod, demand, target_container(pod, demand, EFA_ANNOTATION), EFA, _share(shapes, placement.amounts))
     except UnmetRequest as unmet:
@@ -45,10 +45,18 @@ def size_efa(pod: Draft, demand: Demand, placement: Placement, policy: Policy) -
     return True
 
 
+def _only_there(placement: Placement, shapes: list[Shape], policy: Policy) -> bool:
+    """By our affinity or its own, or because it selects only the pools' instance types."""
+    types = {shape.instance_type for shape in shapes} - {""}
+    return placement.confined or all(
+        shape.instance_type in types for shape in policy.index.members(placement.conventional)
+    )
+
+
 def _asked_share(placement: Placement, policy: Policy) -> int:
     declared, conventional = policy.index.members(placement.usable), policy.index.members(placement.conventional)
-    if not placement.confined:
-        return _share(declared + conventional, placement.amounts)
+    if not declared:
+        return _share(conventional, placement.amounts)
     # A pool that states no figures leaves it to the instance types that the pod selects.
     known = [shape for shape in declared if shape.instance_type or shape.capacity]
     return _share(known if known == declared else known + (conventional or declared), placement.amounts)

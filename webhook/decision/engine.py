@@ -30,15 +30,19 @@ def _first_row_that_fits(pod: Draft, policy: Policy, snapshot: Snapshot) -> Deci
         accelerate(pod, demand, policy)
         return pod.finish(Verdict.ACCELERATED)
 
-    if reason := belongs_on_the_node(pod, policy):
-        pod.reasons.append(reason)
+    exemption = belongs_on_the_node(pod, policy)
+    # EFA that is asked for by annotation comes from nobody else, so even a pod that we leave alone gets it.
+    if demand.counts or not (exemption or demand.unresolved_claims):
+        give_efa_alone(pod, demand)
+
+    if exemption:
+        pod.reasons.append(exemption)
         return pod.finish(Verdict.EXEMPT)
 
     if demand.unresolved_claims:
         pod.reasons += demand.unresolved_claims
         return pod.finish(Verdict.UNKNOWN)
 
-    give_efa_alone(pod, demand)
     stray = guard.find_stray(pod, demand, policy, snapshot)
     if stray and stray.must_reject(policy):
         return Decision(Verdict.REJECTED, stray.denials(policy), [])

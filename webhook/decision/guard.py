@@ -1,5 +1,6 @@
 """Pods that request no accelerator but are aimed at accelerator nodes, or could drift there."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from webhook import limits
@@ -13,7 +14,7 @@ from webhook.decision.aim import (
 from webhook.decision.demand import Demand
 from webhook.decision.draft import Draft
 from webhook.decision.exemptions import ALLOW
-from webhook.decision.record import FENCE, fence_signature
+from webhook.decision.record import FENCE, has_room, signature_of
 from webhook.decision.result import Reason
 from webhook.decision.steering import pools_in
 from webhook.kube import Json
@@ -24,6 +25,7 @@ from webhook.policy.model import Policy
 from webhook.text import brief, listed
 
 UNTAINTED = "untainted-pool"
+_REST_OF_A_RECORD = 1024  # bytes
 
 
 class Stray(NamedTuple):
@@ -85,8 +87,9 @@ def _where_it_could_go(pod: Draft, policy: Policy, snapshot: Snapshot) -> tuple[
             if nodes is not None and not any(node and policy.accelerator_of(node) for node in nodes):
                 shapes, unless_pinned = 0, 0 if all(nodes) else unless_pinned
             elif need.operator == "In" and policy.pool_labels.get(need.key, set(need.values)).isdisjoint(need.values):
-                # role=cpu, where the pools have role=gpu
-                shapes, unless_pinned = shapes & index.declared, unless_pinned & index.declared
+                # role=cpu, where an accelerator's pools have role=gpu
+                left = ~policy.conventional_with_pool_label[need.key]
+                shapes, unless_pinned = shapes & left, unless_pinned & left
         return shapes, unless_pinned
 
     possible = unsure = 0
@@ -126,19 +129,33 @@ def fence(pod: Draft, stray: Stray, policy: Policy) -> bool:
     """Keep the pod off the nodes that it could reach. Returns whether that could be done."""
     expressions, signature = policy.derived(_fence_around, stray.reachable)
     if stray.needed_labels:
-        expressions = [it for it in expressions if it["operator"] == "NotIn" or it["key"] not in stray.needed_labels]
-        signature = fence_signature(expressions)
+        expressions = list(_allowing(stray.needed_labels, expressions, policy))
+        signature = signature_of(expressions)
     if not expressions:
         return False
     if not pod.can_require():
         cause = f"has more than {limits.AFFINITY_TERMS} terms, so the pod was not fenced off accelerator nodes"
         pod.note("too-many-terms", TERMS_FIELD, cause, "Use fewer terms.")
         return False
+    # A fence that isn't recorded could never be lifted.
+    if not has_room(pod.annotations, len(signature) + _REST_OF_A_RECORD):
+        cause = "have no room for a record, so the pod was not fenced off accelerator nodes"
+        pod.note("annotations-full", "metadata.annotations", cause, "Make them smaller.")
+        return False
     pod.require([expressions])
     pod.record(FENCE, signature)
     fix = f"Fenced off accelerator nodes; to run there, request a device or {_ask_to_be_allowed(policy)}."
     pod.reasons += [Reason(code, field, cause, fix) for code, field, cause, _ in stray.reasons]
     return True
+
+
+def _allowing(labels: frozenset[str], expressions: list[Json], policy: Policy) -> Iterator[Json]:
+    """The pod's CPU nodes have these labels (gpu.present=false), so only their accelerator values are fenced."""
+    for expression in expressions:
+        if expression["operator"] == "NotIn" or expression["key"] not in labels:
+            yield expression
+        elif values := policy.index.values_of(expression["key"]):
+            yield Requirement(expression["key"], "NotIn", values).expression()
 
 
 def _fence_around(policy: Policy, shapes: Shapes) -> tuple[list[Json], str]:
@@ -149,4 +166,4 @@ def _fence_around(policy: Policy, shapes: Shapes) -> tuple[list[Json], str]:
     expressions = [
         Requirement(key, operator, sorted(values[operator, key])).expression() for operator, key in sorted(values)
     ]
-    return expressions, fence_signature(expressions)
+    return expressions, signature_of(expressions)

@@ -1,13 +1,14 @@
-"""The annotation in which a patched pod records what was done, and the fence that it lets us find again."""
+"""The annotation in which a patched pod records what was done, which lets us find our own affinity again."""
 
 import zlib
 from collections.abc import Sequence
 
+from webhook import limits
 from webhook.kube import Json
 from webhook.kube.selectors import is_empty
 
 RECORD = "accelgate.io/applied"
-FENCE = "fence"
+FENCE, POOLS, AFFINITY = "fence", "pools", "affinity"
 
 _ANNOTATION_BYTES = 256 * 1024  # what the API server allows a pod in all
 
@@ -20,20 +21,22 @@ def format_record(entries: dict[str, str]) -> str:
     return "; ".join([f"{name}={detail}" for name, detail in entries.items()])
 
 
-def has_room(annotations: Json, record: str) -> bool:
+def has_room(annotations: Json, size: int) -> bool:
     others = "".join([key + (value or "") for key, value in annotations.items() if key != RECORD])
-    return len(others.encode()) + len(RECORD) + len(record.encode()) <= _ANNOTATION_BYTES
+    return len(others.encode()) + len(RECORD) + size <= _ANNOTATION_BYTES
 
 
-def fence_signature(expressions: Sequence[Json]) -> str:
+def signature_of(expressions: Sequence[Json]) -> str:
     """The keys, for people, and a checksum that tells our expressions from an author's own on the same keys."""
     text = ";".join([f"{it.get('key')} {it.get('operator')} {','.join(it.get('values') or ())}" for it in expressions])
     return f"{','.join([str(it.get('key')) for it in expressions])}@{zlib.crc32(text.encode()):08x}"
 
 
-def without_fence(terms: list[Json], signature: str) -> list[Json] | None:
-    """The terms as they were before we fenced the pod."""
+def without_ours(terms: list[Json], signature: str) -> list[Json] | None:
+    """The terms as they were before we added these expressions."""
     keys = signature.rpartition("@")[0].split(",", 256)
+    if len(set(keys)) < len(keys) or len(terms) > limits.AFFINITY_TERMS:  # not ours, and slow to search
+        return terms
     lifted = [(term, _lift(term, keys, signature)) for term in terms]
     # A term with nothing else in it is one that we created.
     kept = [after for before, after in lifted if after is before or not is_empty(after)]
@@ -42,12 +45,10 @@ def without_fence(terms: list[Json], signature: str) -> list[Json] | None:
 
 def _lift(term: Json, keys: list[str], signature: str) -> Json:
     expressions = term.get("matchExpressions") or []
-    if len(set(keys)) < len(keys):  # we never write such a record, and searching for one would be quadratic
-        return term
     for start in reversed(range(len(expressions) - len(keys) + 1)):
         if all(expressions[start + offset].get("key") == key for offset, key in enumerate(keys)):
             end = start + len(keys)
-            if fence_signature(expressions[start:end]) == signature:
+            if signature_of(expressions[start:end]) == signature:
                 rest = expressions[:start] + expressions[end:]
                 others = {key: value for key, value in term.items() if key != "matchExpressions"}
                 return {**others, "matchExpressions": rest} if rest else others

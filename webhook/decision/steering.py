@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from webhook.decision.record import signature_of
 from webhook.kube import Json
 from webhook.kube.selectors import INSTANCE_TYPE, Requirement, Term
 from webhook.kube.taints import Taint
@@ -16,10 +17,12 @@ class Route(NamedTuple):
 
     alternatives: list[Term]
     expressions: list[list[Json]]
+    signature: str  # empty with several alternatives, whose product can't be taken apart again
 
     @classmethod
     def of(cls, alternatives: list[Term]) -> "Route":
-        return cls(alternatives, [[need.expression() for need in term] for term in alternatives])
+        expressions = [[need.expression() for need in term] for term in alternatives]
+        return cls(alternatives, expressions, signature_of(expressions[0]) if len(expressions) == 1 else "")
 
 
 class Steering(NamedTuple):

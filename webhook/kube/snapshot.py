@@ -102,8 +102,8 @@ class Snapshot:
 
     def drop(self, kind: str, raw: Json) -> None:
         summary = self._objects.get(kind, {}).pop(key_of(kind, raw), None)
-        if kind == "Node" and summary:
-            self._by_hostname.pop(_hostname(summary), None)
+        if kind == "Node" and summary and self._by_hostname.get(host := _hostname(summary)) is summary:
+            del self._by_hostname[host]  # unless its replacement has the name by now
 
     def replace(self, kind: str, summaries: dict[str, Any]) -> None:
         self._objects[kind] = summaries

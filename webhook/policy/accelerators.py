@@ -22,6 +22,7 @@ from webhook.policy.instances import (
 EFA = "vpc.amazonaws.com/efa"
 EFA_TAINT_KEYS = (EFA, "aws.amazon.com/efa")
 NEURON_CORE = "aws.amazon.com/neuroncore"
+MIG_PREFIX = "nvidia.com/mig-"
 DEVICE_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 
 _OFF = frozenset({"false", "0", "none", "no"})
@@ -78,6 +79,8 @@ class Accelerators:
         }
         self._by_resource = {name: kind for kind in self.all for name in kind.resources}
         self._by_type = {name: kind for kind in self.all for name in kind.instance_types}
+        self._by_family = {name.partition(".")[0]: kind for name, kind in self._by_type.items()}
+        self._by_category = {re.split(r"[0-9]", name)[0]: kind for name, kind in reversed(self._by_type.items())}
         self._is_label = matcher(
             pattern
             for data in merged.values()
@@ -105,10 +108,9 @@ class Accelerators:
         if key in TYPE_KEYS:
             return self.of_instance_type(value)
         if key in FAMILY_KEYS:
-            listed = next((name for name in self._by_type if name.startswith(f"{value}.")), None)
-            return self.of_instance_type(listed or f"{value}.any")
+            return self._by_family.get(value) or self.of_instance_type(f"{value}.any")
         if key in CATEGORY_KEYS:
-            return self.of_instance_type(f"{value}0.any")
+            return self._by_category.get(value)
         return None
 
     def is_cpu_hardware(self, key: str, value: str) -> bool:

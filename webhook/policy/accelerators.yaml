@@ -32,7 +32,7 @@ nvidia:
   vendor: nvidia
   families: ["p[0-9]*.*", "g[0-9]*.*", "gr[0-9]*.*"]
   countAnnotation: accelgate.io/gpu
-  plugins: ["*nvidia*device-plugin*", "*nvdp*device-plugin*"]
+  plugins: ["*nvidia*device-plugin*", "*nvdp*device-plugin*", "*hami*device-plugin*", "*volcano*device-plugin*"]
 neuron:
   resources: [aws.amazon.com/neuron, aws.amazon.com/neuroncore, aws.amazon.com/neurondevice]
   taintKeys: [aws.amazon.com/neuron, aws.amazon.com/neuroncore, aws.amazon.com/neurondevice]

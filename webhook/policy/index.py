@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from webhook.kube.selectors import Requirement, Selection, Term
 from webhook.kube.taints import Taint, Tolerations
-from webhook.policy.accelerators import Accelerators
+from webhook.policy.accelerators import MIG_PREFIX, Accelerators
 from webhook.policy.instances import CATEGORY_KEYS, FAMILY_KEYS, HYPERPOD_PREFIX, TYPE_KEYS, find_instance
 from webhook.policy.pools import Shape
 
@@ -14,7 +14,7 @@ from webhook.policy.pools import Shape
 Shapes = int
 
 HARDWARE_KEYS = frozenset(TYPE_KEYS + FAMILY_KEYS + CATEGORY_KEYS)
-_MIG_PREFIX = "nvidia.com/mig-"
+_MOST_TYPES = 2_000  # more than EC2 has, so a longer list is not worth reading
 _MODELS_WITHOUT_MIG = frozenset({"k80", "v100", "t4", "t4g", "a10g", "l4", "l40s"})
 
 
@@ -73,6 +73,9 @@ class ShapeIndex:
     def members(self, shapes: Shapes) -> list[Shape]:
         return [shape for position, shape in enumerate(self.shapes) if shapes >> position & 1]
 
+    def values_of(self, key: str) -> list[str]:
+        return sorted(self._labels.get(key, _UNKNOWN_LABEL).by_value)
+
     def holding(self, amounts: dict[str, float]) -> Shapes:
         """The shapes that aren't known to be too small."""
         too_small = 0
@@ -82,7 +85,7 @@ class ShapeIndex:
                 stated |= shapes
                 if capacity < amount:
                     too_small |= shapes
-            if resource.startswith(_MIG_PREFIX):
+            if resource.startswith(MIG_PREFIX):
                 too_small |= self._without_mig & ~stated
         return self.all & ~too_small
 
@@ -140,7 +143,7 @@ class ShapeIndex:
 
     def _might_have(self, label: _Label, need: Requirement) -> Shapes:
         unknown = ~label.known
-        if need.key not in HARDWARE_KEYS or need.operator != "In":
+        if need.key not in HARDWARE_KEYS or need.operator != "In" or len(need.values) > _MOST_TYPES:
             return unknown
         doubtful = [value for value in need.values if not self._accelerators.is_cpu_hardware(need.key, value)]
         if not doubtful:

@@ -1,10 +1,12 @@
 """The prepared policy."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from webhook.kube import Json
+from webhook.kube.selectors import INSTANCE_TYPE
 from webhook.kube.snapshot import Node
 from webhook.policy.accelerators import Accelerator, Accelerators, is_on, matcher
 from webhook.policy.index import ShapeIndex, Shapes
@@ -48,9 +50,11 @@ class Policy:
         self.with_hugepages = index.where(lambda shape: shape.pool and shape.pool.hugepages)
         self.pool_types = {name for pool in self.pools if not pool.labels for name in pool.instance_types}
         self.pool_labels: dict[str, set[str]] = {}
+        self.conventional_with_pool_label: dict[str, Shapes] = defaultdict(int)
         for pool in self.pools:
             for key, value in pool.labels.items():
                 self.pool_labels.setdefault(key, set()).add(value)
+                self.conventional_with_pool_label[key] |= index.of_accelerator[pool.accelerator.name] & ~index.declared
 
         self._reservations = [
             (matcher(pool.namespaces), index.where(lambda shape, pool=pool: shape.pool is pool))  # type: ignore[misc]
@@ -87,6 +91,8 @@ class Policy:
             return pool.accelerator
         if kind := kinds.of_instance_type(node.instance_type):
             return kind
+        if kinds.is_cpu_hardware(INSTANCE_TYPE, node.instance_type):
+            return None
         return next(
             (kind for key, value in node.labels.items() if (kind := kinds.of_label(key)) and is_on(value)), None
         )

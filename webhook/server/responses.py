@@ -41,7 +41,12 @@ def respond(uid: str, decision: Decision, webhook: str, mode: str) -> Json:
         response["warnings"] = [
             f"accelgate would keep this pod off accelerator nodes in enforce mode: {stray.field}: {stray.cause}"
         ]
-    elif webhook != VALIDATE:
+    elif webhook == VALIDATE:
+        if patch and mode == "enforce":
+            response["warnings"] = [
+                "accelgate: this pod is admitted without the patch that it needs; run accelgate verify"
+            ]
+    else:
         if patch:
             response["patchType"] = "JSONPatch"
             response["patch"] = b2a_base64(orjson.dumps(patch), newline=False).decode()

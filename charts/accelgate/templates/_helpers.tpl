@@ -64,10 +64,10 @@ labels:
 {{- range $pool := $data.pools -}}
   {{- $labelled := false -}}
   {{- range $key, $value := $pool.labels -}}
-    {{- if not (has $key $data.sharedLabels) -}}
+    {{- $restricted := and $pool.instanceTypes (ne $key "karpenter.sh/nodepool") (regexMatch $data.restrictedLabels $key) -}}
+    {{- if not (or $restricted (has $key $data.sharedLabels)) -}}
       {{- $labelled = true -}}
-      {{- if and $pool.instanceTypes (regexMatch $data.restrictedLabels $key) -}}
-      {{- else if regexMatch $isMarker $key -}}
+      {{- if regexMatch $isMarker $key -}}
         {{- $absent = append $absent $key -}}
       {{- else -}}
         {{- $_ := set $other $key (append (get $other $key | default list) (toString $value)) -}}
