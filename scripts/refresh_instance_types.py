@@ -42,6 +42,8 @@ def refresh(source: str, table: Path) -> int:
         fresh = [row for row in map(row_of, described) if row]
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{source}: not the output of `aws ec2 describe-instance-types`: {error}") from None
+    if not fresh:
+        raise InputError(f"{source}: no instance type with an accelerator; is the export complete?")
     reader = csv.DictReader(table.read_text().splitlines())
     rows = {str(row["instance_type"]): row for row in [*reader, *fresh]}
     with table.open("w", newline="") as file:

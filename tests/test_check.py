@@ -99,6 +99,9 @@ def test_custom_resources_are_found_by_shape():
     [
         custom("Model", {"server": {"image": "x"}}),
         custom("TrainJob", {}),
+        custom("Prometheus", {"tolerations": [GPU_TOLERATION]}),
+        custom("Beat", {"daemonSet": {"podTemplate": pod(tolerations=[GPU_TOLERATION])}}),
+        custom("Runner", {"template": pod(tolerations=[GPU_TOLERATION], resources={"limits": {GPU: 1}})}),
         custom("X", {"template": {"spec": pod({GPU: "${N}"})["spec"]}}),
         custom("Workflow", {"workflowTemplateRef": {"name": "t"}}, "argoproj.io"),
         custom(
@@ -175,6 +178,11 @@ def test_no_repair_is_promised_for_a_template_that_the_api_server_refuses():
     ("raw", "words"),
     [
         (pod({"nvidia.com/gpus": 1}), "Did you mean nvidia.com/gpu?"),
+        (pod(containers=[{"name": "a", "resources": {GPU: 1}}]), "Put it under limits."),
+        (
+            workload("Job", pod()) | {"metadata": {"annotations": {"accelgate.io/gpu": "1"}}},
+            "Move it to the pod template.",
+        ),
         (pod({"gpu": 1}), "Did you mean nvidia.com/gpu?"),
         (pod(annotations={"accelgate.io/gpus": "1"}), "Did you mean accelgate.io/gpu?"),
         (pod({GPU: 8}), "no declared pool can hold 8 nvidia.com/gpu"),
@@ -250,3 +258,23 @@ def test_diff_output():
 def test_users_text_stays_text():
     done = accelgate("check", "-", stdin=json.dumps(pod(metadata={"name": "\x1b[2J[red]x\n"})))
     assert r"Pod/\x1b[2J[red]x\n" in done.stdout
+
+
+def test_a_template_without_containers_is_not_hidden_by_its_sibling():
+    sets = [{"podTemplate": TEMPLATE}, {"podTemplate": {"spec": {"tolerations": [GPU_TOLERATION]}}}]
+    assert verdicts(custom("Elasticsearch", {"nodeSets": sets})) == ["accelerated", "unknown"]
+
+
+def test_sparks_own_node_selector_counts():
+    conf = {"spark.kubernetes.driver.node.selector.node.kubernetes.io/instance-type": "g5.xlarge"}
+    assert verdicts(custom("SparkApplication", {"sparkConf": conf}, "sparkoperator.k8s.io")) == [
+        "rejected",
+        "untouched",
+    ]
+
+
+def test_a_bad_document_costs_only_itself():
+    done = accelgate("check", "-", stdin="a: 1\na: 2\n---\n" + yaml.dump_all([GPU_POD | {"kind": "POD"}, GPU_POD]))
+    assert (done.returncode, done.stdout.split()[0]) == (2, "accelerated")
+    assert "<stdin>:2: duplicate key" in done.stderr
+    assert "did you mean Pod?" in done.stderr

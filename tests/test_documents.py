@@ -60,6 +60,8 @@ def test_json_with_tabs_and_json_streams():
         ("a: 1\nb: 2\na: 3\n", 'f.yaml:3: duplicate key "a"'),
         ('{"a": 1,\n "a": 2}', 'f.yaml:2: duplicate key "a"'),
         ("a: [1,\nb: 2\n", "f.yaml:3: not valid YAML"),
+        ("```yaml\na: 1\n```\n", "f.yaml:1: a Markdown fence"),
+        ("a:\xa01\nb: 2\n", "f.yaml:1: a no-break space"),
         ("a: &a [*a]", "f.yaml:1: the alias"),
         (b"a: 1\nb: caf\xe9", "f.yaml:2: not valid UTF-8"),
         ("a: 1\nb: \x01", "f.yaml:2: a control character"),

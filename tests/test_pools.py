@@ -18,6 +18,7 @@ from tests.builders import (
 from webhook.documents.reader import read_documents
 from webhook.documents.scalars import as_written
 from webhook.documents.yaml_writer import as_yaml
+from webhook.kube.selectors import INSTANCE_TYPE
 from webhook.manifests.objects import objects_in
 from webhook.nodegroups.derive import derive_policy
 from webhook.policy.load import parse_policy
@@ -136,3 +137,28 @@ def test_a_field_of_the_wrong_type_is_named():
     done = accelgate("pools", "-", stdin="kind: ClusterConfig\nnodeGroups: [{name: a, taints: [x]}]")
     assert done.returncode == 2
     assert "<stdin>:1: ClusterConfig : nodeGroups[0].taints[0] must be a mapping" in done.stderr
+
+
+def test_a_cluster_wide_label_is_shared_whatever_its_value():
+    group = {"name": "g", "instanceType": "g5.xlarge", "labels": {"alpha.eksctl.io/cluster-name": "gpu-cluster"}}
+    assert "labels" not in derive(eksctl(group))[0][0]
+
+
+def test_a_label_that_a_cpu_nodepool_can_take_is_shared():
+    gpu, cpu = (
+        nodepool(need(INSTANCE_TYPE, "In", "g5.xlarge")),
+        nodepool(need(INSTANCE_TYPE, "In", "m5.large"), need("job", "In", "ml", "web")),
+    )
+    gpu["spec"]["template"]["metadata"] = {"labels": {"job": "ml"}}
+    assert derive(gpu, cpu | {"metadata": {"name": "cpu"}})[0][0]["sharedLabels"] == {"job": "ml"}
+
+
+def test_a_sick_node_does_not_shape_its_pool():
+    found, warnings = derive(
+        *(
+            node(name, "p4d.24xlarge", taints=taints, devices={GPU: 7})
+            for name, taints in (("a", ["xid=79:NoSchedule"]), ("b", []))
+        )
+    )
+    assert found == [pool("p4d.24xlarge", instanceTypes=["p4d.24xlarge"])]
+    assert "only some of its nodes" in warnings

@@ -285,3 +285,20 @@ def test_an_unreachable_cluster_is_one_line(command, tmp_path):
     for arguments in ([], ["--context", "other"]):
         done = accelgate(command, "--kubeconfig", tmp_path / "config", *arguments)
         assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+
+
+@pytest.mark.parametrize(
+    ("offered", "asks", "counts"),
+    [
+        ({NEURON: 6, CORE: 12}, [{NEURON: 2}, {CORE: 4}], (4, 6)),
+        ({NEURON: 6, CORE: 12}, [{CORE: 4}], (4, 12)),
+        ({"nvidia.com/mig-a": 16, "nvidia.com/mig-b": 8}, [{"nvidia.com/mig-a": 3}, {"nvidia.com/mig-b": 1}], (4, 24)),
+    ],
+)
+def test_devices_are_counted_across_their_resource_names(offered, asks, counts):
+    [row] = scan(node("gpu", devices=offered), *map(running, asks))["nodes"]
+    assert (row["devicesUsed"], row["devicesTotal"]) == counts
+
+
+def test_a_left_over_label_makes_no_cpu_type_an_accelerator_node():
+    assert scan(node("cpu", "m5.large", {"nvidia.com/gpu.deploy.driver": "true"}))["nodes"] == []

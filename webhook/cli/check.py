@@ -52,6 +52,8 @@ def check(
     if nodes:
         known = read_objects([nodes])
         add_to_snapshot(assume.snapshot, known)
+        if not known.errors and not any(each.kind == "Node" for each in known.objects):
+            known.errors.append(f"{nodes}: no Node found; make it with: kubectl get nodes -o yaml")
         inputs.errors.extend(known.errors)
     results = list(judge_all(inputs, assume))
 

@@ -45,13 +45,26 @@ def read_bytes(name: str) -> bytes:
 
 
 def read_documents(
-    data: bytes, source: str, resolve: Callable[[str], Any] = as_kubectl_reads, *, bounded: bool = False
+    data: bytes,
+    source: str,
+    resolve: Callable[[str], Any] = as_kubectl_reads,
+    *,
+    bounded: bool = False,
+    errors: list[str] | None = None,
 ) -> list[Document]:
-    """`bounded` adds the limits on size, for input that comes over the network."""
+    """`bounded` adds the limits on size, for input that comes over the network.
+
+    With `errors`, a document that has a repeated key is reported there, and the rest of the stream is still read.
+    """
     try:
         documents = []
         for line, value in _values(_as_utf8(data), resolve, bounded):
-            documents.append(Document(source, line, value))
+            if not isinstance(value, LineError):
+                documents.append(Document(source, line, value))
+            elif errors is None:
+                raise value
+            else:
+                errors.append(f"{source}:{value.line}: {value}")
             if bounded and len(documents) > limits.DOCUMENTS:
                 raise LineLimitError(line, f"more than {limits.DOCUMENTS:,} documents; send fewer at a time")
     except LineError as error:
@@ -106,6 +119,10 @@ def _explain(error: LineError, text: str) -> LineError:
     for offset, line in reversed(list(enumerate(lines, error.line - len(lines) + 1))):
         if _UNQUOTED_TEMPLATE.match(line):
             return LineError(offset, "an unrendered template ({{ }}); render it first, as in: helm template CHART")
+        if line.startswith("```"):
+            return LineError(offset, "a Markdown fence (```); remove it")
+        if ":\xa0" in line or line.lstrip(" ").startswith("\xa0"):
+            return LineError(offset, "a no-break space, as web pages leave; type a plain one")
     if lines and "\t" in lines[-1][: len(lines[-1]) - len(lines[-1].lstrip())] and "duplicate" not in str(error):
         return LineError(error.line, "a tab in the indentation, which YAML doesn't allow; indent with spaces")
     return error

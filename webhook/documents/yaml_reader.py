@@ -47,6 +47,7 @@ class _Builder:
     aliased_values: int = 0
     aliased_text: int = 0
     deepest: int = 0
+    duplicate: LineError | None = None
 
     def build(self, event: Any, depth: int) -> Any:
         kind = type(event)
@@ -89,7 +90,9 @@ class _Builder:
                     for name, inherited in source.items():
                         merged.setdefault(name, inherited)
             elif key in own:
-                raise LineError(_line(event), f"duplicate key {quoted(key)}; keep one of them")
+                self.duplicate = self.duplicate or LineError(
+                    _line(event), f"duplicate key {quoted(key)}; keep one of them"
+                )
             else:
                 own[key] = value
         return merged | own if merged else own
@@ -130,7 +133,7 @@ def _check_depth(event: Any, depth: int) -> None:
 
 
 def read_yaml(text: str, resolve: Callable[[str], Any], most_values: float) -> Iterator[tuple[int, Any]]:
-    """Each document that isn't empty, with its first line."""
+    """Each document that isn't empty, with its first line. One with a repeated key comes as its LineError."""
     builder = _Builder(iter(yaml.parse(text, _PARSER)), resolve, most_values)
     try:
         for event in builder.events:
@@ -138,7 +141,8 @@ def read_yaml(text: str, resolve: Callable[[str], Any], most_values: float) -> I
                 builder.values += 2  # its start and end cost as much, even when it is empty
                 first = next(builder.events)
                 if (value := builder.build(first, 1)) is not None:
-                    yield _line(first), value
+                    yield _line(first), builder.duplicate or value
+                builder.duplicate = None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error) from None
     except yaml.reader.ReaderError as error:

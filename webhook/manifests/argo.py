@@ -36,6 +36,8 @@ def argo_templates(raw: Json) -> Iterator[Template]:
 def _pods_of(step: Json, path: str, workflow: Json, parameters: dict[str, str]) -> Iterator[Template]:
     if any(key in step for key in ("container", "script", "containerSet", "resource", "data")):
         yield _pod(step, path, workflow, parameters)
+    if "containers" in str(dig(step, "resource", "manifest")):
+        yield Template(f"{path}.resource.manifest", unknown="it creates a workload when it runs; check that manifest")
     groups = step["steps"] if isinstance(step.get("steps"), list) else []
     for call in [*mappings(dig(step, "dag", "tasks")), *(call for group in groups for call in mappings(group))]:
         where = f"{path}.{call.get('name')}"

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.manifests import argo
 from webhook.manifests.objects import Object
 from webhook.manifests.operators import SPARK_KINDS, kserve_templates, spark_templates
-from webhook.manifests.template import Template, mapping, mappings
+from webhook.manifests.template import SCHEDULING_FIELDS, Template, mapping, mappings
+from webhook.text import nearest
 
 # Where each built-in workload has its template.
 BUILT_IN = {
@@ -24,7 +26,15 @@ BUILT_IN = {
 _BUILT_IN_GROUPS = ("apiextensions", "metrics", "node", "resource")
 _CONTAINER_NAME = re.compile(r"[a-z0-9][a-z0-9-]*")
 _WORKLOAD_KIND = re.compile(r"(Job|Workflow|Run|Deployment|Rollout|Notebook|InferenceService)$")
-_WORKLOAD_KEYS = ("image", "runtimeRef", "workloadRef", "podTemplate", "podSpec", "resourcesPerNode", "nodeSelector")
+_WORKLOAD_KEYS = (
+    "image",
+    "runtimeRef",
+    "workloadRef",
+    "podTemplate",
+    "podSpec",
+    "resourcesPerNode",
+    *SCHEDULING_FIELDS,
+)
 
 
 def is_built_in(each: Object) -> bool:
@@ -38,6 +48,8 @@ def templates_of(each: Object) -> Iterator[Template]:
     if is_built_in(each):
         if each.kind in BUILT_IN:
             yield _built_in_template(raw, BUILT_IN[each.kind])
+        elif next(_by_shape(raw.get("spec"), "spec", raw), None):
+            raise InputError(f"no built-in kind has this name; did you mean {nearest(each.kind, BUILT_IN)}?")
         return
     if each.group == "argoproj.io" and each.kind in argo.KINDS:
         found = argo.argo_templates(raw)
@@ -51,7 +63,7 @@ def templates_of(each: Object) -> Iterator[Template]:
     if first:
         yield first
         yield from found
-    elif _WORKLOAD_KIND.search(each.kind) or _describes_a_pod(raw.get("spec")):
+    elif _WORKLOAD_KIND.search(each.kind) or (each.kind != "ResourceFlavor" and _describes_a_pod(raw.get("spec"))):
         yield Template("spec", unknown="it has no pod template; its operator builds the pod")
 
 
@@ -76,13 +88,25 @@ def _by_shape(value: Any, path: str, raw: Json) -> Iterator[Template]:
         for position, item in enumerate(value):
             yield from _by_shape(item, f"{path}[{position}]", raw)
     elif _is_pod_spec(value):
-        yield Template(path, None, value, spec_home=value)
+        yield Template(path, None, value, doubt=_doubt(value, path, raw), spec_home=value)
     elif _is_pod_spec(dig(value, "spec")):
-        holder = value if path else raw
-        yield Template(path, holder.get("metadata"), value["spec"], spec_home=value["spec"], metadata_home=holder)
+        holder, spec = value if path else raw, value["spec"]
+        yield Template(
+            path, holder.get("metadata"), spec, doubt=_doubt(spec, path, raw), spec_home=spec, metadata_home=holder
+        )
+    elif path.lower().endswith("template") and any(dig(value, "spec", key) for key in SCHEDULING_FIELDS):
+        yield Template(path, unknown="the template has no containers; its operator adds them")
     elif isinstance(value, dict):
         for key, item in value.items():
             yield from _by_shape(item, f"{path}.{key}".lstrip("."), raw)
+
+
+def _doubt(spec: Json, path: str, raw: Json) -> str:
+    if "daemonset" in f"{raw['kind']} {path}".lower():
+        return "its operator may run it as a DaemonSet"
+    if any("/" in name for name in mapping(dig(spec, "resources", "limits"))):
+        return "its operator may give the resources beside its containers to one that it adds"
+    return ""
 
 
 def _describes_a_pod(value: Any) -> bool:

@@ -86,7 +86,9 @@ def read_objects(names: Iterable[str], resolve: Callable[[str], Any] = as_kubect
             found.errors.append(f"{name}: the folder has no .yaml, .yml or .json file")
         for path in paths:
             try:
-                documents = read_documents(read_bytes(path), "<stdin>" if path == "-" else path, resolve)
+                documents = read_documents(
+                    read_bytes(path), "<stdin>" if path == "-" else path, resolve, errors=found.errors
+                )
             except InputError as error:
                 found.errors.append(str(error))
                 continue

@@ -53,6 +53,10 @@ def spark_templates(raw: Json) -> Iterator[Template]:
             name, amount = f"{vendor}/gpu", conf.get(f"spark.{role}.resource.gpu.amount")
         main = {"name": f"spark-kubernetes-{role}", "resources": {"limits": {str(name): amount} if name else {}}}
         spec = pick(application, "nodeSelector") | pick(part, *_POD_FIELDS, "serviceAccount")
+        prefixes = ("spark.kubernetes.node.selector.", f"spark.kubernetes.{role}.node.selector.")
+        selected = {key.removeprefix(it): value for it in prefixes for key, value in conf.items() if key.startswith(it)}
+        if selected:
+            spec["nodeSelector"] = selected | mapping(spec.get("nodeSelector"))
         spec["containers"] = [main, *mappings(part.get("sidecars"))]
         yield Template(
             f"{path}.{role}", merged_metadata(part), spec, spec_home=part, metadata_home=part, annotations_inline=True

@@ -7,7 +7,7 @@ import jsonpatch
 
 from webhook.decision.advice import elastic_inference, near_misses
 from webhook.decision.engine import decide
-from webhook.decision.result import Reason, Verdict
+from webhook.decision.result import Reason, Verdict, annotation_field
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import containers, display_name
@@ -19,6 +19,7 @@ from webhook.manifests.objects import Inputs, Object, add_to_snapshot
 from webhook.manifests.review import read_review
 from webhook.manifests.template import Template, mapping
 from webhook.policy.model import Policy
+from webhook.text import brief
 
 
 @dataclass(frozen=True)
@@ -120,9 +121,21 @@ def _judge_template(each: Object, template: Template, assume: Assumptions) -> Re
         return _unknown(each, template, f"it would be rejected as written, but {template.doubt}")
     if result.pod and not faults and result.verdict is not Verdict.REJECTED:
         faults += submit.refusals(result.pod["spec"], "the pod")
+    if built_in and not is_pod:
+        result.reasons += _misplaced_annotations(each, pod)
     if faults:
         result.reasons = faults + [reason for reason in result.reasons if reason.code != "unequal-amounts"]
     return result
+
+
+def _misplaced_annotations(each: Object, pod: Json) -> list[Reason]:
+    own = mapping(dig(each.raw, "metadata", "annotations")).keys() - mapping(pod["metadata"].get("annotations")).keys()
+    cause, fix = f"is on the {each.kind}, where its pods don't get it", "Move it to the pod template."
+    return [
+        Reason("near-miss", annotation_field(brief(key)), cause, fix)
+        for key in sorted(own)
+        if key.startswith("accelgate.io/")
+    ]
 
 
 def _assume_limits(pod: Json) -> None:

@@ -34,10 +34,12 @@ def derive_policy(inputs: Inputs) -> Derived:
     defaults, warnings = Policy(), list[str]()
     groups = [(group, _types_by_accelerator(group, defaults)) for group in _read_groups(inputs, defaults, warnings)]
     cpu_groups = [group for group, kinds in groups if not kinds or _has_cpu_types(group, defaults)]
-    cpu_labels = {pair for group in cpu_groups for pair in group.labels.items()}
+    cpu_labels = {pair for group in cpu_groups for pair in (*group.labels.items(), *group.possible_labels)}
     pools: dict[str, Json] = {}
     for group, kinds in groups:
-        notes = [*group.notes, *_faults(group, defaults)] if kinds else [group.doubt] if group.doubt else []
+        notes = (
+            [*group.notes, *_faults(group, defaults)] if kinds else [f"left out: {group.doubt}"] if group.doubt else []
+        )
         for accelerator, types in kinds.items():
             name = _unused(group.name if len(kinds) == 1 else f"{group.name}-{accelerator}", pools)
             pool = _pool(name, accelerator, types, group, cpu_labels if cpu_groups else None, defaults)
@@ -104,7 +106,9 @@ def _pool(
     name: str, accelerator: str, types: list[str], group: Group, cpu_labels: set[tuple[str, str]] | None, policy: Policy
 ) -> Json:
     def singles_out(key: str, value: str) -> bool:
-        if key in ALWAYS_SHARED or (key, value) in (cpu_labels or ()) or not is_on(value):
+        if key in ALWAYS_SHARED or not {(key, value), (key, "*")}.isdisjoint(cpu_labels or ()) or not is_on(value):
+            return False
+        if _GENERAL_PURPOSE.search(key):  # whatever its value, as in cluster-name=gpu-cluster
             return False
         if (
             key == NODEPOOL_LABEL
@@ -112,7 +116,7 @@ def _pool(
             or _SPEAKS_OF_ACCELERATORS.search(f"{key}={value}")
         ):
             return True
-        return cpu_labels is not None and not _GENERAL_PURPOSE.search(f"{key}={value}")
+        return cpu_labels is not None and not _GENERAL_PURPOSE.search(value)
 
     labels = {key: value for key, value in group.known_labels.items() if singles_out(key, value)}
     pool = {

@@ -14,6 +14,7 @@ class Group:
     taints: list[Taint] = field(default_factory=list)
     resources: dict[str, int] = field(default_factory=dict)
     accelerator: str = ""  # where something other than its instance types says so
+    possible_labels: list[tuple[str, str]] = field(default_factory=list)  # on some of its nodes; "*" is any value
     cpu_only: bool = False
     efa_auto: bool = False
     notes: list[str] = field(default_factory=list)  # shown if it has accelerators

@@ -45,6 +45,8 @@ def karpenter_group(nodepool: Object, policy: Policy) -> Group:
     labels[NODEPOOL_LABEL] = nodepool.name
     # startupTaints are left out: pods need not tolerate them.
     group = Group(nodepool.name, [], labels, labels, [Taint.of(raw) for raw in dig(template, "spec", "taints") or ()])
+    group.possible_labels = [(it.key, value) for it in needs if it.operator == "In" for value in it.values]
+    group.possible_labels += [(it.key, "*") for it in needs if it.operator in ("Exists", "NotIn")]
 
     named = next((it.values for it in needs if it.key in TYPE_KEYS and it.operator == "In"), None)
     matching = [row.name for row in instance_table().values() if _allowed(row, needs)]

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from webhook.kube.snapshot import Node
 from webhook.nodegroups.group import Group
 from webhook.policy.accelerators import EFA
+from webhook.policy.instances import find_instance
 from webhook.policy.model import Policy
 from webhook.policy.pools import NODEPOOL_LABEL
+from webhook.text import listed
 
 _GROUP_LABELS = (
     NODEPOOL_LABEL,
@@ -32,8 +34,11 @@ def node_groups(nodes: list[Node], policy: Policy) -> Iterator[Group]:
 def _group(name: str, accelerator: str, nodes: list[Node], policy: Policy) -> Group:
     common = {key: value for key, value in nodes[0].labels.items() if all(it.labels.get(key) == value for it in nodes)}
     types = sorted({node.instance_type for node in nodes} - {""})
-    taints = list(dict.fromkeys(taint for node in nodes for taint in node.lasting_taints))
+    seen = dict.fromkeys(taint for node in nodes for taint in node.lasting_taints)
+    taints = [taint for taint in seen if all(taint in node.taints for node in nodes)]
     group = Group(name, types, common, taints=taints, accelerator=accelerator)
+    if partial := [str(taint) for taint in seen if taint not in taints]:  # such as a broken node's quarantine
+        group.notes.append(f"left out the taint {listed(partial)}, which only some of its nodes have")
     if types and all(map(policy.accelerators.of_instance_type, types)):
         group.notes.append(
             "a Node doesn't show which labels the autoscaler knows at zero nodes, so the pool is the instance types "
@@ -53,4 +58,8 @@ def _group(name: str, accelerator: str, nodes: list[Node], policy: Policy) -> Gr
         if len(types) <= 1 and amount > 0 and (resource == EFA or policy.accelerators.of_resource(resource))
         if all(node.devices.get(resource) == amount for node in nodes)
     }
+    # Fewer devices than the type has means a broken one, not a smaller pool.
+    main, row = policy.accelerators.by_name[accelerator].resource, find_instance(nodes[0].instance_type)
+    if row and group.resources.get(main, 0) <= (row.devices or 0):
+        group.resources.pop(main, None)
     return group

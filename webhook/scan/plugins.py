@@ -17,7 +17,7 @@ _EFA_KIND = "EFA"
 _EFA_LABEL = "vpc.amazonaws.com/efa.present"
 _EFA_PLUGIN = re.compile(r"(^|[-/])efa-.*device-plugin")
 _COMPANION = re.compile(r"feature-discovery|mps-control|validator")  # from the plugin's own chart and image
-_DRA_DRIVER = re.compile(r"(^|[-/])dra-driver")
+_DRA_DRIVER = re.compile(r"(nvidia|neuron|amd).*dra-driver|dra-driver.*(gpu|neuron)")
 
 Plugins = dict[str, list[Scheduled]]
 

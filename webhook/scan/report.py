@@ -1,9 +1,11 @@
 """The scan's report: a row for each accelerator node, then the findings."""
 
+import math
 from collections import defaultdict
 
 from webhook.kube import Json
 from webhook.kube.pods import effective_amounts
+from webhook.policy.accelerators import MIG_PREFIX, NEURON_CORE
 from webhook.scan import nodes, plugins, pods
 from webhook.scan.autoscalers import Blocker, autoscaler_of, blockers
 from webhook.scan.model import AcceleratorNode, Facts, Finding
@@ -40,25 +42,34 @@ def _blocked(each: AcceleratorNode, blocker: Blocker) -> Finding:
     return finding._replace(pod=blocker.pod.id, workload=blocker.pod.workload) if blocker.pod else finding
 
 
-def _row(each: AcceleratorNode, held: list[Blocker], strays: int, facts: Facts) -> Json:
+def _devices(each: AcceleratorNode) -> tuple[str, float, float]:
+    """The resource that the pods use, and how much of it is taken and offered."""
+    kind, offered = each.accelerator, each.node.devices
     used: dict[str, float] = defaultdict(float)
     for pod in each.pods:
         for resource, amount in effective_amounts(pod.demand.asks).items():
             used[resource] += amount
-    kind, advertised = each.accelerator, each.node.devices
-    # Neuron cores and MIG slices are counted in the unit that the pods use.
-    names = sorted(
-        name for name in {*advertised, *used} if kind.is_resource(name) and (advertised.get(name) or used[name])
-    )
+    names = sorted(name for name in {*offered, *used} if kind.is_resource(name) and (offered.get(name) or used[name]))
+    slices = [name for name in names if name.startswith(MIG_PREFIX)]
+    if len(slices) > 1:
+        slices += [kind.resource]
+        return f"{MIG_PREFIX}*", sum(used[name] for name in slices), sum(offered.get(name, 0) for name in slices)
+    if used[kind.resource] and used[NEURON_CORE] and offered.get(NEURON_CORE):  # two views of the same devices
+        used[kind.resource] += math.ceil(used[NEURON_CORE] * offered.get(kind.resource, 0) / offered[NEURON_CORE])
     resource = max(names, key=lambda name: (bool(used[name]), name == kind.resource), default=kind.resource)
+    return resource, used[resource], offered.get(resource, 0)
+
+
+def _row(each: AcceleratorNode, held: list[Blocker], strays: int, facts: Facts) -> Json:
+    resource, used, offered = _devices(each)
     return {
         "name": each.name,
         "pool": each.pool.name if each.pool else None,
         "instanceType": each.node.instance_type or None,
-        "accelerator": kind.name,
+        "accelerator": each.accelerator.name,
         "resource": resource or None,
-        "devicesUsed": int(used[resource]),
-        "devicesTotal": int(advertised.get(resource, 0)),
+        "devicesUsed": int(used),
+        "devicesTotal": int(offered),
         "autoscaler": autoscaler_of(each),
         "state": "busy" if each.busy else "held" if held else "free" if facts.knows("Pod") else "unknown",
         "heldBy": sorted({it.pod.workload if it.pod else it.rule for it in held}),

@@ -26,8 +26,9 @@ class Outcome(NamedTuple):
 
 
 def dry_run(body: bytes, assume: Assumptions) -> Outcome:
-    documents = read_documents(body, "request", bounded=True)
-    if not documents:
+    unreadable: list[str] = []
+    documents = read_documents(body, "request", bounded=True, errors=unreadable)
+    if not documents and not unreadable:
         raise InputError("the body is empty; send a manifest, as in: curl --data-binary @pod.yaml")
     if len(documents) == 1 and dig(documents[0].value, "kind") == "AdmissionReview":
         request = read_review(documents[0].value)
@@ -37,6 +38,7 @@ def dry_run(body: bytes, assume: Assumptions) -> Outcome:
         return Outcome(200, encode(respond(request.uid, decision, BOTH, "enforce")), [decision.verdict])
 
     inputs = objects_in(documents)
+    inputs.errors.extend(unreadable)
     too_many = LimitError(f"more than {limits.DOCUMENTS:,} documents or pods; send fewer at a time")
     if len(inputs.objects) > limits.DOCUMENTS:
         raise too_many
