@@ -38,6 +38,7 @@ POOL = "pools:\n- {name: a, accelerator: nvidia, labels: {a: b}, %s}\n"
         (POOL % "efa: auto" + "- {name: a, accelerator: nvidia, labels: {a: c}}", "another pool is called a"),
         ("exemptions: [{reason: all}]", "would exempt every pod"),
         ("accelerators: {x: {taintKeys: [x]}}", "no pod could request it"),
+        ("accelerators: {x: {resources: [nvidia.com/gpu]}}", "nvidia has nvidia.com/gpu too"),
         ("- a", "the policy: must be a mapping"),
         ("version: 1\n---\npools: []", "one document"),
     ],

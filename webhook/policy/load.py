@@ -69,6 +69,9 @@ def _conflicts(settings: Json) -> Iterator[str]:
         kind = accelerators.by_name[name]
         if not (kind.resources or kind.annotations or data.get("deviceClasses")):
             yield f"accelerators.{name}: no pod could request it; give resources, annotations or deviceClasses"
+        for other in accelerators.all:
+            if other is not kind and (shared := set(kind.resources) & set(other.resources)):
+                yield f"accelerators.{name}.resources: {other.name} has {min(shared)} too; keep it in one of them"
     names = set()
     for position, pool in enumerate(settings.get("pools", ())):
         field = f"pools[{position}]"
