@@ -4,6 +4,7 @@ import contextlib
 import json
 import statistics
 import sys
+import time
 from pathlib import Path
 
 import httpx
@@ -67,6 +68,19 @@ def _wait_until_it_patches(name: str, process: Process, url: str, body: Path) ->
     wait_for(patches, name)
 
 
+def _wait_until_idle(process: Process) -> None:
+    """A server that is still working off its queue would slow the next one on the same core."""
+
+    def cpu_time() -> list[str]:
+        return Path(f"/proc/{process.popen.pid}/stat").read_text().split()[13:15]
+
+    while True:
+        before = cpu_time()
+        time.sleep(0.1)
+        if cpu_time() == before:
+            return
+
+
 def run(folder: Path) -> None:
     with control_plane() as plane:
         plane.start_controllers()
@@ -78,9 +92,10 @@ def run(folder: Path) -> None:
             hammer(url, bodies["gpu"], 1)
         turns = [(review, name) for review in bodies for name in servers if review == "gpu" or "pools" not in name]
         runs: dict[tuple[str, str], list[Run]] = {turn: [] for turn in turns}
-        for _ in range(ROUNDS):
-            for review, name in turns:
-                runs[review, name].append(hammer(servers[name][1], bodies[review], SECONDS))
+        for review, body in bodies.items():
+            for name in [name for each, name in turns if each == review] * ROUNDS:
+                runs[review, name].append(hammer(servers[name][1], body, SECONDS))
+                _wait_until_idle(servers[name][0])
         memory = {name: resident_mib(process) for name, (process, _) in servers.items()}
 
     medians = {turn: Run(*map(statistics.median, zip(*each, strict=True))) for turn, each in runs.items()}

@@ -7,6 +7,7 @@ from webhook.decision.models import require_model
 from webhook.decision.placement import Placement, place, takes_affinity
 from webhook.decision.record import AFFINITY, POOLS
 from webhook.decision.resources import apply_counts, fill_limits
+from webhook.decision.steering import Steering
 from webhook.kube.taints import Taint
 from webhook.policy.accelerators import EFA, EFA_TAINT_KEYS
 from webhook.policy.model import Policy
@@ -25,11 +26,12 @@ def accelerate(pod: Draft, demand: Demand, policy: Policy) -> None:
         placement = place(pod, demand, policy)
     add_hugepages(pod, demand, placement, policy)
 
-    pod.tolerate([Taint(key, None) for accelerator in demand.accelerators for key in accelerator.taint_keys])
+    for accelerator in demand.accelerators:
+        pod.tolerate(accelerator.taints)
     if EFA in placement.amounts:
         pod.tolerate(_EFA_TAINTS)
     if placement.steering:
-        pod.tolerate(placement.steering.taints)
+        _tolerate_pools(pod, placement.steering)
 
     if placement.steering and placement.route:
         pod.require(placement.route.expressions)
@@ -51,6 +53,14 @@ def give_efa_alone(pod: Draft, demand: Demand) -> None:
         pod.note("efa", "spec.containers", "requests EFA, which is no accelerator")
     elif demand.efa_auto:
         raise unsized("it requests no accelerator")
+
+
+def _tolerate_pools(pod: Draft, steering: Steering) -> None:
+    pod.tolerate(steering.accelerator_taints)
+    if pod.tolerations.mention(steering.other_keys):
+        pod.tolerate(steering.other_taints)
+    else:
+        pod.append_tolerations(steering.other_tolerations)
 
 
 def _prefer_marker(pod: Draft, demand: Demand) -> None:

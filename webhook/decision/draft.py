@@ -55,7 +55,11 @@ class Draft:
         for taint in taints:
             if not self.tolerations.tolerate(taint):
                 self._added_tolerations.append(taint.toleration())
-                self.tolerations.add(self._added_tolerations[-1])
+                self.tolerations.extend(self._added_tolerations[-1:])
+
+    def append_tolerations(self, tolerations: list[Json]) -> None:
+        """For ones that the pod is known to lack, and that nothing will look up."""
+        self._added_tolerations += tolerations
 
     def set_amount(self, container: Container, side: str, resource: str, amount: object) -> None:
         self._patch.set(("spec", container.group, container.position, "resources", side, resource), amount)

@@ -18,7 +18,7 @@ from webhook.decision.record import FENCE, has_room, signature_of
 from webhook.decision.result import Reason
 from webhook.decision.steering import pools_in
 from webhook.kube import Json
-from webhook.kube.selectors import TERMS_FIELD, Requirement, Term
+from webhook.kube.selectors import ANYWHERE, TERMS_FIELD, Requirement, Term
 from webhook.kube.snapshot import Snapshot
 from webhook.policy.index import Shapes
 from webhook.policy.model import Policy
@@ -79,6 +79,8 @@ def _where_it_could_go(pod: Draft, policy: Policy, snapshot: Snapshot) -> tuple[
         if node is None:
             pod.note("unknown-node", "spec.nodeName", f"node {brief(name)} is not known, so the pin was not judged")
         return 0, 0 if node and not policy.accelerator_of(node) else index.selected(pod.selection)[1]
+    if pod.selection is ANYWHERE:
+        return index.selected(ANYWHERE)[1], 0
 
     def open_to(term: Term) -> tuple[Shapes, Shapes]:
         shapes = unless_pinned = index.meeting(term)[1]

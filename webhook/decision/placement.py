@@ -1,17 +1,18 @@
 """Which pools an accelerated pod goes to, and the affinity that sends it there."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from webhook.decision.demand import Demand
 from webhook.decision.draft import Draft
 from webhook.decision.steering import Route, Steering, steering_to
 from webhook.kube.pods import effective_amounts
-from webhook.kube.selectors import Selection, Term
+from webhook.kube.selectors import ANYWHERE, Selection, Term
 from webhook.policy.index import Shapes
 from webhook.policy.model import Policy
 
 
-class Placement(NamedTuple):
+@dataclass(slots=True)
+class Placement:
     amounts: dict[str, float]
     declared: Shapes  # of the pod's accelerator
     selectable: Shapes  # of those, the ones open to its namespace that its own selection doesn't rule out
@@ -45,9 +46,15 @@ def place(pod: Draft, demand: Demand, policy: Policy) -> Placement:
     if selectable:
         steering = policy.derived(steering_to, usable or selectable, declared & ~(allowed & holding))
     if steering and usable:
-        confined = any(already_on(pod.selection, each.alternatives) for each in steering.routes)
+        confined = pod.selection is not ANYWHERE and any(
+            already_on(pod.selection, each.alternatives) for each in steering.routes
+        )
         if not confined and usable & surely and takes_affinity(pod) and not demand.holds_shared_claim:
-            route = next((each for each in steering.routes if pod.can_require(len(each.alternatives))), None)
+            for route in steering.routes:
+                if pod.can_require(len(route.alternatives)):
+                    break
+            else:
+                route = None
     conventional = own & ~index.declared & possibly & holding
     return Placement(
         amounts, declared, selectable, usable, conventional, steering, route, confined or route is not None
@@ -55,8 +62,6 @@ def place(pod: Draft, demand: Demand, policy: Policy) -> Placement:
 
 
 def already_on(selection: Selection, alternatives: list[Term]) -> bool:
-    if not selection.selector and not any(selection.terms):
-        return False
     keys = {need.key for wanted in alternatives for need in wanted}
     selector = [need for need in selection.selector if need.key in keys]
 

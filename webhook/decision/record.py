@@ -22,6 +22,8 @@ def format_record(entries: dict[str, str]) -> str:
 
 
 def has_room(annotations: Json, size: int) -> bool:
+    if not annotations:
+        return True
     others = "".join([key + (value or "") for key, value in annotations.items() if key != RECORD])
     return len(others.encode()) + len(RECORD) + size <= _ANNOTATION_BYTES
 

@@ -4,7 +4,7 @@ from webhook.decision.demand import Demand
 from webhook.decision.draft import Draft
 from webhook.decision.result import UnmetRequest
 from webhook.kube.pods import Ask, Container, containers
-from webhook.kube.quantity import parse_quantity
+from webhook.kube.quantity import differ
 from webhook.policy.accelerators import EFA
 from webhook.text import brief, listed, quoted
 
@@ -18,7 +18,7 @@ def fill_limits(pod: Draft, demand: Demand) -> None:
         requests, limits = container.amounts("requests"), container.amounts("limits")
         if resource not in limits:
             pod.set_amount(container, "limits", resource, requests[resource])
-        elif resource in requests and parse_quantity(requests[resource]) != parse_quantity(limits[resource]):
+        elif resource in requests and differ(requests[resource], limits[resource]):
             cause = f"{brief(resource)} has request {brief(requests[resource])} and limit {brief(limits[resource])}"
             fix = "Make them equal: the API server refuses the pod otherwise."
             pod.note("unequal-amounts", f"{container.field}.resources", cause, fix)
@@ -28,7 +28,9 @@ def apply_counts(pod: Draft, demand: Demand) -> None:
     """Turn the counts in annotations into requests and limits."""
     for resource, (annotation, count) in demand.counts.items():
         container = target_container(pod, demand, annotation)
-        own = next((ask for ask in demand.asks if ask.container == container and ask.resource == resource), None)
+        own = next(
+            (ask for ask in demand.asks if ask.container.field == container.field and ask.resource == resource), None
+        )
         if own is None:
             give(pod, demand, container, resource, count)
         elif own.amount != count:
@@ -45,7 +47,7 @@ def give(pod: Draft, demand: Demand, container: Container, resource: str, count:
 
 
 def target_container(pod: Draft, demand: Demand, annotation: str) -> Container:
-    everyone = list(containers(pod.spec))
+    everyone = containers(pod.spec)
     by_name = {container.raw.get("name"): container for container in everyone}
     if (name := pod.annotations.get(CONTAINER_ANNOTATION)) is not None:
         if name not in by_name:

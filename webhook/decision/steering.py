@@ -6,6 +6,7 @@ from webhook.decision.record import signature_of
 from webhook.kube import Json
 from webhook.kube.selectors import INSTANCE_TYPE, Requirement, Term
 from webhook.kube.taints import Taint
+from webhook.policy.accelerators import EFA_TAINT_KEYS
 from webhook.policy.index import Shapes
 from webhook.policy.model import Policy
 from webhook.policy.pools import Pool, is_restricted
@@ -27,7 +28,11 @@ class Route(NamedTuple):
 
 class Steering(NamedTuple):
     names: str
-    taints: list[Taint]
+    accelerator_taints: list[Taint]
+    other_taints: list[Taint]
+    # The other taints again, ready for the usual pod, which mentions none of them.
+    other_keys: frozenset[str]
+    other_tolerations: list[Json]
     routes: list[Route]  # best first; a later one has fewer alternatives
 
 
@@ -39,16 +44,16 @@ def steering_to(policy: Policy, shapes: Shapes, unfit: Shapes) -> Steering:
     """`unfit` are the shapes of the same accelerator that the pod can't or mayn't use."""
     pools = pools_in(policy, shapes)
     others = [pool for pool in pools_in(policy, unfit) if pool not in pools]
+    own_keys = {*EFA_TAINT_KEYS, *(key for pool in pools for key in pool.accelerator.taint_keys)}
+    taints = dict.fromkeys(taint for pool in pools for taint in pool.taints)
     # Values under an accelerator's own key differ between clusters, and drift from what a policy says.
-    taints = [
-        taint._replace(value=None) if taint.key in pool.accelerator.taint_keys else taint
-        for pool in pools
-        for taint in pool.taints
-    ]
+    own = list(dict.fromkeys(taint._replace(value=None) for taint in taints if taint.key in own_keys))
+    other = [taint for taint in taints if taint.key not in own_keys]
     routes = [Route.of([_term(group, others) for group in _by_label_keys(pools)])]
     if len(routes[0].alternatives) > 1 and all(pool.instance_types for pool in pools):
         routes.append(Route.of([[_of_types(pools)]]))
-    return Steering(listed(pool.name for pool in pools), list(dict.fromkeys(taints)), routes)
+    names, keys = listed(pool.name for pool in pools), frozenset(taint.key for taint in other)
+    return Steering(names, own, other, keys, [taint.toleration() for taint in other], routes)
 
 
 def _by_label_keys(pools: list[Pool]) -> list[list[Pool]]:

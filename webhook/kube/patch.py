@@ -7,6 +7,8 @@ from webhook.kube import Json
 
 Path = tuple[str | int, ...]
 
+_MOST_APPENDS = 8  # beyond that, one operation with the whole list is smaller
+
 
 @lru_cache(maxsize=256)  # nearly every pod is patched at the same few paths
 def pointer(path: Path) -> str:
@@ -38,17 +40,17 @@ class Patch:
             parent[path[-1]] = value
 
     def extend(self, path: Path, current: list[Json] | None, items: list[Json]) -> None:
-        if current:
+        if current and len(items) <= _MOST_APPENDS:
             end = pointer(path) + "/-"
             self.operations += [{"op": "add", "path": end, "value": item} for item in items]
         else:
-            self.set(path, items)
+            self.set(path, [*(current or ()), *items])
 
     def remove(self, path: Path) -> None:
         self.operations.append({"op": "remove", "path": pointer(path)})
 
     def _create(self, path: Path) -> Json:
-        if path not in self._created:
-            self._created[path] = {}
-            self.operations.append({"op": "add", "path": pointer(path), "value": self._created[path]})
-        return self._created[path]
+        if (created := self._created.get(path)) is None:
+            created = self._created[path] = {}
+            self.operations.append({"op": "add", "path": pointer(path), "value": created})
+        return created

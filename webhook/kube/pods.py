@@ -1,6 +1,6 @@
 """Reading a pod's containers, resources and owner."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from webhook.kube import Json
@@ -10,7 +10,8 @@ MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 DAEMONSET_CONTROLLER = "system:serviceaccount:kube-system:daemon-set-controller"
 
 
-class Container(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Container:
     group: str
     position: int
     raw: Json
@@ -32,10 +33,12 @@ class Ask(NamedTuple):
     amount: float
 
 
-def containers(spec: Json) -> Iterator[Container]:
-    for group in ("initContainers", "containers"):
-        for position, raw in enumerate(spec.get(group) or ()):
-            yield Container(group, position, raw)
+def containers(spec: Json) -> list[Container]:
+    return [
+        Container(group, position, raw)
+        for group in ("initContainers", "containers")
+        for position, raw in enumerate(spec.get(group) or ())
+    ]
 
 
 def extended_asks(spec: Json) -> list[Ask]:
@@ -45,9 +48,10 @@ def extended_asks(spec: Json) -> list[Ask]:
         if resources := container.raw.get("resources"):
             requests, limits = resources.get("requests") or {}, resources.get("limits") or {}
             # Sorted, as the API server sends them, so that a file gives the same patch.
-            for name in sorted([name for name in requests | limits if "/" in name]):
-                amount = max(parse_quantity(requests.get(name)), parse_quantity(limits.get(name)))
-                asks.append(Ask(container, name, amount))
+            for name in sorted(requests | limits):
+                if "/" in name:
+                    amount = max(parse_quantity(requests.get(name)), parse_quantity(limits.get(name)))
+                    asks.append(Ask(container, name, amount))
     return asks
 
 

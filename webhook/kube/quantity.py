@@ -8,6 +8,7 @@ from webhook.text import quoted
 
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]{1,19})|([KMGTPE]i)|([numkMGTPE]))?")
 _POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_COUNTS = {str(count): float(count) for count in range(129)}  # nearly every device request
 _LONGEST = 256
 _LARGEST = float(2**63 - 1)
 _SMALLEST = 1e-9
@@ -15,11 +16,11 @@ _SMALLEST = 1e-9
 
 def parse_quantity(value: object) -> float:
     """The amount, rounded up to 1n and capped at 2^63 - 1, so that `1e999999999` costs no more than `1`."""
+    if type(value) is str and value in _COUNTS:
+        return _COUNTS[value]
     if value is None:  # the API server reads null as zero
         return 0.0
     text = str(value).strip()
-    if len(text) < 16 and text.isascii() and text.isdigit():
-        return float(text)
     match = _QUANTITY.fullmatch(text) if len(text) <= _LONGEST else None
     if match is None:
         raise InputError(f"{quoted(value)} is not a quantity; write a number such as 1, 500m or 2Gi")
@@ -33,3 +34,7 @@ def parse_quantity(value: object) -> float:
     amount = float(number.scaleb(max(-2 * _LONGEST, min(power, 2 * _LONGEST))))
     size = max(_SMALLEST, min(abs(amount), _LARGEST))
     return size if number > 0 else -size
+
+
+def differ(one: object, other: object) -> bool:
+    return one != other and parse_quantity(one) != parse_quantity(other)

@@ -85,6 +85,8 @@ class Selection(NamedTuple):
     @classmethod
     def of(cls, spec: Json, terms: list[Json] | None) -> "Selection":
         labels = spec.get("nodeSelector")
+        if not labels and terms is None:
+            return ANYWHERE
         return cls(
             [Requirement(key, "In", (value or "",)) for key, value in labels.items()] if labels else (),
             ((),) if terms is None else [requirements_of(term) for term in terms if not is_empty(term)],
@@ -95,6 +97,9 @@ class Selection(NamedTuple):
             return all(need.accepts(node_name if need.key == NODE_NAME else labels.get(need.key)) for need in term)
 
         return meets(self.selector) and any(map(meets, self.terms))
+
+
+ANYWHERE = Selection((), ((),))
 
 
 def label_selector_matches(selector: Json | None, labels: Mapping[str, str]) -> bool:

@@ -50,29 +50,32 @@ class Taint(NamedTuple):
 class Tolerations:
     """A pod's tolerations, indexed so that a look-up costs the same however many there are."""
 
-    __slots__ = ("_rules",)
+    __slots__ = ("_by_key",)
 
     def __init__(self, tolerations: Iterable[Json] = ()) -> None:
-        self._rules: dict[str, set[tuple[str | None, str]]] = {}
-        for toleration in tolerations:
-            self.add(toleration)
+        self._by_key: dict[str, set[tuple[str | None, str]]] = {}
+        self.extend(tolerations)
 
-    def add(self, toleration: Json) -> None:
-        # Gt and Lt, where a cluster enables them, are taken to match any value.
-        exact = toleration.get("operator") in (None, "", "Equal")
-        value = (toleration.get("value") or "") if exact else None
-        self._rules.setdefault(toleration.get("key") or "", set()).add((value, toleration.get("effect") or ""))
+    def extend(self, tolerations: Iterable[Json]) -> None:
+        for toleration in tolerations:
+            # Gt and Lt, where a cluster enables them, are taken to match any value.
+            value = (toleration.get("value") or "") if toleration.get("operator") in (None, "", "Equal") else None
+            self._by_key.setdefault(toleration.get("key") or "", set()).add((value, toleration.get("effect") or ""))
 
     def tolerate(self, taint: Taint) -> bool:
         key, value, effect = taint
-        for rules in (self._rules.get(key), self._rules.get("")):
+        for rules in (self._by_key.get(key), self._by_key.get("")):
             if rules and not rules.isdisjoint(((None, effect), (None, ""), (value, effect), (value, ""))):
                 return True
         return False
 
+    def mention(self, keys: frozenset[str]) -> bool:
+        """If not, no taint with one of these keys is tolerated."""
+        return "" in self._by_key or not keys.isdisjoint(self._by_key)
+
     def tolerate_some_value(self, key: str) -> bool:
         """Whether a NoSchedule taint with this key is tolerated for at least one value."""
-        return any(effect in ("", "NoSchedule") for name in (key, "") for _, effect in self._rules.get(name, ()))
+        return any(effect in ("", "NoSchedule") for name in (key, "") for _, effect in self._by_key.get(name, ()))
 
     def stopped_by(self, taints: Iterable[Taint]) -> list[Taint]:
         return [taint for taint in taints if taint.blocks and not self.tolerate(taint)]

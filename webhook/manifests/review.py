@@ -44,7 +44,7 @@ def read_review(review: Any) -> Request:
         raise InputError("request.operation is missing, or is not text")
     if operation != "CREATE" or request.get("subResource") or not _is_for_pods(request):
         return Request(uid, None)
-    if not isinstance(pod, dict) or not isinstance(dig(pod, "spec"), dict):
+    if not isinstance(pod, dict) or not isinstance(pod.get("spec"), dict):
         raise InputError("request.object must be a Pod with a spec")
     namespace = request.get("namespace") or dig(pod, "metadata", "namespace") or "default"
     requester = dig(request, "userInfo", "username") or ""

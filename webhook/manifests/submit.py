@@ -8,7 +8,7 @@ import orjson
 from webhook.decision.result import Reason
 from webhook.kube import Json
 from webhook.kube.pods import MIRROR_ANNOTATION, containers, controller_of, extended_asks
-from webhook.kube.quantity import parse_quantity
+from webhook.kube.quantity import differ
 from webhook.text import brief
 
 REFUSED = "api-server-refuses"
@@ -112,7 +112,7 @@ def refusals(spec: Json, when: str) -> Iterator[Reason]:
             continue
         if resource not in limits:
             fault, fix = "has a request and no limit", "Add a limit of the same amount."
-        elif resource in requests and parse_quantity(requests[resource]) != parse_quantity(limits[resource]):
+        elif resource in requests and differ(requests[resource], limits[resource]):
             fault, fix = "has a request that differs from its limit", "Make them equal."
         elif amount < 0 or not float(amount).is_integer():
             fault, fix = "is not a whole number of devices", "Ask for whole devices."

@@ -8,6 +8,7 @@ from importlib.resources import files
 
 from webhook.documents.reader import read_documents
 from webhook.kube import Json
+from webhook.kube.taints import Taint
 from webhook.policy.instances import (
     CATEGORY_KEYS,
     FAMILY_KEYS,
@@ -50,6 +51,7 @@ class Accelerator:
         self.resources: list[str] = data.get("resources", [])
         self.annotations: list[str] = data.get("annotations", [])
         self.taint_keys: list[str] = data.get("taintKeys", [])
+        self.taints = [Taint(key, None) for key in self.taint_keys]
         self.marker_labels: list[str] = data.get("markerLabels", [])
         self.count_annotation: str = data.get("countAnnotation", "")
         self.resource = next((resource for resource in self.resources if "*" not in resource), "")

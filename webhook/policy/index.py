@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from webhook.kube.selectors import Requirement, Selection, Term
+from webhook.kube.selectors import ANYWHERE, Requirement, Selection, Term
 from webhook.kube.taints import Taint, Tolerations
 from webhook.policy.accelerators import MIG_PREFIX, Accelerators
 from webhook.policy.instances import CATEGORY_KEYS, FAMILY_KEYS, HYPERPOD_PREFIX, TYPE_KEYS, find_instance
@@ -102,6 +102,8 @@ class ShapeIndex:
 
     def selected(self, selection: Selection) -> tuple[Shapes, Shapes]:
         """The shapes that surely meet a selection, and those that possibly do."""
+        if selection is ANYWHERE:
+            return self.all, self.all & ~self._hyperpod
         surely = possibly = 0
         for term in selection.terms:
             term_surely, term_possibly = self.meeting(term)

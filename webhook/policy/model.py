@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from webhook.kube import Json
 from webhook.kube.selectors import INSTANCE_TYPE
@@ -70,8 +70,8 @@ class Policy:
 
     def derived(self, build: Callable[..., T], *shapes: Shapes) -> T:
         """`build(policy, *shapes)`, kept: what follows from a set of pools alone is worked out once."""
-        result: Any = self._derived(build, *shapes)
-        return result  # type: ignore[no-any-return]
+        result: T = self._derived(build, *shapes)
+        return result
 
     def excluding(self, namespace: str) -> "Policy":
         return Policy(self.settings | {"excludedNamespaces": [*self.settings.get("excludedNamespaces", ()), namespace]})

@@ -35,7 +35,7 @@ def admit(state: State, webhook: str, mode: str, body: bytes) -> bytes:
     if _acts(webhook, decision, response):
         _log(request, request.pod.get("metadata") or {}, decision, mode, response)
     answer = encode(response)
-    state.metrics.count(webhook, mode, decision, perf_counter() - started)
+    state.metrics.admissions.count(webhook, mode, decision, perf_counter() - started)
     return answer
 
 
