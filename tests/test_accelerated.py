@@ -150,6 +150,13 @@ def test_pools_with_different_labels_are_alternatives_up_to_a_limit():
     assert judge(pod({GPU: 1}, affinity=many), two).pod["spec"]["affinity"] == many
 
 
+@pytest.mark.parametrize("own", [[], [{"key": "team-3", "operator": "Exists"}]])
+def test_each_of_many_pools_taints_is_tolerated_once(own):
+    teams = [f"team-{number}" for number in range(12)]
+    many = policy(*(pool(team, labels={"team": team}, taints=[f"{team}:NoSchedule"]) for team in teams))
+    assert sorted(judge(pod({GPU: 1}, tolerations=[GPU_TOLERATION, *own]), many).tolerated) == sorted([GPU, *teams])
+
+
 def test_a_reserved_pool_serves_only_its_namespaces():
     pools = policy(
         pool("open", labels={"role": "gpu"}),

@@ -12,6 +12,7 @@ from webhook.kube.selectors import PREFERRED, REQUIRED, Selection, is_empty, req
 from webhook.kube.taints import Taint, Tolerations
 from webhook.text import listed
 
+_MOST_RECORDED = 6
 _NODE_AFFINITY = ("spec", "affinity", "nodeAffinity")
 # The second name is the one that a controller manager without per-controller credentials has.
 _DAEMONSET_REQUESTERS = (DAEMONSET_CONTROLLER, "system:kube-controller-manager")
@@ -92,7 +93,8 @@ class Draft:
         patch = self._patch
         if added := self._added_tolerations:
             patch.extend(("spec", "tolerations"), self.spec.get("tolerations"), added)
-            self.record("tolerations", listed([toleration["key"] for toleration in added], 6))
+            more = f" and {len(added) - _MOST_RECORDED} more" if len(added) > _MOST_RECORDED else ""
+            self.record("tolerations", ", ".join([each["key"] for each in added[:_MOST_RECORDED]]) + more)
         if self._limited:
             self.record("limits", listed(self._limited))
         if self.terms != self._submitted_terms:
