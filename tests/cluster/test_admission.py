@@ -205,7 +205,11 @@ def test_predictions_for_public_workloads_match_the_pods_that_their_controllers_
             for key in ("runtimeClassName", "schedulerName"):  # of things that this cluster lacks
                 spec.pop(key, None)
             account = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
-            plane.http.post(f"/api/v1/namespaces/{namespace}/serviceaccounts", json={"metadata": {"name": account}})
+            accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
+            if plane.http.post(accounts, json={"metadata": {"name": account}}).status_code == 422:
+                # A placeholder. Kubernetes 1.30 accepts such a StatefulSet, and then refuses its pods.
+                refused.append(f"{path.name}: serviceAccountName {account}")
+                continue
             if raw["spec"].get("replicas") is not None:
                 raw["spec"]["replicas"] = 1
             try:

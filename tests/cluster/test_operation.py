@@ -14,7 +14,9 @@ from devcluster.release import FAIL_CLOSED, NAME, NAMESPACE, installed
 from devcluster.server import Server
 from tests.builders import CORE, EVERYTHING, GPU_TOLERATION, NEURON, accelgate, node, pod, pool, review
 from tests.cluster.helpers import create, dry_run, wait_for_snapshot
-from webhook.cluster.client import Cluster
+from webhook.cluster.client import Cluster, ClusterError
+from webhook.cluster.watch import Watch
+from webhook.kube.snapshot import Snapshot
 from webhook.tls.authority import from_pem
 from webhook.tls.shared_ca import MUTATING, VALIDATING, bundle_of, secret_field
 from webhook.verify.probe import probe
@@ -168,6 +170,21 @@ def test_a_stored_ca_is_reused_and_a_damaged_one_is_never_overwritten(plane):
     plane.http.delete(SECRET)
 
 
+def assert_a_stale_watch_lists_again(plane, name):
+    """After a restart, the API server knows no earlier version."""
+    cluster, known, stop = Cluster(str(plane.kubeconfig)), Snapshot(), threading.Event()
+    with pytest.raises(ClusterError) as error:
+        list(cluster.events("/api/v1/nodes", "1"))
+    assert error.value.status == 410
+    watch = Watch(cluster, "Node", known, stop)
+    watch._path, watch._version = "/api/v1/nodes", "1"
+    watch.start()
+    try:
+        wait_for(lambda: known.node(name), "the list")
+    finally:
+        stop.set()
+
+
 def test_admission_outlives_the_api_server_and_the_watch_recovers(plane, new_namespace):
     namespace = new_namespace("enforce")
     with installed(plane, FAIL_CLOSED) as release, contextlib.ExitStack() as stack:
@@ -197,6 +214,7 @@ def test_admission_outlives_the_api_server_and_the_watch_recovers(plane, new_nam
             "the watch",
         )
         assert len(server.events("watch-failed")) < 60  # it backed off
+        assert_a_stale_watch_lists_again(plane, "after")
 
 
 @pytest.mark.parametrize("values", [{}, FAIL_CLOSED], ids=["ignore", "fail"])
