@@ -202,6 +202,8 @@ def test_predictions_for_public_workloads_match_the_pods_that_their_controllers_
             for each in (raw, *claims):
                 each["metadata"]["namespace"] = namespace
             spec = dig(raw, *filter(None, BUILT_IN[raw["kind"]].split(".")), "spec")
+            if MINOR < 34 and spec.get("resourceClaims"):  # without DRA, the API server drops the field
+                continue
             for key in ("runtimeClassName", "schedulerName"):  # of things that this cluster lacks
                 spec.pop(key, None)
             account = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
