@@ -247,3 +247,11 @@ def test_bad_options_end_with_one_line(arguments, words):
     done = accelgate("serve", "--port=0", *arguments)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert words in done.stderr
+
+
+def test_its_own_namespace_is_exempt_in_admission_and_in_a_large_dry_run(tmp_path):
+    with Server(["serve", "--namespace=own"], tmp_path / "log") as server:
+        server.wait_until_ready()
+        assert post(server, "/validate/enforce", AIMED, namespace="own")["allowed"]
+        report = server.http.post("/mutate?namespace=own", json=[AIMED] * 100).json()
+        assert {each["verdict"] for each in report["results"]} == {"exempt"}

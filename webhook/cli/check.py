@@ -13,7 +13,7 @@ from webhook.decision.result import Verdict
 from webhook.documents.yaml_writer import as_yaml
 from webhook.kube import dig
 from webhook.kube.snapshot import Snapshot
-from webhook.manifests.objects import Inputs, add_to_snapshot, read_objects
+from webhook.manifests.objects import Inputs, add_to_snapshot, read_objects, read_some_objects
 from webhook.manifests.report import Assumptions, Result, judge_all, report_json
 from webhook.manifests.write_back import write_back
 from webhook.text import counted
@@ -46,9 +46,7 @@ def check(
 ) -> None:
     """Show what enforce mode would do with the pods in these files."""
     assume = Assumptions(read_policy(policy), Snapshot(), namespace, toleration_plugin)
-    inputs = read_objects(files)
-    if not inputs.objects and not inputs.errors:
-        inputs.errors.append(f"{', '.join(files)}: no Kubernetes object found")
+    inputs = read_some_objects(files)
     if nodes:
         known = read_objects([nodes])
         add_to_snapshot(assume.snapshot, known)

@@ -33,11 +33,11 @@ def complain(message: str, level: str = "error") -> None:
 
 def say(*parts: str | tuple[str, str]) -> None:
     """Print one line of text and (text, colour) parts. It is plain when piped, and never markup."""
-    from rich.console import Console
-    from rich.text import Text
-
     safe = [(printable(part), "") if isinstance(part, str) else (printable(part[0]), part[1]) for part in parts]
     if sys.stdout.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
         Console(soft_wrap=True).print(Text.assemble(*safe))
     else:
         print("".join(text for text, _ in safe).rstrip())

@@ -7,7 +7,7 @@ import typer
 from webhook.cli.common import BAD_INPUT, complain
 from webhook.documents.scalars import as_written
 from webhook.documents.yaml_writer import as_yaml
-from webhook.manifests.objects import read_objects
+from webhook.manifests.objects import read_some_objects
 
 
 def pools(
@@ -16,9 +16,7 @@ def pools(
     """Print a policy for the accelerator node groups in these files. Warnings go to standard error."""
     from webhook.nodegroups.derive import derive_policy
 
-    inputs = read_objects(files, as_written)
-    if not inputs.objects and not inputs.errors:
-        inputs.errors.append(f"{', '.join(files)}: no Kubernetes object found")
+    inputs = read_some_objects(files, as_written)
     if inputs.objects:
         policy, warnings = derive_policy(inputs)
         print(as_yaml(policy), end="")

@@ -98,6 +98,14 @@ def read_objects(names: Iterable[str], resolve: Callable[[str], Any] = as_kubect
     return found
 
 
+def read_some_objects(names: list[str], resolve: Callable[[str], Any] = as_kubectl_reads) -> Inputs:
+    """Finding nothing at all is an error: it is what a failed export or render leaves."""
+    found = read_objects(names, resolve)
+    if not found.objects and not found.errors:
+        found.errors.append(f"{', '.join(names)}: no Kubernetes object found")
+    return found
+
+
 def _manifests_under(folder: Path) -> list[str]:
     return sorted(
         str(path)

@@ -73,8 +73,10 @@ class Policy:
         result: T = self._derived(build, *shapes)
         return result
 
-    def excluding(self, namespace: str) -> "Policy":
-        return Policy(self.settings | {"excludedNamespaces": [*self.settings.get("excludedNamespaces", ()), namespace]})
+    def exclude(self, namespace: str) -> None:
+        self.excluded_namespaces |= {namespace}
+        # The dry run's own process builds its policy from the settings.
+        self.settings = self.settings | {"excludedNamespaces": sorted(self.excluded_namespaces)}
 
     def pool_of(self, node: Node) -> Pool | None:
         """Of the pools that fit a node, the one that says most about it."""

@@ -102,7 +102,9 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def _follow_policy(state: State, options: Options, stop: threading.Event) -> None:
     def use(policy: Policy) -> None:
-        state.policy = policy.excluding(options.namespace) if options.namespace else policy
+        if options.namespace:
+            policy.exclude(options.namespace)
+        state.policy = policy
 
     if not (path := options.policy):
         use(state.policy)
