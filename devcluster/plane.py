@@ -123,9 +123,12 @@ class Plane:
         path.write_text(json.dumps(config))
         return path
 
-    def kubeconfig_of(self, namespace: str, service_account: str) -> Path:
+    def token_of(self, namespace: str, service_account: str) -> str:
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{service_account}/token"
-        return self.write_kubeconfig(self.call("POST", path, {"spec": {}})["status"]["token"])
+        return str(self.call("POST", path, {"spec": {}})["status"]["token"])
+
+    def kubeconfig_of(self, namespace: str, service_account: str) -> Path:
+        return self.write_kubeconfig(self.token_of(namespace, service_account))
 
     def call(self, method: str, path: str, body: Any = None, **query: str) -> Json:
         headers = {}

@@ -3,7 +3,9 @@
 import base64
 import contextlib
 import json
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from devcluster import ROOT
 from devcluster.plane import Plane
@@ -24,13 +26,17 @@ class Release:
         self.replicas: list[Server] = []
         self._port = free_port()  # 443 would need root
 
-    def upgrade(self, values: Json) -> str:
+    def upgrade(self, values: Json, *flags: str, tree: Path = ROOT) -> str:
         given = json.dumps({"service": {"port": self._port}} | values)
-        notes = self.plane.tool(
-            "helm", "upgrade", "--install", NAME, CHART, "-n", NAMESPACE, "--create-namespace", "-f", "-", stdin=given
-        )
+        arguments = [NAME, tree / CHART.relative_to(ROOT), "-n", NAMESPACE, "--create-namespace", "-f", "-", *flags]
+        try:
+            return self.plane.tool("helm", "upgrade", "--install", *arguments, stdin=given)
+        finally:
+            self._mount()
+
+    def roll_back(self) -> None:
+        self.plane.tool("helm", "rollback", NAME, "-n", NAMESPACE)
         self._mount()
-        return notes
 
     def uninstall(self) -> None:
         self.plane.tool("helm", "uninstall", NAME, "-n", NAMESPACE, "--ignore-not-found")
@@ -59,16 +65,30 @@ class Release:
                 (folder / "next").write_bytes(content)
                 (folder / "next").replace(folder / name)
 
-    def start_replica(self) -> Server:
+    def start_replica(self, *more: str, tree: Path = ROOT) -> Server:
         """With the rendered arguments and the chart's own token. The first replica listens on the Service's address."""
         spec = self.pod_spec
         arguments = [each.replace("=/etc/", f"={self.plane.folder}/etc/") for each in spec["containers"][0]["args"]]
-        arguments.append(f"--kubeconfig={self.plane.kubeconfig_of(NAMESPACE, spec['serviceAccountName'])}")
         service_ip = self.plane.call("GET", f"/api/v1/namespaces/{NAMESPACE}/services/{NAME}")["spec"]["clusterIP"]
         address = ("127.0.0.1", free_port()) if self.replicas else (service_ip, self._port)
-        server = self._stack.enter_context(Server(arguments, self.plane.folder / f"replica-{address[1]}.log", address))
-        self.replicas.append(server)
-        return server
+        log, program = self.plane.folder / f"replica-{free_port()}.log", self.in_pod(spec["serviceAccountName"], tree)
+        self.replicas.append(self._stack.enter_context(Server([*arguments, *more], log, address, program)))
+        return self.replicas[-1]
+
+    def in_pod(self, service_account: str, tree: Path = ROOT) -> list[object]:
+        """The accelgate command, with the credentials that --in-cluster finds."""
+        folder = self.plane.folder / f"account-{service_account}"
+        folder.mkdir(exist_ok=True)
+        (folder / "ca.crt").write_bytes((self.plane.folder / "ca.crt").read_bytes())
+        (folder / "token").write_text(self.plane.token_of(NAMESPACE, service_account))
+        return [sys.executable, Path(__file__).with_name("container.py"), tree, folder, self.plane.http.base_url.port]
+
+    def restart(self, tree: Path = ROOT) -> Server:
+        """Replace every replica with one that runs this source tree."""
+        while self.replicas:
+            self.replicas.pop().kill()
+        self.start_replica(tree=tree).wait_until_ready()
+        return self.replicas[0]
 
     def wait_until_called(self, namespace: str) -> None:
         """The API server takes a moment to see a registration or a namespace's label."""
@@ -88,11 +108,11 @@ class Release:
 
 
 @contextlib.contextmanager
-def installed(plane: Plane, values: Json, replicas: int = 1) -> Iterator[Release]:
+def installed(plane: Plane, values: Json, replicas: int = 1, tree: Path = ROOT) -> Iterator[Release]:
     with contextlib.ExitStack() as stack:
         release = Release(plane, stack)
-        release.upgrade(values)
-        for server in [release.start_replica() for _ in range(replicas)]:
+        release.upgrade(values, tree=tree)
+        for server in [release.start_replica(tree=tree) for _ in range(replicas)]:
             server.wait_until_ready()
         yield release
         release.uninstall()

@@ -1,8 +1,10 @@
 import os
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from devcluster import ROOT
 from devcluster.server import Server
 from devcluster.tools import Unavailable, kubernetes_tools
 
@@ -11,6 +13,8 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=10_000)
 settings.load_profile("seeded")
+
+RELEASED = "0e0df89"
 
 os.environ["KUBECONFIG"] = os.devnull
 
@@ -21,6 +25,17 @@ def tools():
         return kubernetes_tools()
     except Unavailable as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no control plane: {error}")
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The source tree of the first release."""
+    archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout lacks the commit {RELEASED}; fetch the whole history")
+    tree = tmp_path_factory.mktemp("released")
+    subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True)
+    return tree
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,6 @@
 """The installed chart: modes, certificates, outages and `accelgate verify`."""
 
-import base64
 import contextlib
-import ssl
 import threading
 
 import pytest
@@ -12,62 +10,29 @@ from devcluster.objects import add_nodes, pods_in
 from devcluster.process import wait_for
 from devcluster.release import FAIL_CLOSED, NAME, NAMESPACE, installed
 from devcluster.server import Server
-from tests.builders import CORE, EVERYTHING, GPU_TOLERATION, NEURON, accelgate, node, pod, pool, review
-from tests.cluster.helpers import create, dry_run, wait_for_snapshot
+from tests.builders import accelgate, node, pod, pool, review
+from tests.cluster.helpers import (
+    AIMED,
+    MODES,
+    NEURON_POD,
+    NOTHING,
+    SECRET,
+    behaviour,
+    bundles,
+    create,
+    dry_run,
+    is_patched,
+    served,
+    set_bundles,
+    stored_ca,
+    wait_for_snapshot,
+)
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.watch import Watch
 from webhook.kube.snapshot import Snapshot
 from webhook.tls.authority import from_pem
-from webhook.tls.shared_ca import MUTATING, VALIDATING, bundle_of, secret_field
+from webhook.tls.shared_ca import MUTATING, VALIDATING
 from webhook.verify.probe import probe
-
-REGISTRATIONS = (f"{MUTATING}/zz-{NAME}", f"{VALIDATING}/{NAME}")
-SECRET = f"/api/v1/namespaces/{NAMESPACE}/secrets/{NAME}-ca"
-NEURON_POD, AIMED = pod({CORE: 1}), pod(tolerations=[GPU_TOLERATION])
-
-
-def bundles(plane):
-    return {bundle_of(each) for path in REGISTRATIONS for each in plane.call("GET", path)["webhooks"]}
-
-
-def set_bundles(plane, pem):
-    value = base64.b64encode(pem).decode()
-    for path in REGISTRATIONS:
-        plane.call(
-            "PATCH",
-            path,
-            [{"op": "add", "path": f"/webhooks/{n}/clientConfig/caBundle", "value": value} for n in range(3)],
-        )
-
-
-def served(server):
-    return from_pem(ssl.get_server_certificate((server.host, server.port)).encode())[0]
-
-
-def stored_ca(plane):
-    return next(iter(from_pem(secret_field(plane.http.get(SECRET).json(), "ca.crt"))), None)
-
-
-def is_patched(response):
-    return response.is_success and any(each["key"] == NEURON for each in response.json()["spec"]["tolerations"])
-
-
-def behaviour(plane, namespace):
-    drifting, aimed = dry_run(plane, namespace, pod(tolerations=EVERYTHING)), dry_run(plane, namespace, AIMED)
-    return {
-        "patched": is_patched(dry_run(plane, namespace, NEURON_POD)),
-        "fenced": "affinity" in drifting.json()["spec"],
-        "denied": aimed.status_code == 403,
-        "warnings": len(aimed.headers.get_list("warning")),
-    }
-
-
-NOTHING = {"patched": False, "fenced": False, "denied": False, "warnings": 0}
-MODES = {
-    "enforce": {"patched": True, "fenced": True, "denied": True, "warnings": 0},
-    "warn": NOTHING | {"patched": True, "warnings": 1},
-    "audit": NOTHING,
-}
 
 
 def test_install_modes_upgrade_and_uninstall(plane, new_namespace):
