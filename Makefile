@@ -39,4 +39,4 @@ image-test: $(INSTALLED)
 	$(BIN)/python -m devcluster.image $(BASE_IMAGE)
 
 chart-data: $(INSTALLED)
-	$(BIN)/python scripts/chart_data.py > charts/accelgate/files/builtin.yaml
+	$(BIN)/python scripts/chart_data.py

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from webhook.verify.probe import probe
 
 CHART = ROOT / "charts" / "accelgate"
 NAME = NAMESPACE = "accelgate"
+_API_SERVER_LAG = 0.5  # nothing shows when it has seen a changed registration
 FAIL_CLOSED = {"mutating": {"failurePolicy": "Fail"}, "validating": {"failurePolicy": "Fail"}}
 
 
@@ -105,6 +107,15 @@ class Release:
             wait_for(
                 lambda: all(len(it.events("policy-reloaded")) > count for it, count in pairs), "the policy to reload"
             )
+        self.wait_until_in_force()
+
+    def wait_until_in_force(self, settled: bool = False) -> None:
+        """Until the registrations send what the replicas need now, or with `settled`, nothing else besides."""
+        replica, board = self.replicas[0], f"/api/v1/namespaces/{NAMESPACE}/configmaps/{NAME}-board"
+        wait_for(lambda: replica.metric("accelgate_registrations_in_step"), "matchConditions to follow")
+        if settled:
+            wait_for(lambda: len(self.plane.call("GET", board)["data"]) == 1, "the replicas to agree")
+        time.sleep(_API_SERVER_LAG)
 
 
 @contextlib.contextmanager

@@ -1,36 +1,63 @@
-"""Writes the built-in data that the chart needs for its matchConditions and its own fence.
+"""make chart-data: writes the parts of the chart that follow from the code, so that the chart has no policy logic."""
 
-python scripts/chart_data.py > charts/accelgate/files/builtin.yaml
-"""
+import json
+from pathlib import Path
+from typing import Any
 
-import re
-
+from webhook.decision.fence import fence_around
 from webhook.documents.yaml_writer import as_yaml
-from webhook.kube.selectors import HOSTNAME
-from webhook.policy.accelerators import DEVICE_CLASS_RESOURCE, EFA, Accelerators, builtin_accelerators
-from webhook.policy.index import HARDWARE_KEYS
-from webhook.policy.model import EXCLUDED_NAMESPACES
-from webhook.policy.pools import ALWAYS_SHARED, RESTRICTED_DOMAINS
+from webhook.kube.selectors import ANYWHERE, REQUIRED
+from webhook.policy.model import EXCLUDED_NAMESPACES, Policy
+from webhook.policy.settings import PolicySettings
 
-_KEYS = ("resources", "annotations", "taintKeys", "markerLabels", "otherLabels")
+CHART = Path(__file__).parent.parent / "charts" / "accelgate"
 
 
-def chart_data() -> str:
-    accelerators = {
-        name: {key: data.get(key, []) for key in _KEYS}
-        | {"instanceTypes": Accelerators({}).by_name[name].instance_types}
-        for name, data in builtin_accelerators().items()
-    }
+def built_in_data() -> str:
+    policy = Policy()
+    fence = fence_around(policy, policy.index.selected(ANYWHERE).possibly)
     data = {
-        "accelerators": accelerators,
-        "otherResources": [EFA, DEVICE_CLASS_RESOURCE + "*"],
-        "hardwareLabels": [HOSTNAME, *sorted(HARDWARE_KEYS)],
-        "sharedLabels": sorted(ALWAYS_SHARED),
-        "restrictedLabels": rf"(^|\.)({'|'.join(map(re.escape, RESTRICTED_DOMAINS))})/",
         "excludedNamespaces": list(EXCLUDED_NAMESPACES),
+        "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": fence.added_to(None)}}},
     }
     return "# Written by `make chart-data` from webhook/policy. Don't edit.\n" + as_yaml(data)
 
 
+def policy_schema() -> str:
+    """Without references or prose, and with null allowed for an optional key, which the server reads as absent."""
+    schema = PolicySettings.model_json_schema()
+
+    def plain(part: Any, nullable: bool = False) -> Any:
+        if not isinstance(part, dict):
+            return part
+        part = schema["$defs"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part
+        kept = {
+            key: plain(value) for key, value in part.items() if key not in ("$defs", "title", "description", "default")
+        }
+        if "properties" in part:
+            optional = part["properties"].keys() - part.get("required", ())
+            kept["properties"] = {key: plain(value, key in optional) for key, value in part["properties"].items()}
+        if "patternProperties" in part:  # with this, a key that doesn't match would pass unchecked
+            [(pattern, values)] = kept.pop("patternProperties").items()
+            kept |= {"propertyNames": {"pattern": pattern}, "additionalProperties": values}
+        if nullable and kept.get("type") in ("array", "object"):
+            kept["type"] = [kept["type"], "null"]
+        return kept
+
+    return json.dumps(plain(schema))
+
+
+def values_schema() -> str:
+    """The policy's line is generated, and the rest is written by hand."""
+    start = '    "policy": '
+    lines = (CHART / "values.schema.json").read_text().splitlines(keepends=True)
+    return "".join(f"{start}{policy_schema()},\n" if line.startswith(start) else line for line in lines)
+
+
+def generated_files() -> dict[Path, str]:
+    return {CHART / "files" / "builtin.yaml": built_in_data(), CHART / "values.schema.json": values_schema()}
+
+
 if __name__ == "__main__":
-    print(chart_data(), end="")
+    for path, text in generated_files().items():
+        path.write_text(text)

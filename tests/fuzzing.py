@@ -44,7 +44,7 @@ from webhook.manifests.write_back import write_back
 from webhook.nodegroups.derive import derive_policy
 from webhook.policy.load import parse_policy
 from webhook.scan.collect import collect_dump
-from webhook.scan.model import Facts
+from webhook.scan.facts import Facts
 from webhook.scan.report import build_report
 from webhook.server.admission import admit
 from webhook.server.dry_run_worker import dry_run

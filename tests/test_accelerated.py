@@ -390,3 +390,16 @@ def test_our_pool_affinity_is_withdrawn_when_a_later_webhook_selects_other_nodes
     steered = judge(pod({GPU: 1}), ONE_POOL).pod
     steered["spec"]["nodeSelector"] = {"role": "other"}
     assert judge(steered, ONE_POOL).terms is None
+
+
+@pytest.mark.parametrize("raw", [pod({GPU: 1}, annotations={"accelgate.io/model": "t4"}), pod(tolerations=EVERYTHING)])
+def test_editing_a_patch_does_not_change_the_next_one(raw):
+    def wreck(value):
+        for item in value.values() if isinstance(value, dict) else value:
+            if isinstance(item, dict | list):
+                wreck(item)
+        value.clear()
+
+    first = judge(raw, FLYTE)
+    wreck(first.decision.patch)
+    assert judge(raw, FLYTE).pod == first.pod

@@ -9,11 +9,11 @@ import yaml
 
 from devcluster.process import clean_environment
 from devcluster.release import CHART
-from scripts.chart_data import chart_data
-from tests.builders import ROOT, Judged, pool
+from scripts.chart_data import generated_files
+from tests.builders import PRESENT, ROOT, Judged, need, pool, required
 from webhook import __version__
+from webhook.kube.selectors import PREFERRED
 from webhook.policy.load import parse_policy
-from webhook.policy.settings import SECTIONS, PolicySettings
 
 EVERY_KEY = yaml.safe_load((ROOT / "tests" / "policy-v1.yaml").read_text())
 
@@ -34,7 +34,8 @@ def render(helm):
     def by_kind(**values):
         done = helm(values)
         assert done.returncode == 0, done.stderr
-        return {each["kind"]: each for each in yaml.safe_load_all(done.stdout) if each}
+        objects = [each for each in yaml.safe_load_all(done.stdout) if each]
+        return {each["kind"]: each for each in objects if each["metadata"]["name"].endswith("accelgate")}
 
     return by_kind
 
@@ -44,16 +45,8 @@ def webhooks(objects):
 
 
 def test_the_charts_data_and_version_are_the_packages():
-    assert (CHART / "files" / "builtin.yaml").read_text() == chart_data(), "run make chart-data"
+    assert all(path.read_text() == text for path, text in generated_files().items()), "run make chart-data"
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
-
-
-def test_the_values_schema_has_the_policys_keys():
-    schema = json.loads((CHART / "values.schema.json").read_text())["properties"]["policy"]
-    for key, section in [(None, PolicySettings), *SECTIONS.items()]:
-        part = schema["properties"][key] if key else schema
-        part = part.get("items") or part["additionalProperties"] or part
-        assert set(part["properties"]) == {field.alias for field in section.model_fields.values()}
 
 
 def test_it_renders_the_same_every_time(helm):
@@ -65,7 +58,7 @@ def test_it_renders_the_same_every_time(helm):
 
 def test_the_policy_arrives_whole(render):
     text = render(policy=EVERY_KEY)["ConfigMap"]["data"]["policy.yaml"]
-    assert parse_policy(text.encode(), "chart").settings == EVERY_KEY | {"version": "1"}
+    assert parse_policy(text.encode(), "chart").settings.as_written() == EVERY_KEY | {"version": "1"}
 
 
 def test_the_default_registrations_cannot_block_the_cluster(render):
@@ -75,7 +68,7 @@ def test_the_default_registrations_cannot_block_the_cluster(render):
         assert {"own", "kube-system", "calico-system", "cni"} <= set(
             each["namespaceSelector"]["matchExpressions"][0]["values"]
         )
-        assert each["matchConditions"]
+        assert "matchConditions" not in each
 
 
 def test_each_failure_policy_is_set_apart(render):
@@ -84,27 +77,28 @@ def test_each_failure_policy_is_set_apart(render):
     ] * 3 + ["Fail"] * 3
 
 
-@pytest.mark.parametrize("taints", [[], ["a:PreferNoSchedule"], [{"key": "a", "effect": "PreferNoSchedule"}]])
-def test_an_untainted_pool_sends_every_pod(render, taints):
-    assert not any(
-        "matchConditions" in each
-        for each in webhooks(render(policy={"pools": [pool(labels={"a": "b"}, taints=taints)]}))
-    )
+def own_pod(objects):
+    return objects["Deployment"]["spec"]["template"]
 
 
-def test_its_own_pods_stay_off_accelerator_nodes(render):
-    own = Judged(
-        None,
-        render(policy={"pools": [pool(labels={"role": "gpu", "kubernetes.io/os": "linux"})]})["Deployment"]["spec"][
-            "template"
-        ],
-    )
-    assert own.admits("m5.large", {"role": "cpu", "kubernetes.io/os": "linux"})
-    assert not (
-        own.admits("g5.xlarge")
-        or own.admits(labels={"role": "gpu"})
-        or own.admits(labels={"nvidia.com/gpu.present": "true"})
-    )
+def test_its_own_pods_stay_off_accelerator_nodes_and_off_no_cpu_type(render):
+    on_cpu_type = pool(instanceTypes=["m5.large"], labels={"eks.amazonaws.com/nodegroup": "attached"})
+    own = Judged(None, own_pod(render(policy={"pools": [on_cpu_type]})))
+    assert own.admits("m5.large")
+    assert not own.admits("g5.xlarge")
+    assert not own.admits(labels={PRESENT: "true"})
+
+
+def test_affinity_joins_the_fence_or_replaces_it(render):
+    apart = own_pod(render(affinity={"podAntiAffinity": {PREFERRED: []}}))
+    assert apart["spec"]["affinity"].keys() == {"podAntiAffinity", "nodeAffinity"}
+    anywhere = required([need("role", "In", "system")])
+    assert own_pod(render(affinity=anywhere))["spec"]["affinity"] == anywhere
+
+
+@pytest.mark.parametrize(("values", "rolls"), [({}, True), ({"hostNetwork": True, "replicaCount": 1}, False)])
+def test_a_changed_policy_rolls_the_replicas_unless_that_would_stop_the_only_one(render, values, rolls):
+    assert (own_pod(render(**values)) != own_pod(render(policy=EVERY_KEY, **values))) is rolls
 
 
 @pytest.mark.parametrize(
@@ -112,6 +106,8 @@ def test_its_own_pods_stay_off_accelerator_nodes(render):
     [
         ({"hostNetwork": True, "port": 10250}, "kubelet"),
         ({"policy": {"pools": [pool(labels={"a": 20240101})]}}, "string"),  # Helm would write 2.0240101e+07
+        ({"policy": {"pools": [pool(labels={"a b": "c"})]}}, "a b"),
+        ({"policy": {"pools": [pool(taints=["a:NoSchedul"])]}}, "taints"),
         ({"replicas": 3}, "replicas"),
         ({"policy": {"pool": []}}, "pool"),
         ({"tls": {"mode": "secret"}}, "tls.secretName"),
@@ -148,5 +144,5 @@ def test_options(render):
     )
     assert objects["ServiceMonitor"]["metadata"]["labels"]["a"] == "b"
     assert objects["PrometheusRule"]["spec"]["groups"][0]["rules"]
-    assert "Role" not in objects
-    assert "patch" not in str(objects["ClusterRole"])
+    assert "secrets" not in str(objects["Role"])
+    assert all(rule["resourceNames"] for rule in objects["ClusterRole"]["rules"] if "patch" in rule["verbs"])

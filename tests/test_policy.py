@@ -52,7 +52,7 @@ def test_an_error_names_the_file_the_key_and_the_fix(text, words):
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "version: 1\npools:\n", '{"version": 1}'])
 def test_an_empty_policy_is_the_default(text):
-    assert parse_policy(text.encode(), "p").pools == []
+    assert parse_policy(text.encode(), "p").pools == ()
 
 
 @pytest.mark.parametrize("value", ["true", "True", "on", "1.10", "010", "2024-01-01"])
@@ -62,7 +62,7 @@ def test_an_unquoted_label_value_is_kept_as_written(value):
 
 def test_a_version_1_file_with_every_key_opens_whole():
     stored = yaml.safe_load((ROOT / "tests" / "policy-v1.yaml").read_text())
-    assert load_policy(str(ROOT / "tests" / "policy-v1.yaml")).settings == stored | {"version": "1"}
+    assert load_policy(str(ROOT / "tests" / "policy-v1.yaml")).settings.as_written() == stored | {"version": "1"}
 
 
 def test_a_policy_changes_one_key_of_a_built_in_accelerator():

@@ -30,7 +30,7 @@ from tests.builders import (
 from webhook.manifests.objects import Object
 from webhook.policy.load import parse_policy
 from webhook.scan.collect import collect_dump
-from webhook.scan.model import Facts
+from webhook.scan.facts import Facts
 from webhook.scan.report import build_report
 
 NOW, OLD, JUST_NOW = datetime(2026, 1, 2, tzinfo=UTC).timestamp(), "2026-01-01T00:00:00Z", "2026-01-01T23:58:00Z"
@@ -302,3 +302,25 @@ def test_devices_are_counted_across_their_resource_names(offered, asks, counts):
 
 def test_a_left_over_label_makes_no_cpu_type_an_accelerator_node():
     assert scan(node("cpu", "m5.large", {"nvidia.com/gpu.deploy.driver": "true"}))["nodes"] == []
+
+
+BY_REQUESTER = policy(exemptions=[{"requesters": ["system:serviceaccount:*:*"], "labels": {"app": "a"}}])
+
+
+@pytest.mark.parametrize(
+    ("name", "owner", "rules", "words"),
+    [
+        ("mps-control-daemon-1", "ReplicaSet", DEFAULT, "would be exempt: is the MPS daemon"),
+        ("warm", "ReplicaSet", BY_REQUESTER, "would be exempt: fits exemptions[0]"),
+        ("warm", "Workflow", BY_REQUESTER, "a running pod doesn't show who did"),
+        ("warm", None, BY_REQUESTER, "a running pod doesn't show who did"),
+    ],
+)
+def test_the_scan_advises_deleting_no_pod_that_admission_exempts(name, owner, rules, words):
+    helper = running(owner=owner, tolerations=[GPU_TOLERATION])
+    helper["metadata"]["name"] = name
+    [finding] = found("stray-pod", gpu_node(), helper, rules=rules)
+    assert words in finding["message"]
+    assert "kubectl" not in finding["fix"]
+    assert bool(finding["fix"]) is ("would be exempt" in words)
+    assert not found("stray-pod", gpu_node(), helper, running({GPU: 1}), rules=rules)

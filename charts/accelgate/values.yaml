@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The policy file; see docs/policy.md. The replicas reload it without a restart.
+# The policy file; see docs/policy.md. A change rolls the replicas, and a bad one fails the rollout.
 policy:
   version: 1
 
@@ -52,6 +52,8 @@ resources:
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
+# Merged into the built-in fence, which keeps the pods off accelerator types. Required node affinity replaces it.
+affinity: {}
 podAnnotations: {}
 podLabels: {}
 extraArgs: []

@@ -8,8 +8,9 @@ from devcluster.objects import pods_in
 from devcluster.process import wait_for
 from devcluster.release import NAME, NAMESPACE
 from tests.builders import CORE, EVERYTHING, EXAMPLES, GPU_TOLERATION, NEURON, accelgate, pod
+from webhook.registration.objects import MUTATING, VALIDATING
 from webhook.tls.authority import from_pem
-from webhook.tls.shared_ca import MUTATING, VALIDATING, bundle_of, secret_field
+from webhook.tls.shared_ca import bundle_of, secret_field
 
 REGISTRATIONS = (f"{MUTATING}/zz-{NAME}", f"{VALIDATING}/{NAME}")
 SECRET = f"/api/v1/namespaces/{NAMESPACE}/secrets/{NAME}-ca"

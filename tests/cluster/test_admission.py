@@ -62,6 +62,7 @@ def test_generated_pods_get_the_predicted_answer_and_match_conditions_hide_none(
     add_nodes(plane, NODES)
     namespace, rules, server, seen = enforcing({"pools": pools}), policy(*pools), release.replicas[0], set()
     wait_for_snapshot(release, "trn")
+    release.wait_until_in_force(settled=True)
 
     @settings(max_examples=300)
     @given(pods())

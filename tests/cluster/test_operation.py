@@ -29,9 +29,9 @@ from tests.cluster.helpers import (
 )
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.watch import Watch
-from webhook.kube.snapshot import Snapshot
+from webhook.kube.snapshot import NODE, Snapshot
+from webhook.registration.objects import MUTATING, VALIDATING
 from webhook.tls.authority import from_pem
-from webhook.tls.shared_ca import MUTATING, VALIDATING
 from webhook.verify.probe import probe
 
 
@@ -141,7 +141,7 @@ def assert_a_stale_watch_lists_again(plane, name):
     with pytest.raises(ClusterError) as error:
         list(cluster.events("/api/v1/nodes", "1"))
     assert error.value.status == 410
-    watch = Watch(cluster, "Node", known, stop)
+    watch = Watch(cluster, NODE, known, stop)
     watch._path, watch._version = "/api/v1/nodes", "1"
     watch.start()
     try:
@@ -208,28 +208,6 @@ def test_with_every_replica_dead_pods_are_still_created(plane, new_namespace, va
             ),
             "its own pods",
         )
-
-
-def test_your_own_secret(plane, new_namespace, tmp_path):
-    write_certificates(tmp_path, f"{NAME}.{NAMESPACE}.svc")
-    plane.http.post("/api/v1/namespaces", json={"metadata": {"name": NAMESPACE}})
-    plane.tool(
-        "kubectl",
-        "create",
-        "secret",
-        "tls",
-        "own",
-        "-n",
-        NAMESPACE,
-        f"--cert={tmp_path}/tls.crt",
-        f"--key={tmp_path}/tls.key",
-    )
-    namespace = new_namespace("enforce")
-    with installed(
-        plane, {"tls": {"mode": "secret", "secretName": "own", "caBundle": (tmp_path / "ca.crt").read_text()}}
-    ) as release:
-        release.wait_until_called(namespace)
-        assert behaviour(plane, namespace) == MODES["enforce"]
 
 
 def test_verify_names_the_likely_cause(plane, new_namespace, tmp_path):

@@ -6,6 +6,7 @@ from typing import Annotated
 import orjson
 import typer
 
+from webhook.policy.load import load_policy
 from webhook.policy.model import Policy
 from webhook.text import printable
 
@@ -19,11 +20,7 @@ Context = Annotated[str | None, typer.Option(metavar="NAME", help="As in kubectl
 
 
 def read_policy(path: str | None) -> Policy:
-    if path is None:
-        return Policy()
-    from webhook.policy.load import load_policy
-
-    return load_policy(path)
+    return Policy() if path is None else load_policy(path)
 
 
 def complain(message: str, level: str = "error") -> None:

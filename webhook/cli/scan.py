@@ -41,7 +41,7 @@ def scan(
     """Say why each accelerator node is still up. It only reads."""
     from webhook.cluster.client import Cluster
     from webhook.scan.collect import collect_dump, collect_live
-    from webhook.scan.model import Facts
+    from webhook.scan.facts import Facts
     from webhook.scan.report import build_report
 
     if (startup_seconds := parse_duration(startup_time)) is None:
@@ -121,7 +121,7 @@ def _print_findings(findings: list[Json]) -> None:
             pods, nodes = {it["pod"] for it in same} - {None}, listed((it["node"] for it in same if it["node"]), 3)
             where = " on ".join(filter(None, [counted(len(pods), "pod") if pods else "", nodes]))
             say("  ", (code, "yellow"), f" ({where}): " if where else ": ", message)
-            fixes = list(dict.fromkeys(it["fix"] for it in same))
+            fixes = list(dict.fromkeys(it["fix"] for it in same if it["fix"]))
             for fix in fixes[:_MOST_FIXES]:
                 say("    ", (f"Fix: {fix}", "cyan"))
             if len(fixes) > _MOST_FIXES:

@@ -42,8 +42,14 @@ def serve(
         str, _option("SERVICE", "With --ca-secret: the Service that the certificate names.")
     ] = "accelgate",
     registration: Annotated[
-        str, _option("REGISTRATION", "With --ca-secret: keep caBundle in NAME and zz-NAME.", metavar="NAME")
+        str, _option("REGISTRATION", "The registrations to keep up: NAME and zz-NAME.", metavar="NAME")
     ] = "accelgate",
+    board: Annotated[
+        str | None, _option("BOARD", "Keep up matchConditions, agreeing with other replicas in this ConfigMap.")
+    ] = None,
+    match_conditions: Annotated[
+        bool, _option("MATCH_CONDITIONS", "With --board: let the API server skip pods that the policy can't act on.")
+    ] = True,
     ca_lifetime: Annotated[str, _option("CA_LIFETIME", "With --ca-secret.")] = "8760h",
     leaf_lifetime: Annotated[str, _option("LEAF_LIFETIME", "With --ca-secret.")] = "24h",
     dry_run_route: Annotated[bool, _option("DRY_RUN_ROUTE", "Serve POST /mutate.")] = True,
@@ -52,11 +58,14 @@ def serve(
     """Run the webhook. With no options: plain HTTP on 127.0.0.1:8080, and no cluster."""
     if bool(tls_cert) != bool(tls_key):
         raise InputError("--tls-cert and --tls-key go together; give both")
-    if ca_secret and not (namespace and (kubeconfig or in_cluster)):
-        raise InputError("--ca-secret needs --namespace, and --kubeconfig or --in-cluster")
+    if (ca_secret or board) and not (namespace and (kubeconfig or in_cluster)):
+        raise InputError(
+            f"{'--ca-secret' if ca_secret else '--board'} needs --namespace, and --kubeconfig or --in-cluster"
+        )
     lifetimes = _lifetime("--ca-lifetime", ca_lifetime), _lifetime("--leaf-lifetime", leaf_lifetime)
 
     from webhook.cluster.client import Cluster
+    from webhook.registration.keeper import KeeperSettings
     from webhook.server import run
     from webhook.tls.shared_ca import CaSettings
 
@@ -69,6 +78,7 @@ def serve(
         shared_ca=CaSettings(namespace, ca_secret, service, registration, *lifetimes)
         if ca_secret and namespace
         else None,
+        keeper=KeeperSettings(namespace, board, registration, match_conditions) if board and namespace else None,
         dry_run_route=dry_run_route,
         drain_seconds=drain_seconds,
     )

@@ -18,7 +18,7 @@ def verify(
 ) -> None:
     """Say whether the API server really calls the installed webhook. It sends dry-run pods only."""
     from webhook.cluster.client import Cluster
-    from webhook.verify.diagnose import MODE_LABEL, registrations, selecting, verify_namespace
+    from webhook.verify.diagnose import MODE_LABEL, policy_problems, registrations, selecting, verify_namespace
 
     cluster = Cluster(kubeconfig, context)
     registered = registrations(cluster)
@@ -41,12 +41,15 @@ def verify(
             ("not called  ", "bold red"),
             f"no namespace has opted in; run: kubectl label namespace NAME {MODE_LABEL}=audit",
         )
-    all_called = bool(namespaces)
+    all_called, problems = bool(namespaces), policy_problems(cluster, everything)
     for each in namespaces:
-        called, message = verify_namespace(cluster, each, registered)
+        called, message, reported = verify_namespace(cluster, each, registered)
         say(
             ("ok          ", "green") if called else ("not called  ", "bold red"),
             f"{each['metadata']['name']}: {message}",
         )
         all_called &= called
-    raise typer.Exit(0 if all_called else FINDING)
+        problems += reported
+    for problem in dict.fromkeys(problems):
+        say(("problem     ", "bold red"), problem)
+    raise typer.Exit(0 if all_called and not problems else FINDING)

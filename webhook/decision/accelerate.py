@@ -1,85 +1,63 @@
 """What an accelerated pod gets: limits, tolerations and node affinity."""
 
+from webhook.decision.affinity import Affinity
+from webhook.decision.codes import Code
 from webhook.decision.demand import Demand
-from webhook.decision.draft import Draft
-from webhook.decision.efa import add_hugepages, size_efa, unsized
-from webhook.decision.models import require_model
-from webhook.decision.placement import Placement, place, takes_affinity
-from webhook.decision.record import AFFINITY, POOLS
-from webhook.decision.resources import apply_counts, fill_limits
-from webhook.decision.steering import Steering
+from webhook.decision.device_model import model_affinity
+from webhook.decision.efa import efa_share, hugepages, unsized
+from webhook.decision.placement import Placement, place
+from webhook.decision.plan import Amount, Judgement, Plan
+from webhook.decision.resources import amounts_to_add, unequal_amounts, with_counts
+from webhook.decision.result import Reason, Verdict
+from webhook.decision.view import PodView
+from webhook.kube.pods import Ask
+from webhook.kube.selectors import Selection
 from webhook.kube.taints import Taint
 from webhook.policy.accelerators import EFA, EFA_TAINT_KEYS
 from webhook.policy.model import Policy
-from webhook.text import brief, listed
+from webhook.text import listed
 
 _EFA_TAINTS = [Taint(key, None) for key in EFA_TAINT_KEYS]
 
 
-def accelerate(pod: Draft, demand: Demand, policy: Policy) -> None:
-    fill_limits(pod, demand)
-    apply_counts(pod, demand)
-    if demand.models:
-        require_model(pod, demand, policy)
+def accelerate(pod: PodView, demand: Demand, policy: Policy) -> Judgement:
+    """Each optional step gives its result, or the reason why it can't, or None where it doesn't apply."""
+    reasons = [*demand.reasons, *unequal_amounts(demand)]
+    demand = with_counts(pod, demand)
+    required, record = [], []
+
+    model = model_affinity(pod, demand, policy)
+    if isinstance(model, Affinity):
+        terms = model.added_to(pod.terms)
+        pod = pod._replace(terms=terms, selection=Selection.of(pod.spec, terms))
+        required.append(model)
+        record.append(("model", listed(demand.models)))
+
     placement = place(pod, demand, policy)
-    if size_efa(pod, demand, placement, policy):
+    efa = efa_share(pod, demand, placement, policy)
+    if isinstance(efa, Ask):
+        demand = demand.granting(efa)
         placement = place(pod, demand, policy)
-    add_hugepages(pod, demand, placement, policy)
 
-    for accelerator in demand.accelerators:
-        pod.tolerate(accelerator.taints)
-    if EFA in placement.amounts:
-        pod.tolerate(_EFA_TAINTS)
-    if placement.steering:
-        _tolerate_pools(pod, placement.steering)
-
-    if placement.steering and placement.route:
-        pod.require(placement.route.expressions)
-        pod.record(POOLS, placement.steering.names)
-        if placement.route.signature:
-            pod.record(AFFINITY, placement.route.signature)
-    elif not placement.declared:
-        _prefer_marker(pod, demand)
-    elif not placement.usable:
-        _warn_of_no_pool(pod, placement, policy)
+    pages = hugepages(pod, demand, placement, policy)
+    reasons += [each for each in (model, efa, pages, placement.warning) if isinstance(each, Reason)]
+    amounts: list[Amount] = amounts_to_add(demand) + (pages if isinstance(pages, list) else [])
+    if placement.affinity:
+        required.append(placement.affinity)
+    plan = Plan(amounts, _taints(demand, placement), required, placement.preference, [*record, *placement.record])
+    return Judgement(Verdict.ACCELERATED, reasons, plan)
 
 
-def give_efa_alone(pod: Draft, demand: Demand) -> None:
+def _taints(demand: Demand, placement: Placement) -> list[Taint]:
+    usual = [taint for accelerator in demand.accelerators for taint in accelerator.taints]
+    efa = _EFA_TAINTS if EFA in placement.amounts else []
+    return list(dict.fromkeys([*usual, *efa, *placement.taints]))
+
+
+def efa_alone(pod: PodView, demand: Demand) -> tuple[list[Reason], Plan]:
     """EFA without an accelerator gets its limit and its own taints, and no way onto accelerator nodes."""
-    if any(ask.resource == EFA and ask.amount > 0 for ask in demand.asks) or EFA in demand.counts:
-        fill_limits(pod, demand)
-        apply_counts(pod, demand)
-        pod.tolerate(_EFA_TAINTS)
-        pod.note("efa", "spec.containers", "requests EFA, which is no accelerator")
-    elif demand.efa_auto:
+    if not (demand.asks_for(EFA) or demand.counts):
         raise unsized("it requests no accelerator")
-
-
-def _tolerate_pools(pod: Draft, steering: Steering) -> None:
-    pod.tolerate(steering.accelerator_taints)
-    if pod.tolerations.mention(steering.other_keys):
-        pod.tolerate(steering.other_taints)
-    else:
-        pod.append_tolerations(steering.other_tolerations)
-
-
-def _prefer_marker(pod: Draft, demand: Demand) -> None:
-    """Only a preference, because a required label that the autoscaler doesn't know stops scale-from-zero."""
-    markers = demand.accelerators[0].marker_labels if len(demand.accelerators) == 1 else []
-    # Karpenter gives up required terms before preferences, so it would never try the first of several alone.
-    if markers and takes_affinity(pod) and len(pod.terms or ()) <= 1:
-        pod.prefer({"key": markers[0], "operator": "Exists"})
-
-
-def _warn_of_no_pool(pod: Draft, placement: Placement, policy: Policy) -> None:
-    if placement.selectable:
-        asked = listed(f"{amount:g} {resource}" for resource, amount in placement.amounts.items())
-        cause, fix = f"no declared pool can hold {asked or 'its devices'}", "Ask for less, or declare a pool that can."
-    elif placement.declared & policy.open_to(pod.namespace):
-        cause, fix = (
-            "its choice of nodes rules out every declared pool",
-            "Change it, or declare the pool that it means.",
-        )
-    else:
-        cause, fix = f"no declared pool is open to namespace {brief(pod.namespace)}", "Add it to a pool's namespaces."
-    pod.note("no-pool", "spec", cause, fix)
+    requested = Reason(Code.EFA, "spec.containers", "requests EFA, which is no accelerator")
+    reasons = [*demand.reasons, *unequal_amounts(demand), requested]
+    return reasons, Plan(amounts_to_add(with_counts(pod, demand)), _EFA_TAINTS)

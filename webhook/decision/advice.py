@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from webhook.decision.codes import Code
 from webhook.decision.demand import EFA_ANNOTATION, MODEL_ANNOTATION
 from webhook.decision.exemptions import ALLOW
 from webhook.decision.record import RECORD
@@ -11,11 +12,10 @@ from webhook.decision.result import Reason, annotation_field
 from webhook.kube import Json, dig
 from webhook.kube.pods import containers
 from webhook.kube.selectors import TERMS_FIELD, Selection, required_terms
+from webhook.kube.wire import PodSpec
 from webhook.policy.accelerators import EFA
 from webhook.policy.model import Policy
 from webhook.text import brief, nearest
-
-RETIRED = "retired-accelerator"
 
 _ELASTIC_INFERENCE = re.compile(r"elastic-?inference|(?:inference|tensorflow|mxnet|pytorch)-eia(?![a-z])")
 _MOST_NEAR_MISSES = 5
@@ -23,7 +23,7 @@ _MOST_NEAR_MISSES = 5
 
 def elastic_inference(pod: Json) -> Reason | None:
     """The device had no extended resource, so only an image or a node label gives it away."""
-    spec = pod.get("spec") or {}
+    spec: PodSpec = pod.get("spec") or {}
     places: list[tuple[str, object]] = [(f"{each.field}.image", each.raw.get("image")) for each in containers(spec)]
     selection = Selection.of(spec, required_terms(spec))
     for field, terms in (("spec.nodeSelector", [selection.selector]), (TERMS_FIELD, selection.terms)):
@@ -31,42 +31,42 @@ def elastic_inference(pod: Json) -> Reason | None:
     for field, value in places:
         if value and _ELASTIC_INFERENCE.search(str(value)):
             fix = "Move it to Neuron (aws.amazon.com/neuron on inf2) or to a GPU (nvidia.com/gpu)."
-            return Reason(RETIRED, field, "uses Amazon Elastic Inference, which AWS has retired", fix)
+            return Reason(Code.RETIRED_ACCELERATOR, field, "uses Amazon Elastic Inference, which AWS has retired", fix)
     return None
 
 
 def near_misses(pod: Json, policy: Policy) -> Iterator[Reason]:
-    kinds = policy.accelerators
-    resources = [EFA, *(name for kind in kinds.all for name in kind.resources if "*" not in name)]
+    accelerators = policy.accelerators
+    resources = [EFA, *(name for each in accelerators.all for name in each.resources if "*" not in name)]
     by_last_part = {name.rpartition("/")[2]: name for name in reversed(resources)}
     strange = {
         name: container.field
         for container in containers(pod["spec"])
         for name in container.amounts("requests") | container.amounts("limits")
-        if name not in ("cpu", "memory", EFA) and not kinds.of_resource(name)
+        if name not in ("cpu", "memory", EFA) and not accelerators.of_resource(name)
     }
     for name, field in list(strange.items())[:_MOST_NEAR_MISSES]:
         if meant := by_last_part.get(name.lower().removesuffix("s")) or nearest(name, resources, 0.85):
             yield Reason(
-                "near-miss", f"{field}.resources", f"{brief(name)} is no known accelerator", f"Did you mean {meant}?"
+                Code.NEAR_MISS, f"{field}.resources", f"{brief(name)} is no known accelerator", f"Did you mean {meant}?"
             )
 
     for container in containers(pod["spec"]):
-        if misplaced := next(filter(kinds.of_resource, container.raw.get("resources") or ()), None):
+        if misplaced := next(filter(accelerators.of_resource, container.raw.get("resources") or ()), None):
             yield Reason(
-                "near-miss",
+                Code.NEAR_MISS,
                 f"{container.field}.resources",
                 f"{brief(misplaced)} is ignored here",
                 "Put it under limits.",
             )
 
-    ours = [ALLOW, CONTAINER_ANNOTATION, EFA_ANNOTATION, MODEL_ANNOTATION, RECORD, *kinds.by_count_annotation]
+    ours = [ALLOW, CONTAINER_ANNOTATION, EFA_ANNOTATION, MODEL_ANNOTATION, RECORD, *accelerators.by_count_annotation]
     unknown = [
         key for key in dig(pod, "metadata", "annotations") or () if key.startswith("accelgate") and key not in ours
     ]
     for key in unknown[:_MOST_NEAR_MISSES]:
         yield Reason(
-            "near-miss",
+            Code.NEAR_MISS,
             annotation_field(brief(key)),
             "is no accelgate annotation",
             f"Did you mean {nearest(key, ours)}?",

@@ -1,12 +1,13 @@
 """What a pod asks for: through resources, annotations or DRA claims."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
 
-from webhook.decision.draft import Draft
+from webhook.decision.codes import Code
 from webhook.decision.result import Reason, UnmetRequest, annotation_field
-from webhook.kube import Json
-from webhook.kube.pods import Ask, extended_asks
+from webhook.decision.view import PodView
+from webhook.kube.pods import Ask, claims_of, extended_asks
 from webhook.kube.snapshot import Snapshot
 from webhook.policy.accelerators import EFA, Accelerator, is_on
 from webhook.policy.model import Policy
@@ -14,116 +15,143 @@ from webhook.text import brief, listed, nearest, quoted
 
 EFA_ANNOTATION = "accelgate.io/efa"
 MODEL_ANNOTATION = "accelgate.io/model"
-MALFORMED = "malformed-annotation"
+COUNT = re.compile(r"[0-9]{1,6}")
 
-_COUNT = re.compile(r"[0-9]{1,6}")
 _ZERO = re.compile(r"[0.]*")
 
 
-@dataclass(slots=True)
-class Demand:
-    asks: list[Ask] = field(default_factory=list)  # for accelerators and EFA, zero amounts included
-    named: set[str] = field(default_factory=set)  # every extended resource, whatever its amount
-    accelerators: list[Accelerator] = field(default_factory=list)
-    counts: dict[str, tuple[str, int]] = field(default_factory=dict)  # resource: the annotation, and its number
+class Count(NamedTuple):
+    annotation: str
+    resource: str
+    number: int
+
+
+class Demand(NamedTuple):
+    accelerators: Sequence[Accelerator] = ()
+    reasons: Sequence[Reason] = ()  # how it asks for each, and what it asks in vain
+    asks: Sequence[Ask] = ()  # for accelerators and EFA, zero amounts included
+    named: frozenset[str] = frozenset()  # every extended resource, whatever its amount
+    counts: Sequence[Count] = ()
     efa_auto: bool = False
-    models: list[str] = field(default_factory=list)
-    claims: set[tuple[str, str]] = field(default_factory=set)
-    unresolved_claims: list[Reason] = field(default_factory=list)
-    holds_shared_claim: bool = False  # which may be allocated on some node already
+    models: Sequence[str] = ()
+    unresolved: Sequence[Reason] = ()  # requests that may or may not be for an accelerator
+    granted: Sequence[Ask] = ()  # those of the asks that we add
 
-    def add(self, pod: Draft, accelerator: Accelerator, code: str, where: str, cause: str) -> None:
-        if accelerator not in self.accelerators:
-            self.accelerators.append(accelerator)
-            pod.note(code, where, cause)
+    def asks_for(self, resource: str) -> bool:
+        return any(ask.resource == resource and ask.amount > 0 for ask in self.asks)
+
+    @property
+    def wants_efa(self) -> bool:
+        return self.efa_auto or (EFA in self.named and self.asks_for(EFA))
+
+    def granting(self, ask: Ask) -> Self:
+        # Effective amounts depend on the order in which containers start.
+        asks = sorted([*self.asks, ask], key=lambda it: (it.container.group == "containers", it.container.position))
+        return self._replace(asks=asks, granted=[*self.granted, ask])
 
 
-def read_demand(pod: Draft, policy: Policy, snapshot: Snapshot) -> Demand:
-    demand = Demand()
-    for ask in extended_asks(pod.spec):
-        demand.named.add(ask.resource)
+# A reason, and the accelerator that it shows a need for, if any.
+_Found = tuple[Reason, Accelerator | None]
+_NO_DEMAND = Demand()
+
+
+def read_demand(pod: PodView, policy: Policy, snapshot: Snapshot) -> Demand:
+    extended, annotations = extended_asks(pod.spec), pod.annotations
+    if not (extended or annotations or pod.spec.get("resourceClaims")):
+        return _NO_DEMAND
+    asks, found = [], list[_Found]()
+    for ask in extended:
         accelerator = policy.accelerators.of_resource(ask.resource)
         if accelerator or ask.resource == EFA:
-            demand.asks.append(ask)
+            asks.append(ask)
         if accelerator and ask.amount > 0:
-            demand.add(
-                pod, accelerator, "resource", f"{ask.container.field}.resources", f"requests {brief(ask.resource)}"
-            )
-    if pod.annotations:
-        _read_annotations(pod, demand, policy)
-    for position, entry in enumerate(pod.spec.get("resourceClaims") or ()):
-        _read_claim(pod, demand, f"spec.resourceClaims[{position}]", entry, policy, snapshot)
-    if demand.models and not demand.accelerators:
-        where = annotation_field(MODEL_ANNOTATION)
-        pod.note("model-ignored", where, "the pod requests no accelerator", "Request one, or remove the annotation.")
-    return demand
+            reason = Reason(Code.RESOURCE, f"{ask.container.field}.resources", f"requests {brief(ask.resource)}")
+            found.append((reason, accelerator))
+    counts, efa_auto, models = list[Count](), False, list[str]()
+    if annotations:
+        counts, by_annotation = _read_annotations(annotations, policy)
+        found += by_annotation
+        efa_auto = (annotations.get(EFA_ANNOTATION) or "").strip() == "auto"
+        if not efa_auto and (number := _count(annotations, EFA_ANNOTATION, ', or "auto"')):
+            counts.append(Count(EFA_ANNOTATION, EFA, number))
+        models = _models(annotations, policy)
+    claimed = list(_read_claims(pod, policy, snapshot)) if pod.spec.get("resourceClaims") else []
+
+    accelerators, reasons = _first_for_each(found + [each for each in claimed if each[1]])
+    if models and not accelerators:
+        cause, fix = "the pod requests no accelerator", "Request one, or remove the annotation."
+        reasons.append(Reason(Code.MODEL_IGNORED, annotation_field(MODEL_ANNOTATION), cause, fix))
+    named = frozenset([ask.resource for ask in extended])
+    unresolved = [reason for reason, accelerator in claimed if not accelerator]
+    return Demand(accelerators, reasons, asks, named, counts, efa_auto, models, unresolved)
 
 
-def _read_annotations(pod: Draft, demand: Demand, policy: Policy) -> None:
-    annotations = pod.annotations
-    shared_through: dict[str, str] = {}
+def _first_for_each(found: list[_Found]) -> tuple[list[Accelerator], list[Reason]]:
+    accelerators, reasons = [], []
+    for reason, accelerator in found:
+        if accelerator not in accelerators:
+            reasons.append(reason)
+            accelerators += [accelerator] if accelerator else []
+    return accelerators, reasons
+
+
+def _read_annotations(annotations: Mapping[str, str], policy: Policy) -> tuple[list[Count], list[_Found]]:
+    counts, found, shared_through = [], list[_Found](), {}
     for key, accelerator in policy.accelerators.by_annotation.items():
         if (value := annotations.get(key)) and is_on(value) and not _ZERO.fullmatch(value):
-            demand.add(
-                pod, accelerator, "annotation", annotation_field(key), f"requests {accelerator.name} by annotation"
-            )
-            shared_through[accelerator.name] = key
+            cause = f"requests {accelerator.name} by annotation"
+            found.append((Reason(Code.ANNOTATION, annotation_field(key), cause), accelerator))
+            shared_through[accelerator] = key
     for key, accelerator in policy.accelerators.by_count_annotation.items():
-        if key in annotations and (count := _count(key, annotations[key], "")):
-            if other := shared_through.get(accelerator.name):  # KAI refuses a pod that asks both ways
-                pod.note(
-                    "count-ignored", annotation_field(key), f"the pod also asks through {other}", "Remove one of them."
-                )
-                continue
-            demand.counts[accelerator.resource] = (key, count)
-            demand.add(
-                pod, accelerator, "annotation", annotation_field(key), f"requests {count} {accelerator.resource}"
-            )
-    if EFA_ANNOTATION in annotations:
-        demand.efa_auto = (annotations[EFA_ANNOTATION] or "").strip() == "auto"
-        if not demand.efa_auto and (count := _count(EFA_ANNOTATION, annotations[EFA_ANNOTATION], ', or "auto"')):
-            demand.counts[EFA] = (EFA_ANNOTATION, count)
-    if MODEL_ANNOTATION in annotations:
-        demand.models = _models(annotations[MODEL_ANNOTATION] or "", policy)
+        if not (number := _count(annotations, key)):
+            continue
+        if other := shared_through.get(accelerator):  # KAI refuses a pod that asks both ways
+            cause = f"the pod also asks through {other}"
+            found.append((Reason(Code.COUNT_IGNORED, annotation_field(key), cause, "Remove one of them."), None))
+        else:
+            counts.append(Count(key, accelerator.resource, number))
+            cause = f"requests {number} {accelerator.resource}"
+            found.append((Reason(Code.ANNOTATION, annotation_field(key), cause), accelerator))
+    return counts, found
 
 
-def _count(key: str, value: str | None, alternative: str) -> int:
-    if not _COUNT.fullmatch(text := (value or "").strip()):
+def _count(annotations: Mapping[str, str], key: str, alternative: str = "") -> int:
+    if key not in annotations:
+        return 0
+    if not COUNT.fullmatch(text := (annotations[key] or "").strip()):
         fix = f'Write a whole number such as "1"{alternative}.'
-        raise UnmetRequest(MALFORMED, key, f"{quoted(text)} is not a number of devices", fix)
+        raise UnmetRequest(Code.MALFORMED_ANNOTATION, key, f"{quoted(text)} is not a number of devices", fix)
     return int(text)
 
 
-def _models(value: str, policy: Policy) -> list[str]:
-    models = list(dict.fromkeys(filter(None, map(str.strip, value.lower().split(","))))) or [""]
+def _models(annotations: Mapping[str, str], policy: Policy) -> list[str]:
+    if MODEL_ANNOTATION not in annotations:
+        return []
+    written = (annotations[MODEL_ANNOTATION] or "").lower().split(",")
+    models = list(dict.fromkeys(filter(None, map(str.strip, written)))) or [""]
     for model in models:
         if model not in policy.index.of_model:
+            cause = f"{quoted(model)} is not a known model"
             fix = f"The nearest known one is {nearest(model, policy.index.of_model)}; separate several with commas."
-            raise UnmetRequest(MALFORMED, MODEL_ANNOTATION, f"{quoted(model)} is not a known model", fix)
+            raise UnmetRequest(Code.MALFORMED_ANNOTATION, MODEL_ANNOTATION, cause, fix)
     return models
 
 
-def _read_claim(pod: Draft, demand: Demand, where: str, entry: Json, policy: Policy, snapshot: Snapshot) -> None:
-    source = entry.get("source") or entry  # `source` is how Kubernetes spelled it up to 1.30
-    shared = source.get("resourceClaimName")
-    kind = "ResourceClaim" if shared else "ResourceClaimTemplate"
-    name = shared or source.get("resourceClaimTemplateName") or ""
-    demand.holds_shared_claim |= bool(shared)
-    if (kind, name) in demand.claims:
-        return
-    demand.claims.add((kind, name))
-    requests = snapshot.claim(kind, pod.namespace, name)
-    resolved = False
-    for classes in requests or ():
-        # A request that something else can also satisfy doesn't prove a need for an accelerator.
-        accelerators = [found for each in classes if (found := _accelerator_of_class(each, policy, snapshot))]
-        if len(accelerators) == len(classes):
-            for accelerator in accelerators:
-                demand.add(pod, accelerator, "claim", where, f"claims a device of class {listed(classes)}")
-                resolved = True
-    if not resolved:
+def _read_claims(pod: PodView, policy: Policy, snapshot: Snapshot) -> Iterator[_Found]:
+    seen = set()
+    for position, (kind, name) in enumerate(claims_of(pod.spec)):
+        if (kind, name) in seen:
+            continue
+        seen.add((kind, name))
+        where, requests = f"spec.resourceClaims[{position}]", snapshot.claim(kind, pod.namespace, name)
+        found = list[_Found]()
+        for classes in requests or ():
+            # A request that something else can also satisfy doesn't prove a need for an accelerator.
+            if all(accelerators := [_accelerator_of_class(each, policy, snapshot) for each in classes]):
+                reason = Reason(Code.CLAIM, where, f"claims a device of class {listed(classes)}")
+                found += [(reason, accelerator) for accelerator in accelerators]
         why = "was not found" if requests is None else "asks for no known accelerator's device class"
-        demand.unresolved_claims.append(Reason("unresolved-claim", where, f"{kind} {quoted(name)} {why}"))
+        yield from found or [(Reason(Code.UNRESOLVED_CLAIM, where, f"{kind} {quoted(name)} {why}"), None)]
 
 
 def _accelerator_of_class(name: str, policy: Policy, snapshot: Snapshot) -> Accelerator | None:

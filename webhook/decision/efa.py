@@ -1,13 +1,16 @@
 """Sizing a pod's share of a node's EFA interfaces."""
 
+from webhook.decision.codes import Code
 from webhook.decision.demand import EFA_ANNOTATION, Demand
-from webhook.decision.draft import Draft
 from webhook.decision.placement import Placement
-from webhook.decision.resources import give, target_container
-from webhook.decision.result import UnmetRequest
+from webhook.decision.plan import Amount
+from webhook.decision.resources import target_container
+from webhook.decision.result import Reason, UnmetRequest
+from webhook.decision.view import PodView
+from webhook.kube.pods import SIDES, Ask
 from webhook.policy.accelerators import EFA, NEURON_CORE
 from webhook.policy.model import Policy
-from webhook.policy.pools import Shape
+from webhook.policy.shapes import Shape
 from webhook.text import listed
 
 _HUGEPAGES = "hugepages-2Mi"
@@ -16,33 +19,36 @@ _NAME_A_NUMBER = f"Select one instance type, or put a number in the annotation {
 
 def unsized(cause: str) -> UnmetRequest:
     return UnmetRequest(
-        "efa-unsized", EFA_ANNOTATION, f"the pod's share of EFA can't be worked out: {cause}", _NAME_A_NUMBER
+        Code.EFA_UNSIZED, EFA_ANNOTATION, f"the pod's share of EFA can't be worked out: {cause}", _NAME_A_NUMBER
     )
 
 
-def size_efa(pod: Draft, demand: Demand, placement: Placement, policy: Policy) -> bool:
-    """Give the pod EFA where it or its pool asks for `auto`. Returns whether it got any."""
-    if not (demand.efa_auto or placement.usable & policy.efa_auto) or any(ask.resource == EFA for ask in demand.asks):
-        return False
+def efa_share(pod: PodView, demand: Demand, placement: Placement, policy: Policy) -> Ask | Reason | None:
+    """The interfaces to give a pod where it or its pool asks for `auto`."""
+    if not (demand.efa_auto or placement.usable & policy.with_automatic_efa) or any(
+        ask.resource == EFA for ask in demand.asks
+    ):
+        return None
     if demand.efa_auto:
         count = _asked_share(placement, policy)
-        give(pod, demand, target_container(pod, demand, EFA_ANNOTATION), EFA, count)
-        return True
+        return Ask(target_container(pod, demand, EFA_ANNOTATION), EFA, count)
     if EFA_ANNOTATION in pod.annotations:  # "0" opts out
-        return False
+        return None
     shapes = policy.index.members(placement.usable)
     whole = [_fraction(shape, placement.amounts) == 1 for shape in shapes]
     if not any(whole):
-        return False
+        return None
     try:
-        if not all(whole) or not _only_there(placement, shapes, policy) or placement.usable & ~policy.efa_auto:
+        if (
+            not all(whole)
+            or not _only_there(placement, shapes, policy)
+            or placement.usable & ~policy.with_automatic_efa
+        ):
             raise unsized("it may also run on other nodes")
-        give(pod, demand, target_container(pod, demand, EFA_ANNOTATION), EFA, _share(shapes, placement.amounts))
+        return Ask(target_container(pod, demand, EFA_ANNOTATION), EFA, _share(shapes, placement.amounts))
     except UnmetRequest as unmet:
         # The pod didn't ask, so it is admitted. Without a warning its job would fall back to TCP in silence.
-        pod.reasons.append(unmet.reason._replace(cause=f"no EFA was added: {unmet.reason.cause}"))
-        return False
-    return True
+        return unmet.reason._replace(cause=f"no EFA was added: {unmet.reason.cause}")
 
 
 def _only_there(placement: Placement, shapes: list[Shape], policy: Policy) -> bool:
@@ -93,21 +99,19 @@ def _share(shapes: list[Shape], amounts: dict[str, float]) -> int:
     return next(iter(shares))
 
 
-def add_hugepages(pod: Draft, demand: Demand, placement: Placement, policy: Policy) -> None:
+def hugepages(pod: PodView, demand: Demand, placement: Placement, policy: Policy) -> list[Amount] | Reason | None:
     """Only where every pool that the pod can use asks for the same: hugepages stop scale-from-zero elsewhere."""
     if not placement.usable & policy.with_hugepages or not placement.confined or pod.spec.get("resources"):
-        return
-    wanted = {shape.pool.hugepages for shape in policy.index.members(placement.usable) if shape.pool}
+        return None
+    wanted = {pool.hugepages for pool in policy.index.pools_in(placement.usable)}
     users = [ask.container for ask in demand.asks if ask.resource == EFA and ask.amount > 0]
     if len(wanted) > 1 or not users:
-        return
+        return None
     container, amount = users[-1], wanted.pop()
     named = container.amounts("requests") | container.amounts("limits")
     if any(name.startswith("hugepages-") for name in named):
-        return
+        return None
     if "cpu" not in named and "memory" not in named:
         cause = "no hugepages were added, because the API server accepts them only beside cpu or memory"
-        pod.note("hugepages-skipped", f"{container.field}.resources", cause, "Request cpu or memory.")
-        return
-    for side in ("requests", "limits"):
-        pod.set_amount(container, side, _HUGEPAGES, amount)
+        return Reason(Code.HUGEPAGES_SKIPPED, f"{container.field}.resources", cause, "Request cpu or memory.")
+    return [Amount(container, side, _HUGEPAGES, amount) for side in SIDES]

@@ -1,53 +1,63 @@
 """The decision table."""
 
 from webhook.decision import guard
-from webhook.decision.accelerate import accelerate, give_efa_alone
+from webhook.decision.accelerate import accelerate, efa_alone
 from webhook.decision.demand import read_demand
-from webhook.decision.draft import Draft
-from webhook.decision.exemptions import belongs_on_the_node, out_of_scope
+from webhook.decision.edit import patch_for
+from webhook.decision.exemptions import belongs_on_the_node, might_be_exempt, out_of_scope
+from webhook.decision.plan import Judgement, Plan
 from webhook.decision.result import Decision, UnmetRequest, Verdict
+from webhook.decision.view import PodView, view_of
 from webhook.kube import Json
 from webhook.kube.snapshot import Snapshot
 from webhook.policy.model import Policy
 
+_NOTHING = Plan()
 
-def decide(pod: Json, namespace: str, requester: str, policy: Policy, snapshot: Snapshot) -> Decision:
+
+def decide(pod: Json, namespace: str, requester: str | None, policy: Policy, snapshot: Snapshot) -> Decision:
     """What `enforce` does with this pod. The pod is not changed."""
-    draft = Draft(pod, namespace, requester)
+    view = view_of(pod, namespace, requester)
+    verdict, reasons, plan = judge(view, policy, snapshot)
+    return Decision(verdict, reasons, patch_for(pod, view, plan) if plan else [])
+
+
+def judge(pod: PodView, policy: Policy, snapshot: Snapshot) -> Judgement:
     try:
-        return _first_row_that_fits(draft, policy, snapshot)
+        return _first_row_that_fits(pod, policy, snapshot)
     except UnmetRequest as unmet:
         # Denying a DaemonSet's pod would leave every node without it.
-        return Decision(Verdict.EXEMPT if draft.from_daemonset else Verdict.REJECTED, [unmet.reason], [])
+        return Judgement(Verdict.EXEMPT if pod.from_daemonset else Verdict.REJECTED, [unmet.reason])
 
 
-def _first_row_that_fits(pod: Draft, policy: Policy, snapshot: Snapshot) -> Decision:
+def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Judgement:
     if reason := out_of_scope(pod, policy):
-        return Decision(Verdict.EXEMPT, [reason], [])
+        return Judgement(Verdict.EXEMPT, [reason])
 
     demand = read_demand(pod, policy, snapshot)
     if demand.accelerators:
-        accelerate(pod, demand, policy)
-        return pod.finish(Verdict.ACCELERATED)
+        return accelerate(pod, demand, policy)
 
     exemption = belongs_on_the_node(pod, policy)
+    reasons, plan = list(demand.reasons), _NOTHING
     # EFA that is asked for by annotation comes from nobody else, so even a pod that we leave alone gets it.
-    if demand.counts or not (exemption or demand.unresolved_claims):
-        give_efa_alone(pod, demand)
+    if demand.counts or (demand.wants_efa and not (exemption or demand.unresolved)):
+        reasons, plan = efa_alone(pod, demand)
 
     if exemption:
-        pod.reasons.append(exemption)
-        return pod.finish(Verdict.EXEMPT)
+        return Judgement(Verdict.EXEMPT, [*reasons, exemption], plan)
 
-    if demand.unresolved_claims:
-        pod.reasons += demand.unresolved_claims
-        return pod.finish(Verdict.UNKNOWN)
+    if demand.unresolved:
+        return Judgement(Verdict.UNKNOWN, [*reasons, *demand.unresolved], plan)
 
-    stray = guard.find_stray(pod, demand, policy, snapshot)
-    if stray and stray.must_reject(policy):
-        return Decision(Verdict.REJECTED, stray.denials(policy), [])
+    stray = guard.find_stray(pod, demand, plan, policy, snapshot)
+    if stray is None:
+        return Judgement(Verdict.UNTOUCHED, reasons + guard.unjudged_pin(pod, snapshot), plan)
 
-    if stray and guard.fence(pod, stray, policy):
-        return pod.finish(Verdict.FENCED)
+    if pod.requester is None and (doubt := might_be_exempt(pod, policy)):
+        return Judgement(Verdict.UNKNOWN, [doubt])
 
-    return pod.finish(Verdict.UNTOUCHED)
+    if stray.must_reject(policy):
+        return Judgement(Verdict.REJECTED, stray.denials(policy))
+
+    return guard.fence(pod, stray, reasons, plan, policy, snapshot)

@@ -1,57 +1,73 @@
 """Pods that the guard leaves alone."""
 
-from webhook.decision.draft import Draft
+from webhook.decision.codes import Code
 from webhook.decision.result import Reason, annotation_field
+from webhook.decision.view import PodView
 from webhook.kube.pods import MIRROR_ANNOTATION, display_name
+from webhook.kube.wire import Metadata
 from webhook.policy.model import Exemption, Policy
 from webhook.text import brief, quoted
 
 ALLOW = "accelgate.io/allow"
 
-_VALIDATOR = "nvidia-operator-validator"
-_MOUNTPOINT_NAMESPACE = "mount-s3"
-_NODE_HELPERS = {
+VALIDATOR = "nvidia-operator-validator"
+MOUNTPOINT_NAMESPACE = "mount-s3"
+NODE_HELPERS = {
     "node-debugger-": "a `kubectl debug node` pod",
     "mps-control-daemon-": "the MPS daemon of NVIDIA's DRA driver",
 }
 
 
-def out_of_scope(pod: Draft, policy: Policy) -> Reason | None:
+def out_of_scope(pod: PodView, policy: Policy) -> Reason | None:
     if pod.namespace in policy.excluded_namespaces:
-        return Reason("excluded-namespace", "metadata.namespace", f"{pod.namespace} is an excluded namespace")
+        return Reason(Code.EXCLUDED_NAMESPACE, "metadata.namespace", f"{pod.namespace} is an excluded namespace")
     # Anyone can write the annotation, but only a kubelet makes mirror pods.
-    if MIRROR_ANNOTATION in pod.annotations and pod.requester.startswith("system:node:"):
-        return Reason("mirror-pod", annotation_field(MIRROR_ANNOTATION), "mirrors a kubelet's static pod")
+    if MIRROR_ANNOTATION in pod.annotations and (pod.requester or "").startswith("system:node:"):
+        return Reason(Code.MIRROR_POD, annotation_field(MIRROR_ANNOTATION), "mirrors a kubelet's static pod")
     return None
 
 
-def belongs_on_the_node(pod: Draft, policy: Policy) -> Reason | None:
+def belongs_on_the_node(pod: PodView, policy: Policy) -> Reason | None:
     if pod.from_daemonset:
-        return Reason("daemonset", "metadata.ownerReferences", "DaemonSet pods don't keep a node up")
-    if pod.namespace == _MOUNTPOINT_NAMESPACE:
-        return Reason("node-helper", "metadata.namespace", "Mountpoint pods serve the S3 volumes of their node")
-    if pod.service_account == _VALIDATOR and (
-        policy.self_declared_exemptions or pod.requester == f"system:serviceaccount:{pod.namespace}:{_VALIDATOR}"
+        return Reason(Code.DAEMONSET, "metadata.ownerReferences", "DaemonSet pods don't keep a node up")
+    if pod.namespace == MOUNTPOINT_NAMESPACE:
+        return Reason(Code.NODE_HELPER, "metadata.namespace", "Mountpoint pods serve the S3 volumes of their node")
+    if pod.service_account == VALIDATOR and (
+        policy.settings.guard.self_declared_exemptions
+        or pod.requester == f"system:serviceaccount:{pod.namespace}:{VALIDATOR}"
     ):
-        return Reason("node-helper", "spec.serviceAccountName", "the NVIDIA GPU Operator validates each new node")
+        return Reason(Code.NODE_HELPER, "spec.serviceAccountName", "the NVIDIA GPU Operator validates each new node")
     for position, exemption in enumerate(policy.exemptions):
-        if _fits(exemption, pod):
-            why = f": {brief(exemption.reason)}" if exemption.reason else ""
-            return Reason("policy-exemption", "metadata", f"fits exemptions[{position}] of the policy{why}")
-    return _self_declared(pod) if policy.self_declared_exemptions else None
+        if _fits_the_pod(exemption, pod) and exemption.fits_requester(pod.requester or ""):
+            why = f": {brief(exemption.settings.reason)}" if exemption.settings.reason else ""
+            return Reason(Code.POLICY_EXEMPTION, "metadata", f"fits exemptions[{position}] of the policy{why}")
+    return _self_declared(pod) if policy.settings.guard.self_declared_exemptions else None
 
 
-def _fits(exemption: Exemption, pod: Draft) -> bool:
-    facts = {"namespaces": pod.namespace, "serviceAccounts": pod.service_account, "requesters": pod.requester}
-    labels = pod.metadata.get("labels") or {}
-    return exemption.labels.items() <= labels.items() and all(test(facts[key]) for key, test in exemption.tests.items())
+def might_be_exempt(pod: PodView, policy: Policy) -> Reason | None:
+    """For a pod whose requester isn't known: whether the right one would exempt it."""
+    if pod.service_account == VALIDATOR or any(_fits_the_pod(exemption, pod) for exemption in policy.exemptions):
+        cause = "it is exempt if the right requester creates it, and a running pod doesn't show who did"
+        return Reason(Code.UNKNOWN_REQUESTER, "metadata", cause)
+    return None
 
 
-def _self_declared(pod: Draft) -> Reason | None:
+def _fits_the_pod(exemption: Exemption, pod: PodView) -> bool:
+    return bool(
+        exemption.settings.labels.items() <= (pod.metadata.get("labels") or {}).items()
+        and exemption.fits_namespace(pod.namespace)
+        and exemption.fits_service_account(pod.service_account)
+    )
+
+
+def names_its_own_node(metadata: Metadata) -> str:
+    """What the pod is, if it is a helper that sets nodeName itself."""
+    return next((what for prefix, what in NODE_HELPERS.items() if display_name(metadata).startswith(prefix)), "")
+
+
+def _self_declared(pod: PodView) -> Reason | None:
     if why := (pod.annotations.get(ALLOW) or "").strip():
-        return Reason("allowed", annotation_field(ALLOW), f"allowed by its author: {quoted(why)}")
-    if pod.spec.get("nodeName"):
-        for prefix, what in _NODE_HELPERS.items():
-            if display_name(pod.metadata).startswith(prefix):
-                return Reason("node-helper", "metadata.name", f"is {what}")
+        return Reason(Code.ALLOWED, annotation_field(ALLOW), f"allowed by its author: {quoted(why)}")
+    if pod.spec.get("nodeName") and (what := names_its_own_node(pod.metadata)):
+        return Reason(Code.NODE_HELPER, "metadata.name", f"is {what}")
     return None

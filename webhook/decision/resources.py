@@ -1,9 +1,11 @@
 """Requests and limits."""
 
+from webhook.decision.codes import Code
 from webhook.decision.demand import Demand
-from webhook.decision.draft import Draft
-from webhook.decision.result import UnmetRequest
-from webhook.kube.pods import Ask, Container, containers
+from webhook.decision.plan import Amount
+from webhook.decision.result import Reason, UnmetRequest
+from webhook.decision.view import PodView
+from webhook.kube.pods import SIDES, Ask, Container, containers
 from webhook.kube.quantity import differ
 from webhook.policy.accelerators import EFA
 from webhook.text import brief, listed, quoted
@@ -12,47 +14,53 @@ CONTAINER_ANNOTATION = "accelgate.io/container"
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
-def fill_limits(pod: Draft, demand: Demand) -> None:
-    """The API server refuses an extended resource that has a request and no limit."""
+def amounts_to_add(demand: Demand) -> list[Amount]:
+    # The API server refuses an extended resource that has a request and no limit.
+    limits = [
+        Amount(container, "limits", resource, container.amounts("requests")[resource])
+        for container, resource, _ in demand.asks
+        if resource not in container.amounts("limits") and resource in container.amounts("requests")
+    ]
+    return limits + [
+        Amount(ask.container, side, ask.resource, str(ask.amount)) for ask in demand.granted for side in SIDES
+    ]
+
+
+def unequal_amounts(demand: Demand) -> list[Reason]:
+    reasons = []
     for container, resource, _ in demand.asks:
         requests, limits = container.amounts("requests"), container.amounts("limits")
-        if resource not in limits:
-            pod.set_amount(container, "limits", resource, requests[resource])
-        elif resource in requests and differ(requests[resource], limits[resource]):
+        if resource in limits and resource in requests and differ(requests[resource], limits[resource]):
             cause = f"{brief(resource)} has request {brief(requests[resource])} and limit {brief(limits[resource])}"
             fix = "Make them equal: the API server refuses the pod otherwise."
-            pod.note("unequal-amounts", f"{container.field}.resources", cause, fix)
+            reasons.append(Reason(Code.UNEQUAL_AMOUNTS, f"{container.field}.resources", cause, fix))
+    return reasons
 
 
-def apply_counts(pod: Draft, demand: Demand) -> None:
-    """Turn the counts in annotations into requests and limits."""
-    for resource, (annotation, count) in demand.counts.items():
+def with_counts(pod: PodView, demand: Demand) -> Demand:
+    """With the counts in its annotations granted to a container."""
+    for annotation, resource, number in demand.counts:
         container = target_container(pod, demand, annotation)
         own = next(
             (ask for ask in demand.asks if ask.container.field == container.field and ask.resource == resource), None
         )
         if own is None:
-            give(pod, demand, container, resource, count)
-        elif own.amount != count:
-            cause = f"asks for {count} {resource}, but {container.field}.resources has {own.amount:g}"
-            raise UnmetRequest("conflicting-request", annotation, cause, "Make them equal, or remove one.")
+            demand = demand.granting(Ask(container, resource, number))
+        elif own.amount != number:
+            cause = f"asks for {number} {resource}, but {container.field}.resources has {own.amount:g}"
+            raise UnmetRequest(Code.CONFLICTING_REQUEST, annotation, cause, "Make them equal, or remove one.")
+    return demand
 
 
-def give(pod: Draft, demand: Demand, container: Container, resource: str, count: int) -> None:
-    for side in ("requests", "limits"):
-        pod.set_amount(container, side, resource, str(count))
-    demand.asks.append(Ask(container, resource, count))
-    # Effective amounts depend on the order in which containers start.
-    demand.asks.sort(key=lambda ask: (ask.container.group == "containers", ask.container.position))
-
-
-def target_container(pod: Draft, demand: Demand, annotation: str) -> Container:
+def target_container(pod: PodView, demand: Demand, annotation: str) -> Container:
     everyone = containers(pod.spec)
     by_name = {container.raw.get("name"): container for container in everyone}
     if (name := pod.annotations.get(CONTAINER_ANNOTATION)) is not None:
         if name not in by_name:
             fix = f"Name one of {listed(map(str, by_name))}."
-            raise UnmetRequest("unknown-container", CONTAINER_ANNOTATION, f"no container is called {quoted(name)}", fix)
+            raise UnmetRequest(
+                Code.UNKNOWN_CONTAINER, CONTAINER_ANNOTATION, f"no container is called {quoted(name)}", fix
+            )
         return by_name[name]
     main = [container for container in everyone if container.group == "containers"]
     asking = [ask for ask in demand.asks if ask.amount > 0]
@@ -68,4 +76,6 @@ def target_container(pod: Draft, demand: Demand, annotation: str) -> Container:
             return candidates[0]
     # Not the first one: in an Argo pod that is `wait`.
     cause = f"it could be meant for any of the containers {listed(str(each.raw.get('name')) for each in main)}"
-    raise UnmetRequest("ambiguous-container", annotation, cause, f"Name one in the annotation {CONTAINER_ANNOTATION}.")
+    raise UnmetRequest(
+        Code.AMBIGUOUS_CONTAINER, annotation, cause, f"Name one in the annotation {CONTAINER_ANNOTATION}."
+    )

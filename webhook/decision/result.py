@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from webhook.decision.codes import Code
 from webhook.kube import Json
 
 _MOST_IN_A_DENIAL = 3
@@ -18,7 +19,7 @@ class Verdict(StrEnum):
 
 
 class Reason(NamedTuple):
-    code: str  # from a fixed set, since it labels a metric
+    code: Code
     field: str
     cause: str
     fix: str = ""  # a reason with a fix is shown to the pod's author
@@ -43,7 +44,7 @@ class Decision(NamedTuple):
 class UnmetRequest(Exception):
     """An accelgate annotation asks for something that can't be given."""
 
-    def __init__(self, code: str, annotation: str, cause: str, fix: str) -> None:
+    def __init__(self, code: Code, annotation: str, cause: str, fix: str) -> None:
         self.reason = Reason(code, annotation_field(annotation), cause, fix)
 
 

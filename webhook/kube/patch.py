@@ -1,5 +1,6 @@
 """Targeted JSON Patch operations against a raw object, which is never changed."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -39,7 +40,7 @@ class Patch:
         else:
             parent[path[-1]] = value
 
-    def extend(self, path: Path, current: list[Json] | None, items: list[Json]) -> None:
+    def extend(self, path: Path, current: Sequence[object] | None, items: Sequence[object]) -> None:
         if current and len(items) <= _MOST_APPENDS:
             end = pointer(path) + "/-"
             self.operations += [{"op": "add", "path": end, "value": item} for item in items]

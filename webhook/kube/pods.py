@@ -1,27 +1,43 @@
 """Reading a pod's containers, resources and owner."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from webhook.kube import Json
 from webhook.kube.quantity import parse_quantity
+from webhook.kube.wire import Amounts, ContainerSpec, Metadata, Owner, PodSpec
 
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
-DAEMONSET_CONTROLLER = "system:serviceaccount:kube-system:daemon-set-controller"
+# The requester of the pods that each built-in kind owns.
+CONTROLLERS = {
+    kind: f"system:serviceaccount:kube-system:{name}-controller"
+    for kind, name in {
+        "ReplicaSet": "replicaset",
+        "ReplicationController": "replication",
+        "StatefulSet": "statefulset",
+        "DaemonSet": "daemon-set",
+        "Job": "job",
+    }.items()
+}
+DAEMONSET_CONTROLLER = CONTROLLERS["DaemonSet"]
+
+Side = Literal["requests", "limits"]
+SIDES: tuple[Side, ...] = ("requests", "limits")
+_GROUPS: tuple[Literal["initContainers", "containers"], ...] = ("initContainers", "containers")
 
 
 @dataclass(slots=True, eq=False)
 class Container:
     group: str
     position: int
-    raw: Json
+    raw: ContainerSpec
 
     @property
     def field(self) -> str:
         return f"spec.{self.group}[{self.position}]"
 
-    def amounts(self, side: str) -> Json:
-        """Its `requests` or its `limits`."""
+    def amounts(self, side: Side) -> Amounts:
         return (self.raw.get("resources") or {}).get(side) or {}
 
 
@@ -33,15 +49,11 @@ class Ask(NamedTuple):
     amount: float
 
 
-def containers(spec: Json) -> list[Container]:
-    return [
-        Container(group, position, raw)
-        for group in ("initContainers", "containers")
-        for position, raw in enumerate(spec.get(group) or ())
-    ]
+def containers(spec: PodSpec) -> list[Container]:
+    return [Container(group, position, raw) for group in _GROUPS for position, raw in enumerate(spec.get(group) or ())]
 
 
-def extended_asks(spec: Json) -> list[Ask]:
+def extended_asks(spec: PodSpec) -> list[Ask]:
     """Every extended resource that the pod names, zero amounts included."""
     asks = []
     for container in containers(spec):
@@ -55,7 +67,7 @@ def extended_asks(spec: Json) -> list[Ask]:
     return asks
 
 
-def effective_amounts(asks: list[Ask]) -> dict[str, float]:
+def effective_amounts(asks: Iterable[Ask]) -> dict[str, float]:
     """What the scheduler reserves: init containers take turns, while sidecars stay beside all that follow."""
     running: dict[str, float] = {}
     peak: dict[str, float] = {}
@@ -68,17 +80,33 @@ def effective_amounts(asks: list[Ask]) -> dict[str, float]:
     return peak
 
 
-def controller_of(metadata: Json) -> Json | None:
+def claims_of(spec: PodSpec) -> list[tuple[str, str]]:
+    """The kind and the name of each DRA claim or template that the pod uses."""
+    sources = [entry.get("source") or entry for entry in spec.get("resourceClaims") or ()]
+    return [
+        ("ResourceClaim", name)
+        if (name := source.get("resourceClaimName"))
+        else ("ResourceClaimTemplate", source.get("resourceClaimTemplateName") or "")
+        for source in sources
+    ]
+
+
+def metadata_of(raw: Json) -> Metadata:
+    metadata = raw.get("metadata")
+    return cast(Metadata, metadata) if isinstance(metadata, dict) else {}
+
+
+def controller_of(metadata: Metadata) -> Owner | None:
     for owner in metadata.get("ownerReferences") or ():
         if owner.get("controller"):
-            return dict(owner)
+            return owner
     return None
 
 
-def owned_by_daemonset(metadata: Json) -> bool:
+def owned_by_daemonset(metadata: Metadata) -> bool:
     owner = controller_of(metadata)
     return owner is not None and owner.get("kind") == "DaemonSet"
 
 
-def display_name(metadata: Json) -> str:
+def display_name(metadata: Metadata) -> str:
     return str(metadata.get("name") or metadata.get("generateName") or "")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from webhook.kube import Json, dig
+from webhook.kube.wire import Expression, NodeSelectorTerm, PodSpec
 
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 OLD_INSTANCE_TYPE = "beta.kubernetes.io/instance-type"
@@ -24,7 +25,7 @@ class Requirement(NamedTuple):
     values: Sequence[str] = ()
 
     @classmethod
-    def of(cls, raw: Json, prefix: str = "") -> "Requirement":
+    def of(cls, raw: Expression, prefix: str = "") -> "Requirement":
         return cls(prefix + (raw.get("key") or ""), raw.get("operator") or "", raw.get("values") or ())
 
     def accepts(self, value: str | None) -> bool:
@@ -51,26 +52,26 @@ class Requirement(NamedTuple):
             return all(other.accepts(value) for value in self.values)
         return self.operator == other.operator == "NotIn" and set(self.values) >= set(other.values)
 
-    def expression(self) -> Json:
+    def expression(self) -> Expression:
         if self.values:
-            return {"key": self.key, "operator": self.operator, "values": self.values}
+            return {"key": self.key, "operator": self.operator, "values": list(self.values)}
         return {"key": self.key, "operator": self.operator}
 
 
 Term = Sequence[Requirement]
 
 
-def is_empty(term: Json) -> bool:
+def is_empty(term: NodeSelectorTerm) -> bool:
     """An empty term matches no node, and adding to it would turn it into a match."""
     return not term.get("matchExpressions") and not term.get("matchFields")
 
 
-def required_terms(spec: Json) -> list[Json] | None:
+def required_terms(spec: PodSpec) -> list[NodeSelectorTerm] | None:
     required = dig(spec, "affinity", "nodeAffinity", REQUIRED)
     return None if required is None else required.get("nodeSelectorTerms") or []
 
 
-def requirements_of(term: Json) -> Term:
+def requirements_of(term: NodeSelectorTerm) -> Term:
     return [Requirement.of(raw) for raw in term.get("matchExpressions") or ()] + [
         Requirement.of(raw, "field:") for raw in term.get("matchFields") or ()
     ]
@@ -83,7 +84,7 @@ class Selection(NamedTuple):
     terms: Sequence[Term]
 
     @classmethod
-    def of(cls, spec: Json, terms: list[Json] | None) -> "Selection":
+    def of(cls, spec: PodSpec, terms: list[NodeSelectorTerm] | None) -> "Selection":
         labels = spec.get("nodeSelector")
         if not labels and terms is None:
             return ANYWHERE
@@ -91,6 +92,21 @@ class Selection(NamedTuple):
             [Requirement(key, "In", (value or "",)) for key, value in labels.items()] if labels else (),
             ((),) if terms is None else [requirements_of(term) for term in terms if not is_empty(term)],
         )
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return [need for term in (self.selector, *self.terms) for need in term]
+
+    def implies(self, alternatives: Sequence[Term]) -> bool:
+        """Whether every node that it admits meets one of these terms."""
+        keys = {need.key for wanted in alternatives for need in wanted}
+        selector = [need for need in self.selector if need.key in keys]
+
+        def confines(term: Term) -> bool:
+            own = [*selector, *term]
+            return any(all(any(has.implies(need) for has in own) for need in wanted) for wanted in alternatives)
+
+        return all(map(confines, self.terms))
 
     def admits(self, node_name: str, labels: Mapping[str, str]) -> bool:
         def meets(term: Term) -> bool:

@@ -2,14 +2,15 @@
 
 import re
 import sys
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from webhook.kube import Json, dig
 from webhook.kube.quantity import parse_quantity
 from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, OLD_INSTANCE_TYPE
+from webhook.kube.store import Kind, Store
 from webhook.kube.taints import Taint
 
+_DRA = "resource.k8s.io"
 _DRIVER = re.compile(r"""device\.driver\s*==\s*["']([^"']+)["']""")
 
 # For each device request of a claim, the classes that would do.
@@ -43,11 +44,6 @@ class Node(NamedTuple):
         return self.labels.get(INSTANCE_TYPE) or self.labels.get(OLD_INSTANCE_TYPE) or ""
 
 
-def key_of(kind: str, raw: Json) -> str:
-    name = dig(raw, "metadata", "name") or ""
-    return f"{dig(raw, 'metadata', 'namespace') or 'default'}/{name}" if kind.startswith("ResourceClaim") else name
-
-
 def _device_requests(claim: Any) -> DeviceRequests:
     return [
         [
@@ -65,54 +61,56 @@ def _class_hints(spec: Any) -> list[str]:
     return [*drivers, dig(spec, "extendedResourceName") or ""]
 
 
-def summarise(kind: str, raw: Json) -> Any:
-    match kind:
-        case "Node":
-            return Node.of(raw)
-        case "ResourceClaim":
-            return _device_requests(raw.get("spec"))
-        case "ResourceClaimTemplate":
-            return _device_requests(dig(raw, "spec", "spec"))
-    return _class_hints(raw.get("spec"))
+NODE = Kind("Node", "", "nodes", Node.of)
+KINDS = (
+    NODE,
+    Kind("ResourceClaim", _DRA, "resourceclaims", lambda raw: _device_requests(raw.get("spec")), namespaced=True),
+    Kind(
+        "ResourceClaimTemplate",
+        _DRA,
+        "resourceclaimtemplates",
+        lambda raw: _device_requests(dig(raw, "spec", "spec")),
+        namespaced=True,
+    ),
+    Kind("DeviceClass", _DRA, "deviceclasses", lambda raw: _class_hints(raw.get("spec"))),
+)
 
 
-@dataclass
-class Snapshot:
-    """Watch threads write to it while admission reads: every read is one dict look-up, which is atomic."""
+class Snapshot(Store):
+    def __init__(self, summaries: dict[str, dict[str, Any]] | None = None) -> None:
+        super().__init__(KINDS)
+        self._summaries |= summaries or {}
+        self._by_hostname = {_hostname(node): node for node in self.nodes()}
+        self.listeners.append(self._index_hostname)
 
-    _objects: dict[str, dict[str, Any]] = field(default_factory=dict)
-    _by_hostname: dict[str, Node] = field(default_factory=dict)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the objects, and none of the listeners."""
+        return Snapshot, ({kind: self.all(kind) for kind in self.kinds},)
+
+    def nodes(self) -> list[Node]:
+        return list(self.all("Node").values())
 
     def node(self, name: str) -> Node | None:
-        return self._objects.get("Node", {}).get(name)
+        node: Node | None = self.get("Node", name)
+        return node
 
     def node_by_hostname(self, hostname: str) -> Node | None:
         return self._by_hostname.get(hostname)
 
     def claim(self, kind: str, namespace: str, name: str) -> DeviceRequests | None:
-        return self._objects.get(kind, {}).get(f"{namespace}/{name}")
+        requests: DeviceRequests | None = self.get(kind, f"{namespace}/{name}")
+        return requests
 
     def class_hints(self, name: str) -> list[str]:
-        return list(self._objects.get("DeviceClass", {}).get(name, ()))
+        return self.get("DeviceClass", name) or []
 
-    def put(self, kind: str, raw: Json) -> None:
-        summary = self._objects.setdefault(kind, {})[key_of(kind, raw)] = summarise(kind, raw)
-        if kind == "Node":
-            self._by_hostname[_hostname(summary)] = summary
-
-    def drop(self, kind: str, raw: Json) -> None:
-        summary = self._objects.get(kind, {}).pop(key_of(kind, raw), None)
-        if kind == "Node" and summary and self._by_hostname.get(host := _hostname(summary)) is summary:
-            del self._by_hostname[host]  # unless its replacement has the name by now
-
-    def replace(self, kind: str, summaries: dict[str, Any]) -> None:
-        self._objects[kind] = summaries
-        if kind == "Node":
-            self._by_hostname = {_hostname(node): node for node in summaries.values()}
-
-    def copy(self) -> "Snapshot":
-        objects = {kind: summaries.copy() for kind, summaries in self._objects.copy().items()}
-        return Snapshot(objects, self._by_hostname.copy())
+    def _index_hostname(self, kind: str, old: Node | None, new: Node | None) -> None:
+        if kind != "Node":
+            return
+        if new:
+            self._by_hostname[_hostname(new)] = new
+        if old and self._by_hostname.get(_hostname(old)) is old:  # unless its replacement has the name by now
+            del self._by_hostname[_hostname(old)]
 
 
 def _hostname(node: Node) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from webhook.kube import Json
+from webhook.kube.wire import Toleration
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 # Set for a while by Kubernetes, an autoscaler or a node agent that is starting.
@@ -38,10 +39,11 @@ class Taint(NamedTuple):
     def is_transient(self) -> bool:
         return _TRANSIENT.match(self.key) is not None
 
-    def toleration(self) -> Json:
-        if self.value:
-            return {"key": self.key, "operator": "Equal", "value": self.value, "effect": self.effect}
-        return {"key": self.key, "operator": "Exists", "effect": self.effect}
+    def toleration(self) -> Toleration:
+        key, value, effect = self
+        if value:
+            return {"key": key, "operator": "Equal", "value": value, "effect": effect}
+        return {"key": key, "operator": "Exists", "effect": effect}
 
     def __str__(self) -> str:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
@@ -52,11 +54,8 @@ class Tolerations:
 
     __slots__ = ("_by_key",)
 
-    def __init__(self, tolerations: Iterable[Json] = ()) -> None:
+    def __init__(self, tolerations: Iterable[Toleration] = ()) -> None:
         self._by_key: dict[str, set[tuple[str | None, str]]] = {}
-        self.extend(tolerations)
-
-    def extend(self, tolerations: Iterable[Json]) -> None:
         for toleration in tolerations:
             # Gt and Lt, where a cluster enables them, are taken to match any value.
             value = (toleration.get("value") or "") if toleration.get("operator") in (None, "", "Equal") else None
@@ -69,13 +68,13 @@ class Tolerations:
                 return True
         return False
 
-    def mention(self, keys: frozenset[str]) -> bool:
-        """If not, no taint with one of these keys is tolerated."""
-        return "" in self._by_key or not keys.isdisjoint(self._by_key)
+    def lacking(self, taints: Iterable[Taint]) -> list[Taint]:
+        mentioned, keyless = self._by_key, "" in self._by_key
+        return [taint for taint in taints if not ((keyless or taint[0] in mentioned) and self.tolerate(taint))]
 
     def tolerate_some_value(self, key: str) -> bool:
         """Whether a NoSchedule taint with this key is tolerated for at least one value."""
         return any(effect in ("", "NoSchedule") for name in (key, "") for _, effect in self._by_key.get(name, ()))
 
     def stopped_by(self, taints: Iterable[Taint]) -> list[Taint]:
-        return [taint for taint in taints if taint.blocks and not self.tolerate(taint)]
+        return [taint for taint in self.lacking(taints) if taint.blocks]

@@ -9,7 +9,7 @@ from webhook.documents.reader import Document, read_bytes, read_documents
 from webhook.documents.scalars import as_kubectl_reads
 from webhook.errors import InputError
 from webhook.kube import Json, dig
-from webhook.kube.pods import display_name
+from webhook.kube.pods import display_name, metadata_of
 from webhook.kube.schema import SNAPSHOT_KINDS, conform
 from webhook.kube.snapshot import Snapshot
 from webhook.text import brief
@@ -32,8 +32,7 @@ class Object(NamedTuple):
 
     @property
     def name(self) -> str:
-        metadata = self.raw.get("metadata")
-        return display_name(metadata) if isinstance(metadata, dict) else ""
+        return display_name(metadata_of(self.raw))
 
     def error(self, cause: object) -> InputError:
         return InputError(f"{self.source}:{self.line}: {brief(self.kind)} {brief(self.name)}: {cause}")

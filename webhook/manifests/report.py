@@ -5,18 +5,20 @@ from dataclasses import dataclass, field
 
 import jsonpatch
 
+from webhook.admission.request import read_review
 from webhook.decision.advice import elastic_inference, near_misses
+from webhook.decision.codes import Code
 from webhook.decision.engine import decide
 from webhook.decision.result import Reason, Verdict, annotation_field
+from webhook.decision.running import resubmitted
 from webhook.errors import InputError
 from webhook.kube import Json, dig
-from webhook.kube.pods import containers, display_name
+from webhook.kube.pods import containers, display_name, metadata_of
 from webhook.kube.schema import POD, conform
 from webhook.kube.snapshot import Snapshot
 from webhook.manifests import submit
 from webhook.manifests.find import is_built_in, templates_of
 from webhook.manifests.objects import Inputs, Object, add_to_snapshot
-from webhook.manifests.review import read_review
 from webhook.manifests.template import Template, mapping
 from webhook.policy.model import Policy
 from webhook.text import brief
@@ -42,7 +44,9 @@ class Result:
 
     @property
     def fails(self) -> bool:
-        return self.verdict is Verdict.REJECTED or any(reason.code == submit.REFUSED for reason in self.reasons)
+        return self.verdict is Verdict.REJECTED or any(
+            reason.code == Code.API_SERVER_REFUSES for reason in self.reasons
+        )
 
     def as_json(self) -> Json:
         return {
@@ -79,9 +83,9 @@ def _judge_review(each: Object, assume: Assumptions) -> Result:
     """Its pod has been through the API server already."""
     request = read_review(each.raw)
     if request.pod is None:
-        return Result(each, Template(""), Verdict.UNTOUCHED, [Reason("not-a-pod", "request", "creates no pod")])
+        return Result(each, Template(""), Verdict.UNTOUCHED, [Reason(Code.NOT_A_POD, "request", "creates no pod")])
     pod = conform(request.pod, POD, "request.object")
-    named = each._replace(raw={"kind": "Pod", "metadata": {"name": display_name(pod.get("metadata") or {})}})
+    named = each._replace(raw={"kind": "Pod", "metadata": {"name": display_name(metadata_of(pod))}})
     template = Template("", pod.get("metadata"), pod["spec"], spec_home=pod["spec"], metadata_home=pod)
     return _judge(named, template, submit.clone(pod), request.namespace, request.requester, assume)
 
@@ -101,13 +105,13 @@ def _judge_template(each: Object, template: Template, assume: Assumptions) -> Re
     namespace = str(dig(each.raw, "metadata", "namespace") or assume.namespace)
     pod["metadata"]["namespace"] = namespace
     faults = [
-        Reason(submit.REFUSED, where, "is not text, so the API server refuses it", "Put it in quotes.")
+        Reason(Code.API_SERVER_REFUSES, where, "is not text, so the API server refuses it", "Put it in quotes.")
         for where in unquoted[:5]
     ]
 
-    requester = ""
+    requester: str | None = ""
     if is_pod and pod["metadata"].get("uid"):  # from `kubectl get`, so its owner is real
-        pod, requester = submit.resubmit(pod)
+        pod, requester = resubmitted(pod)
     elif not is_pod:
         pod["metadata"].setdefault("generateName", each.name.removesuffix("-") + "-")
     if built_in and not is_pod:
@@ -124,7 +128,7 @@ def _judge_template(each: Object, template: Template, assume: Assumptions) -> Re
     if built_in and not is_pod:
         result.reasons += _misplaced_annotations(each, pod)
     if faults:
-        result.reasons = faults + [reason for reason in result.reasons if reason.code != "unequal-amounts"]
+        result.reasons = faults + [reason for reason in result.reasons if reason.code is not Code.UNEQUAL_AMOUNTS]
     return result
 
 
@@ -132,7 +136,7 @@ def _misplaced_annotations(each: Object, pod: Json) -> list[Reason]:
     own = mapping(dig(each.raw, "metadata", "annotations")).keys() - mapping(pod["metadata"].get("annotations")).keys()
     cause, fix = f"is on the {each.kind}, where its pods don't get it", "Move it to the pod template."
     return [
-        Reason("near-miss", annotation_field(brief(key)), cause, fix)
+        Reason(Code.NEAR_MISS, annotation_field(brief(key)), cause, fix)
         for key in sorted(own)
         if key.startswith("accelgate.io/")
     ]
@@ -145,7 +149,9 @@ def _assume_limits(pod: Json) -> None:
             container.raw["resources"]["limits"] = devices | container.amounts("limits")
 
 
-def _judge(each: Object, template: Template, pod: Json, namespace: str, requester: str, assume: Assumptions) -> Result:
+def _judge(
+    each: Object, template: Template, pod: Json, namespace: str, requester: str | None, assume: Assumptions
+) -> Result:
     decision = decide(pod, namespace, requester, assume.policy, assume.snapshot)
     patch = submit.clone(decision.patch)
     stored = mapping(jsonpatch.apply_patch(submit.clone(pod), submit.clone(patch), in_place=True))
@@ -156,4 +162,4 @@ def _judge(each: Object, template: Template, pod: Json, namespace: str, requeste
 
 
 def _unknown(each: Object, template: Template, why: str) -> Result:
-    return Result(each, template, Verdict.UNKNOWN, [Reason("unresolved-workload", template.path, why)])
+    return Result(each, template, Verdict.UNKNOWN, [Reason(Code.UNRESOLVED_WORKLOAD, template.path, why)])

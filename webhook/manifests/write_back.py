@@ -2,7 +2,7 @@
 
 from webhook.decision.record import RECORD
 from webhook.kube import Json, dig
-from webhook.kube.pods import containers
+from webhook.kube.pods import SIDES, containers
 from webhook.manifests.report import Result
 from webhook.manifests.submit import clone
 from webhook.manifests.template import Template, mapping
@@ -17,8 +17,8 @@ def write_back(result: Result) -> None:
     if added := (after.get("tolerations") or [])[len(before.get("tolerations") or ()) :]:
         template.spec_home["tolerations"] = [*clone(template.spec.get("tolerations") or []), *added]
     for old, new, written in zip(containers(before), containers(after), containers(template.spec), strict=True):
-        home = template.container_homes.get(str(old.raw.get("name")), written.raw)
-        for side in ("requests", "limits"):
+        home = template.container_homes.get(str(old.raw.get("name")), mapping(written.raw))
+        for side in SIDES:
             if amounts := {name: amount for name, amount in new.amounts(side).items() if name not in old.amounts(side)}:
                 _child(_child(home, "resources"), side).update(amounts)
     if record := dig(result.pod, "metadata", "annotations", RECORD):

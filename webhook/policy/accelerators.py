@@ -1,13 +1,12 @@
-"""Kinds of device, and how to recognise one in a resource name, a label or an instance type."""
+"""The accelerators, and how to recognise one in a resource name, a label or an instance type."""
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib.resources import files
 
 from webhook.documents.reader import read_documents
-from webhook.kube import Json
 from webhook.kube.taints import Taint
 from webhook.policy.instances import (
     CATEGORY_KEYS,
@@ -18,6 +17,7 @@ from webhook.policy.instances import (
     instance_table,
     is_ec2_type,
 )
+from webhook.policy.settings import AcceleratorSettings, BuiltInAccelerator
 
 # EFA is a network add-on, not an accelerator: CPU instances have it too.
 EFA = "vpc.amazonaws.com/efa"
@@ -40,79 +40,79 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], object]:
 
 
 @cache
-def builtin_accelerators() -> dict[str, Json]:
+def _built_in() -> dict[str, BuiltInAccelerator]:
     data = files(__package__).joinpath("accelerators.yaml").read_bytes()
-    return dict(read_documents(data, "accelerators.yaml")[0].value)
+    described = read_documents(data, "accelerators.yaml")[0].value
+    return {name: BuiltInAccelerator.model_validate(keys) for name, keys in described.items()}
 
 
 class Accelerator:
-    def __init__(self, name: str, data: Json) -> None:
+    def __init__(self, name: str, changes: AcceleratorSettings) -> None:
+        given = {key: getattr(changes, key) for key in changes.model_fields_set}
+        settings = _built_in().get(name, BuiltInAccelerator()).model_copy(update=given)
+        own_types = "instance_types" in given
         self.name = name
-        self.resources: list[str] = data.get("resources", [])
-        self.annotations: list[str] = data.get("annotations", [])
-        self.taint_keys: list[str] = data.get("taintKeys", [])
-        self.taints = [Taint(key, None) for key in self.taint_keys]
-        self.marker_labels: list[str] = data.get("markerLabels", [])
-        self.count_annotation: str = data.get("countAnnotation", "")
+        self.resources = settings.resources
         self.resource = next((resource for resource in self.resources if "*" not in resource), "")
-        self.instance_types: list[str] = data.get(
-            "instanceTypes", [row.name for row in instance_table().values() if row.vendor == data.get("vendor")]
-        )
-        classes = data.get("deviceClasses", [])
-        self.is_resource = matcher([*self.resources, *(DEVICE_CLASS_RESOURCE + name for name in classes)])
-        self.is_device_class = matcher(classes)
-        self.is_label = matcher([*self.marker_labels, *data.get("otherLabels", [])])
-        self.is_family = matcher([] if "instanceTypes" in data else data.get("families", []))
-        self.is_plugin = matcher(data.get("plugins", []))
+        self.device_classes = settings.device_classes
+        self.resource_patterns = (*self.resources, *(DEVICE_CLASS_RESOURCE + each for each in self.device_classes))
+        self.annotations = settings.annotations
+        self.count_annotation = settings.count_annotation
+        self.taint_keys = settings.taint_keys
+        self.taints = tuple(Taint(key, None) for key in self.taint_keys)
+        self.marker_labels = settings.marker_labels
+        self.label_patterns = (*settings.marker_labels, *settings.other_labels)
+        self.families = () if own_types else settings.families
+        in_table = tuple(row.name for row in instance_table().values() if row.vendor == settings.vendor)
+        self.instance_types = settings.instance_types if own_types else in_table
+        self.is_resource = matcher(self.resource_patterns)
+        self.is_device_class = matcher(self.device_classes)
+        self.is_label = matcher(self.label_patterns)
+        self.is_family = matcher(self.families)
+        self.is_plugin = matcher(settings.plugins)
 
 
 class Accelerators:
     """The built-in accelerators with a policy's changes."""
 
-    def __init__(self, changes: dict[str, Json]) -> None:
-        builtin = builtin_accelerators()
-        merged = {name: builtin.get(name, {}) | changes.get(name, {}) for name in builtin | changes}
-        self.by_name = {name: Accelerator(name, data) for name, data in merged.items()}
+    def __init__(self, changes: Mapping[str, AcceleratorSettings]) -> None:
+        names = [*_built_in(), *changes]
+        self.by_name = {name: Accelerator(name, changes.get(name) or AcceleratorSettings()) for name in names}
         self.all = list(self.by_name.values())
-        self.by_taint_key = {key: kind for kind in self.all for key in kind.taint_keys}
-        self.by_annotation = {key: kind for kind in self.all for key in kind.annotations}
+        self.by_taint_key = {key: each for each in self.all for key in each.taint_keys}
+        self.by_annotation = {key: each for each in self.all for key in each.annotations}
         self.by_count_annotation = {
-            kind.count_annotation: kind for kind in self.all if kind.count_annotation and kind.resource
+            each.count_annotation: each for each in self.all if each.count_annotation and each.resource
         }
-        self._by_resource = {name: kind for kind in self.all for name in kind.resources}
-        self._by_type = {name: kind for kind in self.all for name in kind.instance_types}
-        self._by_family = {name.partition(".")[0]: kind for name, kind in self._by_type.items()}
-        self._by_category = {re.split(r"[0-9]", name)[0]: kind for name, kind in reversed(self._by_type.items())}
-        self._is_label = matcher(
-            pattern
-            for data in merged.values()
-            for key in ("markerLabels", "otherLabels")
-            for pattern in data.get(key, [])
-        )
+        self._by_resource = {name: each for each in self.all for name in each.resources}
+        self.by_type = {name: each for each in self.all for name in each.instance_types}
+        self.by_family = {name.partition(".")[0]: each for name, each in self.by_type.items()}
+        self.by_category = {re.split(r"[0-9]", name)[0]: each for name, each in reversed(self.by_type.items())}
+        self._is_label = matcher(pattern for each in self.all for pattern in each.label_patterns)
 
     def of_resource(self, name: str) -> Accelerator | None:
-        return self._by_resource.get(name) or next((kind for kind in self.all if kind.is_resource(name)), None)
+        return self._by_resource.get(name) or next((each for each in self.all if each.is_resource(name)), None)
 
     def of_device_class(self, name: str) -> Accelerator | None:
-        return next((kind for kind in self.all if kind.is_device_class(name)), None)
+        return next((each for each in self.all if each.is_device_class(name)), None)
 
     def of_label(self, key: str) -> Accelerator | None:
-        return next(kind for kind in self.all if kind.is_label(key)) if self._is_label(key) else None
+        return next(each for each in self.all if each.is_label(key)) if self._is_label(key) else None
 
     def of_instance_type(self, name: str) -> Accelerator | None:
         plain = name.removeprefix(HYPERPOD_PREFIX)
-        if plain in self._by_type or find_instance(name):
-            return self._by_type.get(plain)
-        return self._by_type.get(name) or next((kind for kind in self.all if kind.is_family(plain)), None)
+        if plain in self.by_type or find_instance(name):
+            return self.by_type.get(plain)
+        return self.by_type.get(name) or next((each for each in self.all if each.is_family(plain)), None)
 
     def of_hardware(self, key: str, value: str) -> Accelerator | None:
         """The accelerator that an instance type, family or category label stands for."""
         if key in TYPE_KEYS:
             return self.of_instance_type(value)
         if key in FAMILY_KEYS:
-            return self._by_family.get(value) or self.of_instance_type(f"{value}.any")
+            return self.by_family.get(value) or self.of_instance_type(f"{value}.any")
         if key in CATEGORY_KEYS:
-            return self._by_category.get(value)
+            return self.by_category.get(value)
         return None
 
     def is_cpu_hardware(self, key: str, value: str) -> bool:

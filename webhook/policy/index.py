@@ -1,14 +1,16 @@
 """Answers "which shapes of node fit this?" in a time that doesn't grow with the number of pools."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
 from webhook.kube.selectors import ANYWHERE, Requirement, Selection, Term
 from webhook.kube.taints import Taint, Tolerations
-from webhook.policy.accelerators import MIG_PREFIX, Accelerators
+from webhook.policy.accelerators import MIG_PREFIX, Accelerator, Accelerators
 from webhook.policy.instances import CATEGORY_KEYS, FAMILY_KEYS, HYPERPOD_PREFIX, TYPE_KEYS, find_instance
-from webhook.policy.pools import Shape
+from webhook.policy.pools import Pool
+from webhook.policy.shapes import Shape, shapes_of, type_capacity
 
 # A set of shapes: bit i stands for `ShapeIndex.shapes[i]`.
 Shapes = int
@@ -16,6 +18,16 @@ Shapes = int
 HARDWARE_KEYS = frozenset(TYPE_KEYS + FAMILY_KEYS + CATEGORY_KEYS)
 _MOST_TYPES = 2_000  # more than EC2 has, so a longer list is not worth reading
 _MODELS_WITHOUT_MIG = frozenset({"k80", "v100", "t4", "t4g", "a10g", "l4", "l40s"})
+
+
+K = TypeVar("K")
+
+
+class Match(NamedTuple):
+    """A label that the policy doesn't mention may or may not be on a node, so a selection has two answers."""
+
+    surely: Shapes
+    possibly: Shapes
 
 
 @dataclass
@@ -29,49 +41,90 @@ _UNKNOWN_LABEL = _Label()
 
 
 class ShapeIndex:
-    def __init__(self, shapes: list[Shape], accelerators: Accelerators) -> None:
-        self.shapes = shapes
-        self._accelerators = accelerators
-        self.all = (1 << len(shapes)) - 1
-        self.declared = self.where(lambda shape: shape.pool is not None)
-        self.of_accelerator = self._group(lambda shape: [shape.accelerator.name])
-        self.of_model = self._group(lambda shape: [shape.model] if shape.model else [])
-        self.typeless = self.where(lambda shape: not shape.instance_type)
+    def __init__(self, accelerators: Accelerators, pools: tuple[Pool, ...]) -> None:
+        self.shapes = list(shapes_of(accelerators, pools))
+        self._accelerators, self._pools = accelerators, pools
+        self.all = (1 << len(self.shapes)) - 1
+        self._of_accelerator = self._group(lambda shape: shape.accelerator.name)
+        self._of_pool = self._group(lambda shape: id(shape.pool))
+        self.conventional = self._of_pool.get(id(None), 0)
+        self.in_pools = self.all & ~self.conventional
+        of_type = self._group(lambda shape: shape.instance_type)
+        typeless = of_type.pop("", 0)
         # An accelerator with no resource, such as one attached over the network, can sit on any instance type.
-        self._on_any_type = self.typeless & self.where(lambda shape: not shape.accelerator.resources)
+        self._on_any_type = typeless & self.of(each for each in accelerators.all if not each.resources)
         # HyperPod's spellings count only for pods that name them, which halves the size of a fence.
-        self._hyperpod = self.where(lambda shape: not shape.pool and shape.instance_type.startswith(HYPERPOD_PREFIX))
-        self._without_mig = self.where(lambda shape: shape.model in _MODELS_WITHOUT_MIG)
+        self._hyperpod = self.conventional & sum(it for name, it in of_type.items() if name.startswith(HYPERPOD_PREFIX))
+        self._anywhere = Match(self.all, self.all & ~self._hyperpod)
+
+        self.of_model: dict[str, Shapes] = {}
         self._labels: dict[str, _Label] = {}
-        self._by_capacity: dict[str, dict[int, Shapes]] = defaultdict(lambda: defaultdict(int))
+        self._by_capacity: dict[str, dict[int, Shapes]] = {}
         self._by_taint: dict[Taint, Shapes] = defaultdict(int)
-        for position, shape in enumerate(shapes):
-            self._add(shape, 1 << position)
+        # What a pool says of itself comes first, and so wins over what its instance type implies.
+        for pool in pools:
+            self._add_pool(pool)
+        for key, shapes in self._group(lambda shape: shape.marker).items():
+            self._add_labels({key: "true" if key.endswith(".present") else None} if key else {}, shapes)
+        for name, shapes in of_type.items():
+            self._add_type(name, shapes)
+        self._add_labels({"kubernetes.io/os": "linux"}, self.all)
+        self._without_mig = sum(self.of_model.get(model, 0) for model in _MODELS_WITHOUT_MIG)
 
-    def _add(self, shape: Shape, bit: Shapes) -> None:
-        for key, value in {**shape.optional_labels, **shape.labels}.items():
-            label = self._labels.setdefault(key, _Label())
-            label.present |= bit if key in shape.labels else 0
-            if value is not None:
-                label.known |= bit
-                label.by_value[value] = label.by_value.get(value, 0) | bit
-        for resource, capacity in shape.capacity.items():
-            self._by_capacity[resource][capacity] |= bit
-        for taint in shape.pool.taints if shape.pool else ():
-            self._by_taint[taint] |= bit if taint.blocks else 0
-
-    def _group(self, keys: Callable[[Shape], Iterable[str]]) -> dict[str, Shapes]:
-        groups: dict[str, Shapes] = {}
+    def _group(self, key_of: Callable[[Shape], K]) -> dict[K, Shapes]:
+        groups: dict[K, Shapes] = defaultdict(int)
         for position, shape in enumerate(self.shapes):
-            for key in keys(shape):
-                groups[key] = groups.get(key, 0) | 1 << position
-        return groups
+            groups[key_of(shape)] |= 1 << position
+        return dict(groups)
 
-    def where(self, test: Callable[[Shape], object]) -> Shapes:
-        return sum(1 << position for position, shape in enumerate(self.shapes) if test(shape))
+    def _add_pool(self, pool: Pool) -> None:
+        shapes = self.of_pools([pool])
+        self._add_labels({**pool.shared_labels, **pool.labels}, shapes)
+        self._add_capacity(pool.resources, shapes)
+        for taint in pool.taints:
+            if taint.blocks:
+                self._by_taint[taint] |= shapes
+
+    def _add_type(self, name: str, shapes: Shapes) -> None:
+        self._add_labels(dict.fromkeys(TYPE_KEYS, name), shapes)
+        if row := find_instance(name):
+            self._add_labels({"kubernetes.io/arch": row.arch}, shapes)
+            self._add_labels(row.provisioner_labels(), shapes, optional=True)
+            if row.model:
+                self.of_model[row.model] = self.of_model.get(row.model, 0) | shapes
+            for accelerator in self._accelerators.all:
+                if own := shapes & self.of([accelerator]):
+                    self._add_capacity(type_capacity(accelerator, name), own)
+
+    def _add_labels(self, labels: Mapping[str, str | None], shapes: Shapes, optional: bool = False) -> None:
+        """None is a value that isn't known. An optional label has its value where it is present."""
+        for key, value in labels.items():
+            label = self._labels.setdefault(key, _Label())
+            new = shapes & ~label.present
+            label.present |= 0 if optional else new
+            if new and value is not None:
+                label.known |= new
+                label.by_value[value] = label.by_value.get(value, 0) | new
+
+    def _add_capacity(self, capacity: Mapping[str, int], shapes: Shapes) -> None:
+        for resource, amount in capacity.items():
+            by_amount = self._by_capacity.setdefault(resource, {})
+            by_amount[amount] = by_amount.get(amount, 0) | shapes & ~sum(by_amount.values())
+
+    def of(self, accelerators: Iterable[Accelerator]) -> Shapes:
+        shapes = 0
+        for accelerator in accelerators:
+            shapes |= self._of_accelerator.get(accelerator.name, 0)
+        return shapes
+
+    def of_pools(self, pools: Iterable[Pool]) -> Shapes:
+        return sum(self._of_pool[id(pool)] for pool in pools)
+
+    def pools_in(self, shapes: Shapes) -> list[Pool]:
+        return [pool for pool in self._pools if shapes & self._of_pool[id(pool)]]
 
     def members(self, shapes: Shapes) -> list[Shape]:
-        return [shape for position, shape in enumerate(self.shapes) if shapes >> position & 1]
+        return [shape for shape, bit in zip(self.shapes, reversed(f"{shapes:b}"), strict=False) if bit == "1"]
 
     def values_of(self, key: str) -> list[str]:
         return sorted(self._labels.get(key, _UNKNOWN_LABEL).by_value)
@@ -91,36 +144,31 @@ class ShapeIndex:
 
     def tolerated(self, tolerations: Tolerations) -> Shapes:
         """The shapes that have no taint to stop such a pod."""
-        shapes = self.declared
+        shapes = self.in_pools
         for taint, tainted in self._by_taint.items():
             if shapes & tainted and not tolerations.tolerate(taint):
                 shapes &= ~tainted
-        for kind in self._accelerators.all:
-            if any(map(tolerations.tolerate_some_value, kind.taint_keys)):
-                shapes |= self.of_accelerator.get(kind.name, 0) & ~self.declared
-        return shapes
+        opened = [each for each in self._accelerators.all if any(map(tolerations.tolerate_some_value, each.taint_keys))]
+        return shapes | self.of(opened) & self.conventional
 
-    def selected(self, selection: Selection) -> tuple[Shapes, Shapes]:
-        """The shapes that surely meet a selection, and those that possibly do."""
+    def selected(self, selection: Selection) -> Match:
         if selection is ANYWHERE:
-            return self.all, self.all & ~self._hyperpod
+            return self._anywhere
         surely = possibly = 0
         for term in selection.terms:
-            term_surely, term_possibly = self.meeting(term)
-            surely |= term_surely
-            possibly |= term_possibly
-        selector_surely, selector_possibly = self.meeting(selection.selector)
-        return surely & selector_surely, possibly & selector_possibly & ~self.unnamed_hyperpod(selection)
+            match = self.meeting(term)
+            surely, possibly = surely | match.surely, possibly | match.possibly
+        match = self.meeting(selection.selector)
+        return Match(surely & match.surely, possibly & match.possibly & ~self.unnamed_hyperpod(selection))
 
     def unnamed_hyperpod(self, selection: Selection) -> Shapes:
         unnamed = self._hyperpod
-        for term in (selection.selector, *selection.terms):
-            for need in term:
-                if need.key in TYPE_KEYS and need.operator == "In":
-                    unnamed &= ~self._with_value(self._labels.get(need.key, _UNKNOWN_LABEL), need)
+        for need in selection.requirements:
+            if need.key in TYPE_KEYS and need.operator == "In":
+                unnamed &= ~self._with_value(self._labels.get(need.key, _UNKNOWN_LABEL), need)
         return unnamed
 
-    def meeting(self, term: Term) -> tuple[Shapes, Shapes]:
+    def meeting(self, term: Term) -> Match:
         surely = possibly = self.all
         for need in term:
             label = self._labels.get(need.key, _UNKNOWN_LABEL)
@@ -134,7 +182,7 @@ class ShapeIndex:
             else:
                 named = self._with_value(label, need)
                 surely, possibly = surely & named & label.present, possibly & (named | self._might_have(label, need))
-        return surely, possibly
+        return Match(surely, possibly)
 
     @staticmethod
     def _with_value(label: _Label, need: Requirement) -> Shapes:
@@ -151,5 +199,5 @@ class ShapeIndex:
         if not doubtful:
             return unknown & self._on_any_type
         if need.key in TYPE_KEYS and all(map(find_instance, doubtful)):
-            return unknown & (self.declared | self._on_any_type)  # the conventional pool has a shape for each of these
+            return unknown & (self.in_pools | self._on_any_type)  # each of these has a conventional shape
         return unknown

@@ -8,11 +8,9 @@ from pydantic import ValidationError
 from webhook.documents.reader import read_bytes, read_documents
 from webhook.documents.scalars import as_written
 from webhook.errors import InputError
-from webhook.kube import Json
-from webhook.kube.selectors import INSTANCE_TYPE
 from webhook.policy.accelerators import Accelerators
 from webhook.policy.model import Policy
-from webhook.policy.pools import ALWAYS_SHARED
+from webhook.policy.pools import Pool
 from webhook.policy.settings import SECTIONS, PolicySettings
 from webhook.text import brief, nearest, quoted
 
@@ -21,7 +19,7 @@ _PLAIN_WORDS = {
     "missing": "is missing",
     "model_type": "must be a mapping",
     "dict_type": "must be a mapping",
-    "list_type": "must be a list",
+    "tuple_type": "must be a list",
     "string_type": 'must be text; write "" for an empty value',
 }
 
@@ -31,24 +29,28 @@ def load_policy(path: str) -> Policy:
 
 
 def parse_policy(data: bytes, source: str) -> Policy:
+    return Policy(parse_settings(data, source))
+
+
+def parse_settings(data: bytes, source: str) -> PolicySettings:
     documents = read_documents(data, source, as_written)
     if len(documents) > 1:
         raise InputError(f"{documents[1].place}: a policy is one document; merge this one into the first")
-    return Policy(validate(documents[0].value if documents else {}, source))
+    return validate(documents[0].value if documents else {}, source)
 
 
-def validate(data: Any, source: str) -> Json:
+def validate(data: Any, source: str) -> PolicySettings:
     try:
-        settings = PolicySettings.model_validate(data).model_dump(by_alias=True, exclude_unset=True)
+        settings = PolicySettings.model_validate(data)
         problems = list(_conflicts(settings))
     except ValidationError as error:
-        problems = [_describe(detail) for detail in error.errors()[:_MOST_PROBLEMS]]
+        problems = [describe(detail) for detail in error.errors()[:_MOST_PROBLEMS]]
     if problems:
         raise InputError("\n".join(f"{source}: {problem}" for problem in problems[:_MOST_PROBLEMS]))
     return settings
 
 
-def _describe(detail: Any) -> str:
+def describe(detail: Any) -> str:
     path = [step for step in detail["loc"] if step != "[key]"]
     field = "".join(f"[{step}]" if isinstance(step, int) else f".{brief(step)}" for step in path).lstrip(".")
     if detail["type"] == "extra_forbidden":
@@ -62,34 +64,23 @@ def _describe(detail: Any) -> str:
     return f"{field or 'the policy'}: {cause.replace('Input should', 'must')}"
 
 
-def _conflicts(settings: Json) -> Iterator[str]:
+def _conflicts(settings: PolicySettings) -> Iterator[str]:
     """What is wrong across keys."""
-    accelerators = Accelerators(settings.get("accelerators", {}))
-    for name, data in settings.get("accelerators", {}).items():
-        kind = accelerators.by_name[name]
-        if not (kind.resources or kind.annotations or data.get("deviceClasses")):
+    accelerators = Accelerators(settings.accelerators)
+    for name in settings.accelerators:
+        own = accelerators.by_name[name]
+        if not (own.resources or own.annotations or settings.accelerators[name].device_classes):
             yield f"accelerators.{name}: no pod could request it; give resources, annotations or deviceClasses"
         for other in accelerators.all:
-            if other is not kind and (shared := set(kind.resources) & set(other.resources)):
+            if other is not own and (shared := set(own.resources) & set(other.resources)):
                 yield f"accelerators.{name}.resources: {other.name} has {min(shared)} too; keep it in one of them"
     names = set()
-    for position, pool in enumerate(settings.get("pools", ())):
+    for position, pool in enumerate(map(Pool.of, settings.pools)):
         field = f"pools[{position}]"
-        if pool["name"] in names:
-            yield f"{field}.name: another pool is called {pool['name']}; rename one"
-        names.add(pool["name"])
-        if pool["accelerator"] not in accelerators.by_name:
-            known = nearest(pool["accelerator"], accelerators.by_name)
-            yield (
-                f"{field}.accelerator: unknown accelerator "
-                f"{quoted(pool['accelerator'])}; the nearest valid one is {known}"
-            )
-        if not pool.get("labels", {}).keys() - ALWAYS_SHARED:
-            types = pool.get("instanceTypes", ())
-            if not types:
-                yield (
-                    f"{field}: nothing tells its nodes from CPU nodes; give "
-                    "instanceTypes, or labels that only they have"
-                )
-            if plain := [name for name in types if accelerators.is_cpu_hardware(INSTANCE_TYPE, name)]:
-                yield f"{field}.instanceTypes: CPU nodes can be {plain[0]} too; give labels that only this pool has"
+        if pool.name in names:
+            yield f"{field}.name: another pool is called {pool.name}; rename one"
+        names.add(pool.name)
+        if pool.accelerator not in accelerators.by_name:
+            fix = f"the nearest valid one is {nearest(pool.accelerator, accelerators.by_name)}"
+            yield f"{field}.accelerator: unknown accelerator {quoted(pool.accelerator)}; {fix}"
+        yield from (f"{field}{key}: {why}" for key, why in pool.ambiguities(accelerators))

@@ -1,82 +1,112 @@
-"""The prepared policy."""
+"""The policy in force: the operator's settings and the pools, prepared for quick decisions."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple, Self, TypeVar
 
-from webhook.kube import Json
 from webhook.kube.selectors import INSTANCE_TYPE
 from webhook.kube.snapshot import Node
 from webhook.policy.accelerators import Accelerator, Accelerators, is_on, matcher
 from webhook.policy.index import ShapeIndex, Shapes
-from webhook.policy.pools import Pool, conventional_shapes, declared_shapes
+from webhook.policy.pools import Pool
+from webhook.policy.settings import ExemptionSettings, PolicySettings
 
 # A cluster must be able to start these with the webhook down. The chart excludes the same ones.
 EXCLUDED_NAMESPACES = ("kube-system", "calico-system", "tigera-operator", "cilium", "kube-flannel")
 
 T = TypeVar("T")
+Test = Callable[[str], object]
 
 
 class Exemption(NamedTuple):
-    reason: str
-    tests: dict[str, Callable[[str], object]]  # by what they are applied to
-    labels: dict[str, str]
+    settings: ExemptionSettings
+    fits_namespace: Test
+    fits_service_account: Test
+    fits_requester: Test
 
     @classmethod
-    def of(cls, data: Json) -> "Exemption":
-        tests = {key: matcher(data[key]) for key in ("namespaces", "serviceAccounts", "requesters") if data.get(key)}
-        return cls(data.get("reason", ""), tests, data.get("labels", {}))
+    def of(cls, settings: ExemptionSettings) -> Self:
+        keys = (settings.namespaces, settings.service_accounts, settings.requesters)
+        return cls(settings, *(matcher(patterns or ["*"]) for patterns in keys))
 
 
+@dataclass(frozen=True, eq=False)
 class Policy:
-    """Built from settings that `webhook.policy.load` has validated; with none, it is the default policy."""
+    """It never changes: a reload builds another. Its settings come from `webhook.policy.load`, which checks them."""
 
-    def __init__(self, settings: Json | None = None) -> None:
-        self.settings = settings = settings or {}
-        guard = settings.get("guard", {})
-        self.reject_aimed: bool = guard.get("aimed", "reject") == "reject"
-        self.reject_drifting: bool = guard.get("drifting", "fence") == "reject"
-        self.self_declared_exemptions: bool = guard.get("selfDeclaredExemptions", True)
-        self.excluded_namespaces = frozenset([*EXCLUDED_NAMESPACES, *settings.get("excludedNamespaces", ())])
-        self.exemptions = [Exemption.of(data) for data in settings.get("exemptions", ())]
-        self.accelerators = kinds = Accelerators(settings.get("accelerators", {}))
-        self.pools = [Pool.of(data, kinds) for data in settings.get("pools", ())]
+    settings: PolicySettings = field(default_factory=PolicySettings)
+    own_namespace: str = ""
 
-        shapes = [shape for kind in kinds.all for shape in conventional_shapes(kind)]
-        shapes += [shape for pool in self.pools for shape in declared_shapes(pool, kinds)]
-        self.index = index = ShapeIndex(shapes, kinds)
-        self.efa_auto = index.where(lambda shape: shape.pool and shape.pool.efa_auto)
-        self.with_hugepages = index.where(lambda shape: shape.pool and shape.pool.hugepages)
-        self.pool_types = {name for pool in self.pools if not pool.labels for name in pool.instance_types}
-        self.pool_labels: dict[str, set[str]] = {}
-        self.conventional_with_pool_label: dict[str, Shapes] = defaultdict(int)
+    def __post_init__(self) -> None:
+        _ = self.index  # now, and not while the first pod waits
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Policy, (self.settings, self.own_namespace)
+
+    @cached_property
+    def accelerators(self) -> Accelerators:
+        return Accelerators(self.settings.accelerators)
+
+    @cached_property
+    def pools(self) -> tuple[Pool, ...]:
+        return tuple(map(Pool.of, self.settings.pools))
+
+    @cached_property
+    def index(self) -> ShapeIndex:
+        return ShapeIndex(self.accelerators, self.pools)
+
+    @cached_property
+    def excluded_namespaces(self) -> frozenset[str]:
+        return frozenset([*EXCLUDED_NAMESPACES, *self.settings.excluded_namespaces, self.own_namespace]) - {""}
+
+    @cached_property
+    def exemptions(self) -> tuple[Exemption, ...]:
+        return tuple(map(Exemption.of, self.settings.exemptions))
+
+    @cached_property
+    def with_automatic_efa(self) -> Shapes:
+        return self.index.of_pools(pool for pool in self.pools if pool.efa_auto)
+
+    @cached_property
+    def with_hugepages(self) -> Shapes:
+        return self.index.of_pools(pool for pool in self.pools if pool.hugepages)
+
+    @cached_property
+    def pool_types(self) -> frozenset[str]:
+        """The instance types that are all that identifies a pool."""
+        return frozenset(name for pool in self.pools if not pool.labels for name in pool.instance_types)
+
+    @cached_property
+    def pool_labels(self) -> Mapping[str, set[str]]:
+        """For each key, the values that only accelerator nodes have."""
+        values: dict[str, set[str]] = {}
         for pool in self.pools:
             for key, value in pool.labels.items():
-                self.pool_labels.setdefault(key, set()).add(value)
-                self.conventional_with_pool_label[key] |= index.of_accelerator[pool.accelerator.name] & ~index.declared
+                values.setdefault(key, set()).add(value)
+        return values
 
-        self._reservations = [
-            (matcher(pool.namespaces), index.where(lambda shape, pool=pool: shape.pool is pool))  # type: ignore[misc]
-            for pool in self.pools
-            if pool.namespaces
-        ]
-        self.open_to = lru_cache(maxsize=1024)(self._open_to)
-        self._derived = lru_cache(maxsize=512)(lambda build, *shapes: build(self, *shapes))
+    @cached_property
+    def _reservations(self) -> list[tuple[Test, Shapes]]:
+        return [(matcher(pool.namespaces), self.index.of_pools([pool])) for pool in self.pools if pool.namespaces]
 
-    def _open_to(self, namespace: str) -> Shapes:
-        """The declared shapes that pods of this namespace may use."""
-        return self.index.declared & ~sum(shapes for allows, shapes in self._reservations if not allows(namespace))
+    def closed_to(self, namespace: str) -> Shapes:
+        """The shapes of the pools that are for other namespaces."""
+        return self.derived(_closed_to, namespace) if self._reservations else 0
 
-    def derived(self, build: Callable[..., T], *shapes: Shapes) -> T:
-        """`build(policy, *shapes)`, kept: what follows from a set of pools alone is worked out once."""
-        result: T = self._derived(build, *shapes)
+    @cached_property
+    def _kept(self) -> Callable[..., Any]:
+        return lru_cache(maxsize=1024)(partial(_build, self))
+
+    def derived(self, build: Callable[..., T], *arguments: object) -> T:
+        """`build(policy, *arguments)`, worked out once. The result is shared, so it must be immutable."""
+        result: T = self._kept(build, *arguments)
         return result
 
-    def exclude(self, namespace: str) -> None:
-        self.excluded_namespaces |= {namespace}
-        # The dry run's own process builds its policy from the settings.
-        self.settings = self.settings | {"excludedNamespaces": sorted(self.excluded_namespaces)}
+    def expected_shapes(self, accelerator: Accelerator) -> Shapes:
+        """Its pools. Where it has none, a group at zero nodes may be of any conventional shape."""
+        own = self.index.of([accelerator])
+        return own & self.index.in_pools or own
 
     def pool_of(self, node: Node) -> Pool | None:
         """Of the pools that fit a node, the one that says most about it."""
@@ -84,17 +114,24 @@ class Policy:
         return max(pools, key=lambda pool: (len(pool.labels), bool(pool.instance_types)), default=None)
 
     def accelerator_of(self, node: Node) -> Accelerator | None:
-        """What kind of accelerator node this is, by the strongest evidence. A taint alone is none."""
-        kinds = self.accelerators
+        """Which accelerator this node has, by the strongest evidence. A taint alone is none."""
+        accelerators = self.accelerators
         for resource, amount in node.devices.items():
-            if amount > 0 and (kind := kinds.of_resource(resource)):
-                return kind
+            if amount > 0 and (found := accelerators.of_resource(resource)):
+                return found
         if pool := self.pool_of(node):
-            return pool.accelerator
-        if kind := kinds.of_instance_type(node.instance_type):
-            return kind
-        if kinds.is_cpu_hardware(INSTANCE_TYPE, node.instance_type):
+            return accelerators.by_name[pool.accelerator]
+        if found := accelerators.of_instance_type(node.instance_type):
+            return found
+        if accelerators.is_cpu_hardware(INSTANCE_TYPE, node.instance_type):
             return None
-        return next(
-            (kind for key, value in node.labels.items() if (kind := kinds.of_label(key)) and is_on(value)), None
-        )
+        marked = (accelerators.of_label(key) for key, value in node.labels.items() if is_on(value))
+        return next(filter(None, marked), None)
+
+
+def _build(policy: Policy, build: Callable[..., T], *arguments: object) -> T:
+    return build(policy, *arguments)
+
+
+def _closed_to(policy: Policy, namespace: str) -> Shapes:
+    return sum(shapes for allows, shapes in policy._reservations if not allows(namespace))

@@ -3,33 +3,47 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from webhook.errors import InputError
+from webhook.kube import Json
 from webhook.kube.quantity import parse_quantity
 from webhook.kube.taints import EFFECTS, Taint
 from webhook.text import nearest, quoted
 
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
-_KEY = rf"(?=[^/]{{1,253}}(?:/|$))(?:{_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}"
+_SHORT_PREFIX = r"(?=[^/]{1,253}(?:/|$))"
+_KEY = rf"{_SHORT_PREFIX}(?:{_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}"
 
 
 def _as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, int | float) else value
 
 
-def _text(pattern: str, wanted: str) -> tuple[BeforeValidator, AfterValidator]:
+def _text(pattern: str, wanted: str) -> tuple[BeforeValidator, AfterValidator, WithJsonSchema]:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
             raise ValueError(f"{quoted(value)} is not {wanted}")
         return value
 
-    return BeforeValidator(_as_text), AfterValidator(check)
+    # Helm's patterns have no look-ahead, and it would turn a large number into 2.0240101e+07.
+    schema = {"type": ["string", "boolean"], "pattern": f"^{pattern.removeprefix(_SHORT_PREFIX)}$"}
+    return BeforeValidator(_as_text), AfterValidator(check), WithJsonSchema(schema)
 
 
-def _taint(value: Any) -> str:
+def _taint(value: Any) -> Taint:
     """Accepts kubectl's spelling, and a Node's."""
     if isinstance(value, dict) and value.keys() <= {"key", "value", "effect"}:
         taint = Taint.of({key: str(_as_text(part)) for key, part in value.items() if part is not None})
@@ -41,7 +55,7 @@ def _taint(value: Any) -> str:
         raise ValueError(f'{quoted(value)} is not a taint; write one like "nvidia.com/gpu=true:NoSchedule"')
     if taint.effect not in EFFECTS:
         raise ValueError(f"unknown effect {quoted(taint.effect)}; did you mean {nearest(taint.effect, EFFECTS)}?")
-    return str(taint)
+    return taint
 
 
 def _hugepages(value: str) -> str:
@@ -61,9 +75,31 @@ Namespace = Annotated[str, *_text(_DNS_LABEL, "the name of a namespace")]
 Pattern = Annotated[str, *_text(r"[A-Za-z0-9_.:/@+=*-]{1,317}", "a name, or a pattern with *")]
 Resource = Annotated[str, *_text(r"[A-Za-z0-9_.*-]+/[A-Za-z0-9_.*-]+", "an extended resource, such as nvidia.com/gpu")]
 
+_TAINT_SCHEMA: Json = {
+    "type": ["string", "object"],
+    "pattern": f":({'|'.join(EFFECTS)})$",
+    "additionalProperties": False,
+    "required": ["key", "effect"],
+    "properties": {
+        "key": {"type": "string"},
+        "value": {"type": ["string", "boolean"]},
+        "effect": {"enum": list(EFFECTS)},
+    },
+}
+WrittenTaint = Annotated[Taint, PlainValidator(_taint), PlainSerializer(str), WithJsonSchema(_TAINT_SCHEMA)]
+Count = Annotated[
+    int, Field(ge=0, le=10**9), WithJsonSchema({"type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9]+$"})
+]
+# Helm turns an unquoted `off` into false.
+AutoOrOff = Annotated[
+    Literal["auto", "off"],
+    BeforeValidator(lambda it: "off" if it in ("false", False) else it),
+    WithJsonSchema({"enum": ["auto", "off", False]}),
+]
+
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", alias_generator=to_camel)
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, frozen=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -74,36 +110,47 @@ class _Section(BaseModel):
             return {key: value for key, value in data.items() if value is not None or key not in known}
         return data
 
+    def as_written(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
 
 class PoolSettings(_Section):
     name: Name
     accelerator: Name
-    instance_types: list[Name] = []
+    instance_types: tuple[Name, ...] = ()
     labels: dict[Key, Value] = {}
     shared_labels: dict[Key, Value] = {}
-    taints: list[Annotated[str, BeforeValidator(_taint)]] = []
-    resources: dict[Resource, Annotated[int, Field(ge=0, le=10**9)]] = {}
-    namespaces: list[Pattern] = []
-    # Helm turns an unquoted `off` into false.
-    efa: Annotated[Literal["auto", "off"], BeforeValidator(lambda it: "off" if it in ("false", False) else it)] = "off"
+    taints: tuple[WrittenTaint, ...] = ()
+    resources: dict[Resource, Count] = {}
+    namespaces: tuple[Pattern, ...] = ()
+    efa: AutoOrOff = "off"
     hugepages: Annotated[str, BeforeValidator(_as_text), AfterValidator(_hugepages)] = Field("", alias="hugepages2Mi")
 
 
 class AcceleratorSettings(_Section):
-    resources: list[Resource] = []
-    annotations: list[Key] = []
-    taint_keys: list[Key] = []
-    marker_labels: list[Key] = []
-    other_labels: list[Pattern] = []
-    device_classes: list[Pattern] = []
-    instance_types: list[Name] = []
+    resources: tuple[Resource, ...] = ()
+    annotations: tuple[Key, ...] = ()
+    taint_keys: tuple[Key, ...] = ()
+    marker_labels: tuple[Key, ...] = ()
+    other_labels: tuple[Pattern, ...] = ()
+    device_classes: tuple[Pattern, ...] = ()
+    instance_types: tuple[Name, ...] = ()
+
+
+class BuiltInAccelerator(AcceleratorSettings):
+    """accelerators.yaml explains the keys that only it has."""
+
+    vendor: str = ""
+    families: tuple[str, ...] = ()
+    count_annotation: str = ""
+    plugins: tuple[str, ...] = ()
 
 
 class ExemptionSettings(_Section):
     reason: str = ""
-    namespaces: list[Pattern] = []
-    service_accounts: list[Pattern] = []
-    requesters: list[Pattern] = []
+    namespaces: tuple[Pattern, ...] = ()
+    service_accounts: tuple[Pattern, ...] = ()
+    requesters: tuple[Pattern, ...] = ()
     labels: dict[Key, Value] = {}
 
     @model_validator(mode="after")
@@ -120,12 +167,12 @@ class GuardSettings(_Section):
 
 
 class PolicySettings(_Section):
-    version: Annotated[Literal["1"], BeforeValidator(_as_text)] = "1"
-    pools: list[PoolSettings] = []
+    version: Annotated[Literal["1"], BeforeValidator(_as_text), WithJsonSchema({"enum": [1, "1"]})] = "1"
+    pools: tuple[PoolSettings, ...] = ()
     accelerators: dict[Name, AcceleratorSettings] = {}
     guard: GuardSettings = GuardSettings()
-    exemptions: list[ExemptionSettings] = []
-    excluded_namespaces: list[Namespace] = []
+    exemptions: tuple[ExemptionSettings, ...] = ()
+    excluded_namespaces: tuple[Namespace, ...] = ()
 
 
 SECTIONS: dict[object, type[_Section]] = {

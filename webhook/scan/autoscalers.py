@@ -7,7 +7,7 @@ from webhook.kube import Json, dig
 from webhook.kube.durations import parse_duration
 from webhook.kube.taints import Taint
 from webhook.policy.pools import NODEPOOL_LABEL
-from webhook.scan.model import AcceleratorNode, Facts, Pod, timestamp
+from webhook.scan.facts import AcceleratorNode, Facts, ScannedPod, timestamp
 from webhook.text import listed
 
 KARPENTER, CLUSTER_AUTOSCALER = "Karpenter", "cluster-autoscaler"
@@ -22,7 +22,7 @@ _SYSTEM_POD_SECONDS = 3600  # --blocking-system-pod-distruption-timeout, as it i
 
 
 class Blocker(NamedTuple):
-    pod: Pod | None
+    pod: ScannedPod | None
     rule: str
     fix: str
 
@@ -35,7 +35,7 @@ def blockers(each: AcceleratorNode, facts: Facts) -> list[Blocker]:
     return list((_karpenter if autoscaler_of(each) == KARPENTER else _cluster_autoscaler)(each, facts))
 
 
-def _annotate(pod: Pod, change: str) -> str:
+def _annotate(pod: ScannedPod, change: str) -> str:
     lasting = ", and change its template to match" if pod.owner else ""
     return f"kubectl annotate pod -n {pod.namespace} {pod.name} --overwrite {change}{lasting}"
 
@@ -45,7 +45,7 @@ def _node_annotation(each: AcceleratorNode, key: str) -> Iterator[Blocker]:
         yield Blocker(None, f"the node is annotated {key}", f"kubectl annotate node {each.name} {key}-")
 
 
-def spent_budgets(pod: Pod, budgets: list[Json]) -> Iterator[Blocker]:
+def spent_budgets(pod: ScannedPod, budgets: list[Json]) -> Iterator[Blocker]:
     for budget in budgets:
         if not dig(budget, "status", "disruptionsAllowed"):
             name = dig(budget, "metadata", "name")
@@ -56,11 +56,13 @@ def spent_budgets(pod: Pod, budgets: list[Json]) -> Iterator[Blocker]:
 def _cluster_autoscaler(each: AcceleratorNode, facts: Facts) -> Iterator[Blocker]:
     yield from _node_annotation(each, _SCALE_DOWN_DISABLED)
     for pod in each.pods:
-        if not (pod.is_daemon or pod.is_mirror or pod.annotations.get(_SAFE_TO_EVICT) == "true"):
+        if not (
+            pod.running.view.from_daemonset or pod.running.is_mirror or pod.annotations.get(_SAFE_TO_EVICT) == "true"
+        ):
             yield from _undrainable(pod, facts)
 
 
-def _undrainable(pod: Pod, facts: Facts) -> Iterator[Blocker]:
+def _undrainable(pod: ScannedPod, facts: Facts) -> Iterator[Blocker]:
     allow, budgets = _annotate(pod, f"{_SAFE_TO_EVICT}=true"), facts.budgets_of(pod)
     if pod.annotations.get(_SAFE_TO_EVICT) == "false":
         yield Blocker(pod, f'the pod is annotated {_SAFE_TO_EVICT}: "false"', allow)
@@ -97,7 +99,7 @@ def _karpenter(each: AcceleratorNode, facts: Facts) -> Iterator[Blocker]:
         if _forbids_disruption(pod, facts.now):
             yield Blocker(pod, f"the pod is annotated {_DO_NOT_DISRUPT}", _annotate(pod, f"{_DO_NOT_DISRUPT}-"))
         # Karpenter doesn't evict a pod that tolerates its taint, so no budget is asked.
-        if pod.is_mirror or not pod.stopped_by([_DISRUPTED]):
+        if pod.running.is_mirror or not pod.stopped_by([_DISRUPTED]):
             continue
         budgets = facts.budgets_of(pod)
         if len(budgets) > 1:
@@ -110,7 +112,7 @@ def _karpenter(each: AcceleratorNode, facts: Facts) -> Iterator[Blocker]:
             yield from spent_budgets(pod, budgets)
 
 
-def _forbids_disruption(pod: Pod, now: float) -> bool:
+def _forbids_disruption(pod: ScannedPod, now: float) -> bool:
     """The value is "true", or a duration counted from the pod's start."""
     value = pod.annotations.get(_DO_NOT_DISRUPT) or ""
     if seconds := parse_duration(value):
@@ -118,5 +120,5 @@ def _forbids_disruption(pod: Pod, now: float) -> bool:
     return value == "true"
 
 
-def _is_unready(pod: Pod) -> bool:
+def _is_unready(pod: ScannedPod) -> bool:
     return any(it.get("type") == "Ready" and it.get("status") == "False" for it in pod.status.get("conditions") or ())

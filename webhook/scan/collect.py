@@ -7,8 +7,9 @@ from webhook.decision.advice import elastic_inference
 from webhook.kube import Json, dig
 from webhook.kube.schema import EXPRESSIONS, METADATA, POD, SNAPSHOT_KINDS, STRINGS
 from webhook.kube.snapshot import Node
+from webhook.kube.wire import Metadata, PodSpec
 from webhook.manifests.objects import Object
-from webhook.scan.model import AcceleratorNode, Facts, Pod, Scheduled, timestamp
+from webhook.scan.facts import AcceleratorNode, Facts, ScannedPod, Scheduled, timestamp
 
 Progress = Callable[[str, int], None]
 
@@ -60,13 +61,13 @@ def _collect(facts: Facts, kind: str, objects: Iterable[Object], progress: Progr
         if kind == "Pod" and not _may_matter(each, facts):
             continue
         each.conform(_SCHEMAS[kind])
-        metadata = each.raw.get("metadata") or {}
+        metadata: Metadata = each.raw.get("metadata") or {}
         if kind == "Node":
             _add_node(facts, each.raw)
         elif kind == "Pod":
-            _add_pod(facts, Pod(each.raw, facts.policy))
+            _add_pod(facts, ScannedPod(each.raw, facts.policy, facts.snapshot))
         elif kind == "DaemonSet":
-            facts.daemonsets.append(Scheduled(metadata, dig(each.raw, "spec", "template", "spec") or {}))
+            facts.daemonsets.append(Scheduled(metadata, dig(each.raw, "spec", "template", "spec") or PodSpec()))
         else:
             facts.budgets.setdefault(metadata.get("namespace") or "default", []).append(each.raw)
 
@@ -84,7 +85,6 @@ def _may_matter(each: Object, facts: Facts) -> bool:
 
 def _add_node(facts: Facts, raw: Json) -> None:
     node = Node.of(raw)
-    facts.nodes.append(node)
     facts.snapshot.put("Node", raw)
     if accelerator := facts.policy.accelerator_of(node):
         ready = [
@@ -98,11 +98,16 @@ def _add_node(facts: Facts, raw: Json) -> None:
         )
 
 
-def _add_pod(facts: Facts, pod: Pod) -> None:
+def _add_pod(facts: Facts, pod: ScannedPod) -> None:
     node = pod.spec.get("nodeName")
     if node in facts.accelerator_nodes:
         facts.accelerator_nodes[node].pods.append(pod)
-    elif not node and pod.demand.accelerators and not pod.is_daemon and not pod.spec.get("schedulingGates"):
+    elif (
+        not node
+        and pod.running.demand.accelerators
+        and not pod.running.view.from_daemonset
+        and not pod.spec.get("schedulingGates")
+    ):
         facts.pending.append(pod)
     if elastic_inference(pod.raw):
         facts.retired.append(pod)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from webhook.kube.taints import Taint
-from webhook.scan.model import AcceleratorNode, Facts, Finding
+from webhook.scan.facts import AcceleratorNode, Facts, Finding
 from webhook.scan.plugins import tolerations_for
 from webhook.text import listed
 

@@ -10,10 +10,10 @@ from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint
 from webhook.policy.accelerators import EFA
 from webhook.policy.instances import find_instance
-from webhook.scan.model import AcceleratorNode, Facts, Finding, Scheduled
+from webhook.scan.facts import AcceleratorNode, Facts, Finding, Scheduled
 from webhook.text import listed
 
-_EFA_KIND = "EFA"
+_EFA = "EFA"
 _EFA_LABEL = "vpc.amazonaws.com/efa.present"
 _EFA_PLUGIN = re.compile(r"(^|[-/])efa-.*device-plugin")
 _COMPANION = re.compile(r"feature-discovery|mps-control|validator")  # from the plugin's own chart and image
@@ -28,19 +28,21 @@ def _names(each: Scheduled) -> list[str]:
 
 def find_plugins(facts: Facts) -> Plugins:
     """The DaemonSets that are device plugins, by the name of their accelerator."""
-    tests = {kind.name: kind.is_plugin for kind in facts.policy.accelerators.all} | {_EFA_KIND: _EFA_PLUGIN.search}
+    tests = {accelerator.name: accelerator.is_plugin for accelerator in facts.policy.accelerators.all} | {
+        _EFA: _EFA_PLUGIN.search
+    }
     daemonsets = sorted((it for it in facts.daemonsets if not _COMPANION.search(it.name)), key=lambda it: it.id)
-    return {kind: [it for it in daemonsets if any(map(test, _names(it)))] for kind, test in tests.items()}
+    return {device: [it for it in daemonsets if any(map(test, _names(it)))] for device, test in tests.items()}
 
 
 def devices_missing(each: AcceleratorNode, plugins: Plugins, facts: Facts) -> Iterator[Finding]:
-    kind = each.accelerator
-    advertised = any(amount > 0 and kind.is_resource(name) for name, amount in each.node.devices.items())
+    accelerator = each.accelerator
+    advertised = any(amount > 0 and accelerator.is_resource(name) for name, amount in each.node.devices.items())
     # A DRA driver publishes its devices elsewhere.
     uses_dra = any(pod.spec.get("resourceClaims") or any(map(_DRA_DRIVER.search, _names(pod))) for pod in each.pods)
-    if advertised or uses_dra or not kind.resource or not facts.has_started(each):
+    if advertised or uses_dra or not accelerator.resource or not facts.has_started(each):
         return
-    own = plugins[kind.name]
+    own = plugins[accelerator.name]
     if running := [plugin for plugin in own if plugin.can_run_on(each.node)]:
         fix = f"Read the log of the device plugin {running[0].id} on this node, and check that the AMI has the driver."
     elif blocked := [plugin for plugin in own if plugin.selects(each.node)]:
@@ -49,12 +51,12 @@ def devices_missing(each: AcceleratorNode, plugins: Plugins, facts: Facts) -> It
         fix = f"The device plugin {own[0].id} doesn't select this node; change its selector, or label the node group."
     else:
         taints = each.node.lasting_taints
-        fix = f"No {kind.name} device plugin was found. Install it" + (
+        fix = f"No {accelerator.name} device plugin was found. Install it" + (
             f", tolerating {listed(map(str, taints))}." if taints else "."
         )
     yield each.finding(
         "devices-missing",
-        f"advertises no {kind.resource}, so no pod can use it and the autoscaler may call it unready",
+        f"advertises no {accelerator.resource}, so no pod can use it and the autoscaler may call it unready",
         fix,
     )
 
@@ -69,22 +71,20 @@ def _has_efa(node: Node, facts: Facts) -> bool:
 
 
 def plugin_findings(plugins: Plugins, facts: Facts) -> Iterator[Finding]:
-    for kind, daemonsets in plugins.items():
+    for device, daemonsets in plugins.items():
         if not daemonsets:
             continue
-        selector_fix = _selector_fix(kind, facts)
-        for node in facts.nodes:
+        selector_fix = _selector_fix(device, facts)
+        for node in facts.snapshot.nodes():
             each = facts.accelerator_nodes.get(node.name)
             has_device = (
-                _has_efa(node, facts) if kind == _EFA_KIND else each is not None and each.accelerator.name == kind
+                _has_efa(node, facts) if device == _EFA else each is not None and each.accelerator.name == device
             )
             running = [plugin for plugin in daemonsets if plugin.can_run_on(node)]
             if not has_device:
                 # CPU types have EFA too, and we have no list of them: trust a plugin that selects by type.
-                wrong = [
-                    it for it in running if kind != _EFA_KIND or "instance-type" not in str(it.spec.get("affinity"))
-                ]
-                yield from (_on_wrong_node(plugin, kind, node, selector_fix) for plugin in wrong)
+                wrong = [it for it in running if device != _EFA or "instance-type" not in str(it.spec.get("affinity"))]
+                yield from (_on_wrong_node(plugin, device, node, selector_fix) for plugin in wrong)
             elif not running:
                 yield from (_blocked(plugin, node, facts) for plugin in daemonsets if plugin.selects(node))
 
@@ -100,26 +100,26 @@ def _blocked(plugin: Scheduled, node: Node, facts: Facts) -> Finding:
     taints = plugin.stopped_by(node.lasting_taints)
     message = f"the device plugin doesn't tolerate {listed(map(str, taints))}, so it can't run here"
     fix = f"Add to its tolerations: {tolerations_for(taints, facts)}"
-    return Finding("plugin-blocked-by-taint", node.name, None, f"DaemonSet {plugin.id}", message, fix)
+    return Finding("plugin-blocked-by-taint", node.name, None, plugin.workload, message, fix)
 
 
-def _on_wrong_node(plugin: Scheduled, kind: str, node: Node, fix: str) -> Finding:
-    message = f"the device plugin runs on a node with no {kind} device"
-    return Finding("plugin-on-wrong-nodes", node.name, None, f"DaemonSet {plugin.id}", message, fix)
+def _on_wrong_node(plugin: Scheduled, device: str, node: Node, fix: str) -> Finding:
+    message = f"the device plugin runs on a node with no {device} device"
+    return Finding("plugin-on-wrong-nodes", node.name, None, plugin.workload, message, fix)
 
 
-def _selector_fix(kind: str, facts: Facts) -> str:
+def _selector_fix(device: str, facts: Facts) -> str:
     """Name a label that all the nodes with the device have, and no other."""
-    accelerator = facts.policy.accelerators.by_name.get(kind)
+    accelerator = facts.policy.accelerators.by_name.get(device)
     names = {name for name, each in facts.accelerator_nodes.items() if each.accelerator is accelerator}
-    right = [node for node in facts.nodes if (node.name in names if accelerator else _has_efa(node, facts))]
+    right = [node for node in facts.snapshot.nodes() if (node.name in names if accelerator else _has_efa(node, facts))]
     keys = [*accelerator.marker_labels, *facts.policy.pool_labels] if accelerator else [_EFA_LABEL]
     for key in keys:
         values = {node.labels.get(key) for node in right}
         if (
             len(values) == 1
             and (value := values.pop())
-            and sum(it.labels.get(key) == value for it in facts.nodes) == len(right)
+            and sum(it.labels.get(key) == value for it in facts.snapshot.nodes()) == len(right)
         ):
             return f"Add to its nodeSelector: {orjson.dumps({key: value}).decode()}"
     types = listed(sorted({node.instance_type for node in right} - {""}), 20) or "the types that have the device"

@@ -5,41 +5,34 @@ from collections.abc import Iterator
 import jsonpatch
 
 from webhook.decision.advice import elastic_inference
-from webhook.decision.engine import decide
+from webhook.decision.obstacle import obstacle
 from webhook.decision.result import Decision, Verdict
 from webhook.kube.pods import effective_amounts
-from webhook.kube.selectors import Selection, required_terms
-from webhook.kube.taints import Taint, Tolerations
-from webhook.manifests.submit import clone, resubmit
 from webhook.scan.autoscalers import spent_budgets
-from webhook.scan.model import AcceleratorNode, Facts, Finding, Pod
+from webhook.scan.facts import AcceleratorNode, Facts, Finding, ScannedPod
 
 _OPT_IN = "kubectl label namespace {0} accelgate.io/mode=enforce --overwrite"
 
 
-def _finding(code: str, pod: Pod, message: str, fix: str) -> Finding:
+def _finding(code: str, pod: ScannedPod, message: str, fix: str) -> Finding:
     return Finding(code, pod.spec.get("nodeName"), pod.id, pod.workload, message, fix)
 
 
-def _replacement(pod: Pod, facts: Facts) -> Decision:
-    replacement, requester = resubmit(pod.raw)
-    return decide(replacement, pod.namespace, requester, facts.policy, facts.snapshot)
-
-
-def _recreate(pod: Pod) -> str:
-    kind, _, name = pod.workload.partition(f" {pod.namespace}/")
+def _recreate(pod: ScannedPod) -> str:
+    kind, namespace, name = pod.workload
     if kind in ("Deployment", "StatefulSet"):
-        return f"kubectl rollout restart -n {pod.namespace} {kind.lower()}/{name}"
-    return f"kubectl delete pod -n {pod.namespace} {pod.name}" + ("" if pod.owner else ", and create it again")
+        return f"kubectl rollout restart -n {namespace} {kind.lower()}/{name}"
+    return f"kubectl delete pod -n {namespace} {pod.name}" + ("" if pod.owner else ", and create it again")
 
 
 def strays(each: AcceleratorNode, blocking: set[str], facts: Facts) -> Iterator[Finding]:
     for pod in each.pods:
-        if pod.uses_device or pod.is_daemon or pod.is_mirror:
+        if not pod.running.is_stray:
             continue
-        decision = _replacement(pod, facts)
+        decision = pod.running.replacement(facts.policy, facts.snapshot)
         # While the devices are in use, a helper that was let on is doing its job.
-        if each.busy and decision.verdict is Verdict.EXEMPT and pod.namespace not in facts.policy.excluded_namespaces:
+        let_on = decision.verdict in (Verdict.EXEMPT, Verdict.UNKNOWN)
+        if each.busy and let_on and pod.namespace not in facts.policy.excluded_namespaces:
             continue
         effect = ""
         if not each.busy and pod.id not in blocking:
@@ -49,19 +42,18 @@ def strays(each: AcceleratorNode, blocking: set[str], facts: Facts) -> Iterator[
         yield _finding("stray-pod", pod, f"requests no accelerator{effect}. Its replacement would be {outcome}", fix)
 
 
-def _what_admission_would_do(pod: Pod, decision: Decision) -> tuple[str, str]:
+def _what_admission_would_do(pod: ScannedPod, decision: Decision) -> tuple[str, str]:
     enforce, recreate = _OPT_IN.format(pod.namespace), _recreate(pod)
     if decision.verdict is Verdict.FENCED:
         return "fenced off accelerator nodes in enforce mode", f"{enforce}, then {recreate}"
     if decision.verdict is Verdict.REJECTED:
         reason = decision.reasons[0]
         return f"rejected in enforce mode: {reason.field}: {reason.cause}", f"Correct {reason.field}, then {recreate}"
+    if decision.verdict is Verdict.UNKNOWN:
+        return f"judged when it is created: {decision.reasons[-1].cause}", ""
     if decision.verdict is Verdict.EXEMPT:
-        fix = (
-            "If it doesn't belong here, narrow its tolerations or give it a "
-            f"nodeSelector for CPU nodes, then {recreate}"
-        )
-        return f"exempt: {decision.reasons[0].cause}", fix
+        fix = "If it doesn't belong here, narrow its tolerations or give it a nodeSelector for CPU nodes."
+        return f"exempt: {decision.reasons[-1].cause}", fix
     fix = f"Taint the node's group, or declare it as a pool with its real taints and {enforce}; then {recreate}"
     return "untouched, because the policy doesn't know that it can reach this node", fix
 
@@ -72,7 +64,7 @@ def pending(facts: Facts) -> Iterator[Finding]:
         key = str(
             [
                 pod.workload,
-                effective_amounts(pod.demand.asks),
+                effective_amounts(pod.running.demand.asks),
                 *map(pod.spec.get, ("tolerations", "nodeSelector", "affinity")),
             ]
         )
@@ -82,50 +74,22 @@ def pending(facts: Facts) -> Iterator[Finding]:
             yield _finding("pending-pod", pod, answer[0], answer[1] + _recreate(pod))
 
 
-def _why_pending(pod: Pod, facts: Facts) -> tuple[str, str] | None:
-    if not (obstacle := _obstacle(pod, facts)):
+def _why_pending(pod: ScannedPod, facts: Facts) -> tuple[str, str] | None:
+    if not (cause := _obstacle(pod, facts)):
         return None
-    patch = _replacement(pod, facts).patch
-    if patch and not _obstacle(Pod(jsonpatch.apply_patch(pod.raw, clone(patch)), facts.policy), facts):
+    patch = pod.running.replacement(facts.policy, facts.snapshot).patch
+    if patch and not _obstacle(ScannedPod(jsonpatch.apply_patch(pod.raw, patch), facts.policy, facts.snapshot), facts):
         message = (
-            f"can't reach any pool: {obstacle}. It wasn't patched: the webhook "
-            "was down, or its namespace has not opted in"
+            f"can't reach any pool: {cause}. It wasn't patched: the webhook was down, or its namespace has not opted in"
         )
         return message, f"{_OPT_IN.format(pod.namespace)}, then accelgate verify -n {pod.namespace}, then "
-    return f"can't reach any pool: {obstacle}", "Change the pod, or declare a pool that fits it; then "
+    return f"can't reach any pool: {cause}", "Change the pod, or declare a pool that fits it; then "
 
 
-def _obstacle(pod: Pod, facts: Facts) -> str:
-    """Why no declared pool and no existing node will do. Empty if one will, even if it is full or at zero nodes."""
-    index, kind = facts.policy.index, pod.demand.accelerators[0]
-    amounts = effective_amounts(pod.demand.asks)
-    tolerations = Tolerations(pod.spec.get("tolerations") or ())
-    selection = Selection.of(pod.spec, required_terms(pod.spec))
-    nodes = [each.node for each in facts.accelerator_nodes.values() if each.accelerator is kind]
-    own = index.of_accelerator.get(kind.name, 0)
-    # With no pool declared, a group at zero nodes may be of any conventional shape.
-    shapes = own & index.declared or own
-
-    shapes &= index.selected(selection)[1]
-    nodes = [node for node in nodes if selection.admits(node.name, node.labels)]
-    if not shapes and not nodes:
-        return f"its node selection rules out every {kind.name} pool"
-    shapes &= index.holding(amounts)
-    nodes = [it for it in nodes if all((it.devices.get(name) or amount) >= amount for name, amount in amounts.items())]
-    if not shapes and not nodes:
-        return "none has as many devices as it asks for"
-
-    # The nodes that exist say more about the taints than the convention does.
-    taint_sets = [node.lasting_taints for node in nodes] + [
-        it.pool.taints for it in index.members(shapes & index.declared) if it.pool
-    ]
-    if not taint_sets:
-        usual = kind.taint_keys[:1]
-        return (
-            "" if all(map(tolerations.tolerate_some_value, usual)) else f"it doesn't tolerate {Taint(usual[0], None)}"
-        )
-    fewest = min(map(tolerations.stopped_by, taint_sets), key=lambda taints: (len(taints), str(taints)))
-    return f"it doesn't tolerate {', '.join(map(str, fewest))}" if fewest else ""
+def _obstacle(pod: ScannedPod, facts: Facts) -> str:
+    accelerator = pod.running.demand.accelerators[0]
+    nodes = [each.node for each in facts.accelerator_nodes.values() if each.accelerator is accelerator]
+    return obstacle(pod.running, nodes, facts.policy)
 
 
 def retired(facts: Facts) -> Iterator[Finding]:
@@ -134,5 +98,5 @@ def retired(facts: Facts) -> Iterator[Finding]:
             yield _finding(reason.code, pod, reason.cause, reason.fix)
     running = {pod.workload for pod in facts.retired}
     for daemonset in facts.daemonsets:
-        if f"DaemonSet {daemonset.id}" not in running and (reason := elastic_inference({"spec": daemonset.spec})):
-            yield Finding(reason.code, None, None, f"DaemonSet {daemonset.id}", reason.cause, reason.fix)
+        if daemonset.workload not in running and (reason := elastic_inference({"spec": daemonset.spec})):
+            yield Finding(reason.code, None, None, daemonset.workload, reason.cause, reason.fix)

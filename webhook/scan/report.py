@@ -8,7 +8,7 @@ from webhook.kube.pods import effective_amounts
 from webhook.policy.accelerators import MIG_PREFIX, NEURON_CORE
 from webhook.scan import nodes, plugins, pods
 from webhook.scan.autoscalers import Blocker, autoscaler_of, blockers
-from webhook.scan.model import AcceleratorNode, Facts, Finding
+from webhook.scan.facts import AcceleratorNode, Facts, Finding
 
 _NEEDS = {
     "Node": "any node",
@@ -32,8 +32,9 @@ def build_report(facts: Facts) -> Json:
             *nodes.undeclared(each, facts),
         ]
         rows.append(_row(each, held, len(strays), facts))
-    findings.sort(key=lambda it: (it.workload, it.code, it.node or "", it.pod or "", it.message))
-    return {"nodes": rows, "findings": [finding._asdict() for finding in findings], "unchecked": _unchecked(facts)}
+    printed = [finding._asdict() | {"workload": str(finding.workload or "Nodes")} for finding in findings]
+    printed.sort(key=lambda it: (it["workload"], it["code"], it["node"] or "", it["pod"] or "", it["message"]))
+    return {"nodes": rows, "findings": printed, "unchecked": _unchecked(facts)}
 
 
 def _blocked(each: AcceleratorNode, blocker: Blocker) -> Finding:
@@ -44,19 +45,25 @@ def _blocked(each: AcceleratorNode, blocker: Blocker) -> Finding:
 
 def _devices(each: AcceleratorNode) -> tuple[str, float, float]:
     """The resource that the pods use, and how much of it is taken and offered."""
-    kind, offered = each.accelerator, each.node.devices
+    accelerator, offered = each.accelerator, each.node.devices
     used: dict[str, float] = defaultdict(float)
     for pod in each.pods:
-        for resource, amount in effective_amounts(pod.demand.asks).items():
+        for resource, amount in effective_amounts(pod.running.demand.asks).items():
             used[resource] += amount
-    names = sorted(name for name in {*offered, *used} if kind.is_resource(name) and (offered.get(name) or used[name]))
+    names = sorted(
+        name for name in {*offered, *used} if accelerator.is_resource(name) and (offered.get(name) or used[name])
+    )
     slices = [name for name in names if name.startswith(MIG_PREFIX)]
     if len(slices) > 1:
-        slices += [kind.resource]
+        slices += [accelerator.resource]
         return f"{MIG_PREFIX}*", sum(used[name] for name in slices), sum(offered.get(name, 0) for name in slices)
-    if used[kind.resource] and used[NEURON_CORE] and offered.get(NEURON_CORE):  # two views of the same devices
-        used[kind.resource] += math.ceil(used[NEURON_CORE] * offered.get(kind.resource, 0) / offered[NEURON_CORE])
-    resource = max(names, key=lambda name: (bool(used[name]), name == kind.resource), default=kind.resource)
+    if used[accelerator.resource] and used[NEURON_CORE] and offered.get(NEURON_CORE):  # two views of the same devices
+        used[accelerator.resource] += math.ceil(
+            used[NEURON_CORE] * offered.get(accelerator.resource, 0) / offered[NEURON_CORE]
+        )
+    resource = max(
+        names, key=lambda name: (bool(used[name]), name == accelerator.resource), default=accelerator.resource
+    )
     return resource, used[resource], offered.get(resource, 0)
 
 
@@ -72,7 +79,7 @@ def _row(each: AcceleratorNode, held: list[Blocker], strays: int, facts: Facts) 
         "devicesTotal": int(offered),
         "autoscaler": autoscaler_of(each),
         "state": "busy" if each.busy else "held" if held else "free" if facts.knows("Pod") else "unknown",
-        "heldBy": sorted({it.pod.workload if it.pod else it.rule for it in held}),
+        "heldBy": sorted({str(it.pod.workload) if it.pod else it.rule for it in held}),
         "strayPods": strays,
     }
 

@@ -4,15 +4,17 @@ from time import perf_counter
 
 import orjson
 
+from webhook.admission.request import PROBE_ANNOTATION, PROBLEM, Request, decide_request, probe_answer, read_review
+from webhook.admission.response import MUTATE, VALIDATE, encode, respond
 from webhook.decision.result import Decision, Verdict
 from webhook.documents.json_reader import check_value_count
 from webhook.errors import InputError
 from webhook.kube import Json, dig
-from webhook.kube.pods import display_name
+from webhook.kube.pods import display_name, metadata_of
+from webhook.kube.wire import Metadata
 from webhook.log import log
-from webhook.manifests.review import PROBE_ANNOTATION, Request, decide_request, probe_answer, read_review
-from webhook.server.responses import MUTATE, VALIDATE, encode, respond
 from webhook.server.state import State
+from webhook.text import brief
 
 
 def admit(state: State, webhook: str, mode: str, body: bytes) -> bytes:
@@ -30,10 +32,13 @@ def admit(state: State, webhook: str, mode: str, body: bytes) -> bytes:
     if request.dry_run:
         state.metrics.dry_runs.labels(webhook, decision.verdict).inc()
         if dig(request.pod, "metadata", "annotations", PROBE_ANNOTATION):
-            response.setdefault("warnings", []).append(probe_answer(webhook, mode))
+            problems = [
+                PROBLEM + brief(text, 250) for each in list(state.problems.values()) for text in each.splitlines()[:3]
+            ]
+            response.setdefault("warnings", []).extend([probe_answer(webhook, mode), *problems])
         return encode(response)
     if _acts(webhook, decision, response):
-        _log(request, request.pod.get("metadata") or {}, decision, mode, response)
+        _log(request, metadata_of(request.pod), decision, mode, response)
     answer = encode(response)
     state.metrics.admissions.count(webhook, mode, decision, perf_counter() - started)
     return answer
@@ -46,7 +51,7 @@ def _acts(webhook: str, decision: Decision, response: Json) -> bool:
     return webhook == MUTATE and bool(decision.patch)
 
 
-def _log(request: Request, metadata: Json, decision: Decision, mode: str, response: Json) -> None:
+def _log(request: Request, metadata: Metadata, decision: Decision, mode: str, response: Json) -> None:
     log(
         "info",
         "admission",

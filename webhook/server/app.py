@@ -7,10 +7,10 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from webhook import __version__
+from webhook.admission.response import MODES, MUTATE, VALIDATE
 from webhook.manifests.report import Assumptions
 from webhook.server.admission import admit
 from webhook.server.dry_run import DryRuns
-from webhook.server.responses import MODES, MUTATE, VALIDATE
 from webhook.server.state import State
 from webhook.server.transport import Message, Receive, Send, Uploads, refusal, send_json
 

@@ -1,6 +1,7 @@
 """Runs dry runs so that they can't stall admission: one at a time, in a process with the lowest priority."""
 
 import asyncio
+import copy
 import pickle
 import subprocess
 import sys
@@ -22,7 +23,7 @@ class DryRuns:
         self._waiting = self._waiting_bytes = 0
 
     async def run(self, body: bytes, assume: Assumptions) -> Outcome:
-        assume = replace(assume, snapshot=assume.snapshot.copy())  # the request's own nodes and claims go into it
+        assume = replace(assume, snapshot=copy.copy(assume.snapshot))  # the request's own nodes and claims go into it
         if len(body) <= _SMALL and b"&" not in body:  # without an anchor, YAML can't expand
             return dry_run_worker.dry_run(body, assume)
         if self._waiting >= limits.DRY_RUNS_WAITING or self._waiting_bytes + len(body) > limits.BUFFERED_BYTES:
@@ -38,7 +39,7 @@ class DryRuns:
 
 
 def _in_own_process(body: bytes, assume: Assumptions) -> Outcome:
-    job = pickle.dumps((body, assume.policy.settings, assume.snapshot, assume.namespace, assume.toleration_plugin))
+    job = pickle.dumps((body, assume))
     command = [sys.executable, "-P", "-m", dry_run_worker.__name__]
     try:
         done = subprocess.run(command, input=job, stdout=subprocess.PIPE, timeout=limits.DRY_RUN_SECONDS, check=True)

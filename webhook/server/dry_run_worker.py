@@ -9,14 +9,13 @@ from typing import NamedTuple
 import orjson
 
 from webhook import limits
+from webhook.admission.request import decide_request, read_review
+from webhook.admission.response import BOTH, encode, respond
 from webhook.documents.reader import read_documents
 from webhook.errors import InputError, LimitError
 from webhook.kube import dig
 from webhook.manifests.objects import objects_in
 from webhook.manifests.report import Assumptions, judge_all
-from webhook.manifests.review import decide_request, read_review
-from webhook.policy.model import Policy
-from webhook.server.responses import BOTH, encode, respond
 
 
 class Outcome(NamedTuple):
@@ -62,10 +61,10 @@ def _main() -> None:
     gc.disable()
     if hasattr(os, "nice"):
         os.nice(19)
-    body, settings, *others = pickle.load(sys.stdin.buffer)  # from the server that started this process
+    body, assume = pickle.load(sys.stdin.buffer)  # from the server that started this process
     answer: object
     try:
-        answer = tuple(dry_run(body, Assumptions(Policy(settings), *others)))
+        answer = tuple(dry_run(body, assume))
     except InputError as error:
         answer = error
     pickle.dump(answer, sys.stdout.buffer)

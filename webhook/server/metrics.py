@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from webhook.decision.result import Decision
 
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0)
-_ERRORS = ("bad-request", "over-limit", "internal", "certificate")
+_ERRORS = ("bad-request", "over-limit", "internal", "certificate", "registration")
 
 
 class Admissions(Collector):

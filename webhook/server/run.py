@@ -15,12 +15,13 @@ from webhook.cluster.client import Cluster
 from webhook.cluster.watch import start_watches
 from webhook.errors import InputError
 from webhook.log import log
-from webhook.policy.load import parse_policy
-from webhook.policy.model import Policy
+from webhook.registration.keeper import Keeper, KeeperSettings
 from webhook.server.app import create_app
+from webhook.server.policy_source import PolicySource
 from webhook.server.protocol import BoundedProtocol
 from webhook.server.reload import WatchedFiles, repeat
 from webhook.server.state import State
+from webhook.server.transport import log_bug
 from webhook.tls.serving import ServingCertificate
 from webhook.tls.shared_ca import CaSettings, SharedCa
 
@@ -35,6 +36,7 @@ class Options:
     namespace: str | None
     tls_files: tuple[str, str] | None
     shared_ca: CaSettings | None
+    keeper: KeeperSettings | None
     dry_run_route: bool
     drain_seconds: int
 
@@ -42,7 +44,8 @@ class Options:
 def serve(options: Options, cluster: Cluster | None) -> None:
     state, stop = State(), threading.Event()
     listener = _listen(options.host, options.port)
-    _follow_policy(state, options, stop)
+    source = PolicySource(state, options.policy, options.namespace or "")
+    repeat(source.refresh, lambda error: log_bug(error, state.metrics), stop)
     certificate = None
     if options.tls_files:
         certificate = _follow_tls_files(state, options.tls_files, stop)
@@ -52,13 +55,15 @@ def serve(options: Options, cluster: Cluster | None) -> None:
         state.metrics.gauge(
             "certificate_expiry_timestamp_seconds", "When the serving certificate ends.", lambda: certificate.expires_at
         )
+    if cluster and options.keeper:
+        _keep_registrations(state, Keeper(cluster, options.keeper), stop)
     if cluster:
         watches = start_watches(cluster, state.snapshot, stop)
-        state.readiness["the list of nodes"] = lambda: all(watch.ready for watch in watches)
+        state.readiness["the list of nodes"] = lambda: all(watch.ready for watch in watches.values())
         state.metrics.gauge(
             "snapshot_age_seconds",
             "Since the node watch last heard from the API server.",
-            lambda: time.monotonic() - watches[0].heard_at,
+            lambda: time.monotonic() - watches["Node"].heard_at,
         )
 
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLog()])
@@ -100,32 +105,23 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InputError(f"can't listen on {host}:{port}: {error.strerror}; choose another --host or --port") from None
 
 
-def _follow_policy(state: State, options: Options, stop: threading.Event) -> None:
-    def use(policy: Policy) -> None:
-        if options.namespace:
-            policy.exclude(options.namespace)
-        state.policy = policy
-
-    if not (path := options.policy):
-        use(state.policy)
-        return
-    file, valid = WatchedFiles(path), [True]
-    use(parse_policy(file.contents[0], path))
-
-    def reload_policy() -> None:
-        if file.changed():
-            use(parse_policy(file.contents[0], path))
-            valid[0] = True
-            state.metrics.policy_reloads.labels("success").inc()
-            log("info", "policy-reloaded", pools=len(state.policy.pools))
+def _keep_registrations(state: State, keeper: Keeper, stop: threading.Event) -> None:
+    def keep_registrations() -> None:
+        keeper.reconcile(state.policy)
+        state.problems.pop("registration", None)
 
     def failed(error: Exception) -> None:
-        valid[0] = False
-        state.metrics.policy_reloads.labels("failure").inc()
-        log("error", "policy-reload-failed", error=str(error), effect="the last good policy stays in use")
+        state.metrics.errors.labels("registration").inc()
+        if state.problems.get("registration") != (problem := f"matchConditions can't be kept up: {error}"):
+            state.problems["registration"] = problem
+            log("error", "registration-failed", error=str(error))
 
-    state.metrics.gauge("policy_file_valid", "0 while the last good policy stands in for a bad file.", lambda: valid[0])
-    repeat(reload_policy, failed, stop)
+    state.readiness["matchConditions to be written"] = lambda: keeper.ready
+    text = "1 while the registrations follow the policy that this replica holds."
+    state.metrics.gauge(
+        "registrations_in_step", text, lambda: keeper.followed is state.policy and "registration" not in state.problems
+    )
+    repeat(keep_registrations, failed, stop)
 
 
 def _follow_tls_files(state: State, paths: tuple[str, str], stop: threading.Event) -> ServingCertificate:

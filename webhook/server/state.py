@@ -14,3 +14,4 @@ class State:
     snapshot: Snapshot = field(default_factory=Snapshot)
     metrics: Metrics = field(default_factory=Metrics)
     readiness: dict[str, Callable[[], bool]] = field(default_factory=dict)  # by what is being waited for
+    problems: dict[str, str] = field(default_factory=dict)  # by their subject; `accelgate verify` shows them

@@ -62,10 +62,14 @@ def refusal(error: Exception, metrics: Metrics) -> tuple[int, bytes]:
         status = 429 if isinstance(error, BusyError) else 413 if isinstance(error, LimitError) else 400
         metrics.errors.labels("bad-request" if status == 400 else "over-limit").inc()
         return status, orjson.dumps({"detail": printable(str(error))})
+    log_bug(error, metrics)
+    return 500, orjson.dumps({"detail": "internal error; accelgate's log has the trace"})
+
+
+def log_bug(error: Exception, metrics: Metrics) -> None:
     metrics.errors.labels("internal").inc()
     # Without the exception's text, which could quote the pod.
     log("error", "internal-error", type=type(error).__name__, trace=traceback.format_tb(error.__traceback__))
-    return 500, orjson.dumps({"detail": "internal error; accelgate's log has the trace"})
 
 
 async def send_json(send: Send, status: int, body: bytes) -> None:

@@ -15,18 +15,13 @@ from webhook.cluster.client import Cluster, ClusterError
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.log import log
+from webhook.registration.objects import CALL_SECONDS, SECRET_ANNOTATION, changes, read_registrations, write
 from webhook.tls.authority import Pair, from_pem, is_due, issued_at, new_authority, new_leaf, now, to_pem
 from webhook.tls.serving import ServingCertificate
-
-MUTATING = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-VALIDATING = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
-# Mutating registrations run in name order. Going last lets us see a GPU that another webhook adds.
-MUTATING_PREFIX = "zz-"
 
 _SETTLE_SECONDS = 3  # for every API server to see a new caBundle
 _OVERLAP = timedelta(hours=24)  # for a replica that is cut off from the API server
 _MOST_PREVIOUS = 4
-_CALL_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -55,10 +50,6 @@ class SharedCa:
     def __init__(self, cluster: Cluster, settings: CaSettings) -> None:
         self._cluster, self._settings = cluster, settings
         self._secrets = f"/api/v1/namespaces/{settings.namespace}/secrets"
-        self._registrations = [
-            f"{MUTATING}/{MUTATING_PREFIX}{settings.registration}",
-            f"{VALIDATING}/{settings.registration}",
-        ]
         # Nobody trusts this first CA. It lets the probes connect until the real one is read.
         self._signer = new_authority(settings.ca_lifetime)
         self._leaf = self._new_leaf()
@@ -76,7 +67,7 @@ class SharedCa:
             self._sign_with(self._signer)  # first, since it needs no API server
         try:
             # Read before the Secret, so that a bundle is never replaced by one from an older Secret.
-            found = {path: it for path in self._registrations if (it := self._cluster.get(path, _CALL_SECONDS))}
+            found = read_registrations(self._cluster, self._settings.registration)
             current = self._read_or_rotate(list(found.values()))
             # A signer that nobody trusts can only get better.
             if self._signer.certificate not in self._trusted:
@@ -103,7 +94,7 @@ class SharedCa:
         log("info", "certificate-issued", issuer=authority.certificate.subject.rfc4514_string())
 
     def _read_or_rotate(self, registrations: list[Json]) -> Pair:
-        secret = self._cluster.get(f"{self._secrets}/{self._settings.secret}", _CALL_SECONDS)
+        secret = self._cluster.get(f"{self._secrets}/{self._settings.secret}", CALL_SECONDS)
         if secret is None or not secret.get("data"):
             # Other replicas still serve leaves of the lost CA, so whatever is trusted now stays trusted.
             bundles = [bundle_of(webhook) for each in registrations for webhook in each.get("webhooks") or ()]
@@ -129,28 +120,24 @@ class SharedCa:
         data = {"ca.crt": _encoded(certificate), "ca.key": _encoded(key), "previous.crt": _encoded(to_pem(*previous))}
         if secret is None:
             metadata = {"name": self._settings.secret, "labels": {"app.kubernetes.io/managed-by": "accelgate"}}
-            self._cluster.call("POST", self._secrets, {"metadata": metadata, "data": data}, _CALL_SECONDS)
+            self._cluster.call("POST", self._secrets, {"metadata": metadata, "data": data}, CALL_SECONDS)
         else:
             updated = secret | {"data": (secret.get("data") or {}) | data}
-            self._cluster.call("PUT", f"{self._secrets}/{self._settings.secret}", updated, _CALL_SECONDS)
+            self._cluster.call("PUT", f"{self._secrets}/{self._settings.secret}", updated, CALL_SECONDS)
         self._trusted = [authority.certificate, *previous]
         log("info", "ca-created", subject=authority.certificate.subject.rfc4514_string())
         return authority
 
     def _inject(self, path: str, registration: Json) -> bool:
         """Returns whether caBundle had to be written. Nothing else is touched, so Helm and Argo CD own the rest."""
-        bundle = to_pem(*self._trusted)
+        if dig(registration, "metadata", "annotations", SECRET_ANNOTATION) not in (None, self._settings.secret):
+            return False  # tls.mode has changed, and this replica is about to be replaced
+        wanted = {"caBundle": _encoded(to_pem(*self._trusted))}
         patch = [
-            {"op": "add", "path": f"/webhooks/{position}/clientConfig/caBundle", "value": _encoded(bundle)}
+            operation
             for position, webhook in enumerate(registration.get("webhooks") or ())
-            if bundle_of(webhook) != bundle
+            for operation in changes(f"/webhooks/{position}/clientConfig", webhook["clientConfig"], wanted)
         ]
-        if patch:
-            version = {
-                "op": "replace",
-                "path": "/metadata/resourceVersion",
-                "value": registration["metadata"]["resourceVersion"],
-            }
-            self._cluster.call("PATCH", path, [version, *patch], _CALL_SECONDS, fieldManager="accelgate")
+        if written := write(self._cluster, path, registration, patch):
             log("info", "ca-bundle-written", registration=registration["metadata"]["name"])
-        return bool(patch)
+        return written

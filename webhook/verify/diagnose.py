@@ -1,22 +1,27 @@
 """Finds the likely reason why the webhook isn't called in a namespace."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.cluster.client import Cluster, ClusterError
+from webhook.cluster.installed import installed_policy
+from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.selectors import label_selector_matches
+from webhook.policy.load import parse_settings
+from webhook.registration.objects import MUTATING, SECRET_ANNOTATION, VALIDATING
 from webhook.text import brief, quoted
 from webhook.tls.authority import from_pem, now
-from webhook.tls.shared_ca import MUTATING, VALIDATING, bundle_of, secret_field
+from webhook.tls.shared_ca import bundle_of, secret_field
 from webhook.verify.probe import Probe, probe
 
 MODE_LABEL = "accelgate.io/mode"
-_SECRET_ANNOTATION = "accelgate.io/tls-secret"
 
 
 class Outcome(NamedTuple):
     called: bool
     message: str
+    problems: Sequence[str] = ()
 
 
 class Registered(NamedTuple):
@@ -27,7 +32,7 @@ class Registered(NamedTuple):
 def registrations(cluster: Cluster) -> dict[str, list[Registered]]:
     return {
         name: [
-            Registered(webhook, dig(registration, "metadata", "annotations", _SECRET_ANNOTATION) or "")
+            Registered(webhook, dig(registration, "metadata", "annotations", SECRET_ANNOTATION) or "")
             for registration in cluster.items(path)
             for webhook in registration.get("webhooks") or ()
             if webhook["name"].endswith(".accelgate.io")
@@ -47,7 +52,7 @@ def verify_namespace(cluster: Cluster, namespace: Json, registered: dict[str, li
     result = probe(cluster, namespace["metadata"]["name"])
     silent = [name for name in registered if name not in result.modes]
     if not silent:
-        return Outcome(True, f"both webhooks are called, in mode {result.modes['mutate']}")
+        return Outcome(True, f"both webhooks are called, in mode {result.modes['mutate']}", result.problems)
     if not registered[silent[0]]:
         return Outcome(False, f"the {silent[0]} webhook has no registration; run helm upgrade --install")
     if not (chosen := selecting(registered[silent[0]], namespace)):
@@ -58,6 +63,16 @@ def verify_namespace(cluster: Cluster, namespace: Json, registered: dict[str, li
             False, f"the webhook {stage} the API server refused the dry-run pod: {brief(result.refusal, 300)}"
         )
     return Outcome(False, f"the {silent[0]} webhook is not reached: {_why_not_reached(cluster, chosen, result)}")
+
+
+def policy_problems(cluster: Cluster, registered: list[Registered]) -> list[str]:
+    """The kubelet takes up to a minute to deliver a changed policy, so the replicas may not have seen it yet."""
+    try:
+        if policy := installed_policy(cluster, [each.webhook for each in registered]):
+            parse_settings(policy.text, policy.source)
+    except InputError as error:
+        return str(error).splitlines()
+    return []
 
 
 def _why_not_selected(namespace: Json, registered: list[Registered]) -> str:

@@ -3,9 +3,9 @@
 import time
 from typing import NamedTuple
 
+from webhook.admission.request import PROBE_ANNOTATION, PROBLEM, probe_answer
 from webhook.cluster.client import Cluster
 from webhook.kube import Json
-from webhook.manifests.review import PROBE_ANNOTATION, probe_answer
 
 _AMOUNTS = {"cpu": "10m", "memory": "16Mi"}
 # Acceptable to the restricted Pod Security profile and to a ResourceQuota, so that it gets as far as the webhooks.
@@ -31,6 +31,7 @@ class Probe(NamedTuple):
     modes: dict[str, str]  # the mode in which each webhook answered
     refusal: str
     seconds: float
+    problems: list[str]  # as the replicas that answered report them
 
 
 def probe(cluster: Cluster, namespace: str) -> Probe:
@@ -42,4 +43,6 @@ def probe(cluster: Cluster, namespace: str) -> Probe:
         for webhook in ("mutate", "validate")
         if warning.startswith(probe_answer(webhook, ""))
     }
-    return Probe(modes, str(answer.body.get("message")) if answer.status >= 400 else "", time.monotonic() - started)
+    refusal = str(answer.body.get("message")) if answer.status >= 400 else ""
+    problems = [warning.removeprefix(PROBLEM) for warning in answer.warnings if warning.startswith(PROBLEM)]
+    return Probe(modes, refusal, time.monotonic() - started, problems)

@@ -19,9 +19,11 @@ spec:
     metadata:
       labels:
         {{- merge (include "accelgate.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{ toJson . }}
-      {{- end }}
+      {{- /* A replica won't start with a bad policy, so a rollout makes `helm upgrade --wait` fail while the old
+      replicas stay. A lone replica on the host's network would be stopped first, so it only reloads. */}}
+      {{- $roll := or (not .Values.hostNetwork) (gt (int .Values.replicaCount) 1) }}
+      {{- $checksum := dict "accelgate.io/policy-checksum" (ternary (toJson .Values.policy | sha256sum) "" $roll) }}
+      annotations: {{ merge $checksum .Values.podAnnotations | toJson }}
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false  # they would set ACCELGATE_PORT to the Service's address
@@ -38,12 +40,7 @@ spec:
         runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  {{- include "accelgate.fence" . | nindent 18 }}
+      affinity: {{ include "accelgate.affinity" . }}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
@@ -65,10 +62,14 @@ spec:
             - --in-cluster
             - --namespace={{ .Release.Namespace }}
             - --drain-seconds=5
+            - --registration={{ $name }}
+            - --board={{ $name }}-board
+            {{- if not .Values.matchConditions }}
+            - --no-match-conditions
+            {{- end }}
             {{- if $ownCa }}
             - --ca-secret={{ include "accelgate.secretName" . }}
             - --service={{ $name }}
-            - --registration={{ $name }}
             - --ca-lifetime={{ .Values.tls.caLifetime }}
             - --leaf-lifetime={{ .Values.tls.leafLifetime }}
             {{- else }}

@@ -38,7 +38,7 @@ spec:
           labels: {severity: warning}
           annotations: {summary: "The API server can't call the webhook. Run accelgate verify."}
         - alert: AccelgateErrors
-          expr: increase(accelgate_errors_total{ {{- $own -}} ,kind=~"internal|certificate"}[10m]) > 0
+          expr: increase(accelgate_errors_total{ {{- $own -}} ,kind=~"internal|certificate|registration"}[10m]) > 0
           for: 10m
           labels: {severity: warning}
           annotations: {summary: "A replica keeps failing. Its log says why."}

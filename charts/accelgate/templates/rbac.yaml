@@ -1,5 +1,4 @@
 {{- $name := include "accelgate.name" . }}
-{{- $ownCa := eq .Values.tls.mode "self" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -16,7 +15,6 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates, deviceclasses]
     verbs: [list, watch]
-  {{- if $ownCa }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [zz-{{ $name }}]
@@ -25,7 +23,6 @@ rules:
     resources: [validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
     verbs: [get, patch]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -36,16 +33,18 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
-{{- if $ownCa }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "accelgate.metadata" . | nindent 2 }}
 rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-board], verbs: [get, update]}
+  {{- if eq .Values.tls.mode "self" }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "accelgate.secretName" . }}], verbs: [get, update]}
   # RBAC can't limit create to a name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -54,4 +53,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
-{{- end }}

@@ -4,10 +4,10 @@ from binascii import b2a_base64
 
 import orjson
 
-from webhook.decision.demand import MALFORMED
+from webhook.admission.request import API_VERSION
+from webhook.decision.codes import Code
 from webhook.decision.result import Decision, Verdict
 from webhook.kube import Json
-from webhook.manifests.review import API_VERSION
 
 MODES = ("enforce", "warn", "audit")
 MUTATE, VALIDATE = "mutate", "validate"
@@ -33,7 +33,7 @@ def respond(uid: str, decision: Decision, webhook: str, mode: str) -> Json:
         if mode == "warn":
             response["warnings"] = [f"accelgate would deny this pod in enforce mode: {decision.denial()}"]
         # A later webhook may still add the device, so mutation denies only what nothing can put right.
-        elif webhook != MUTATE or reasons[0].code == MALFORMED:
+        elif webhook != MUTATE or reasons[0].code is Code.MALFORMED_ANNOTATION:
             response["allowed"] = False
             response["status"] = {"code": 403, "reason": "Forbidden", "message": decision.denial()}
     elif verdict is Verdict.FENCED and mode == "warn":

@@ -13,6 +13,8 @@ from webhook.policy.model import Policy
 API_VERSION = "admission.k8s.io/v1"
 # A dry-run pod with this annotation gets a warning from each webhook, which shows the call even in `audit`.
 PROBE_ANNOTATION = "accelgate.io/verify"
+# It also gets one that starts like this for each thing that is wrong with the replica.
+PROBLEM = "accelgate: problem: "
 
 
 def probe_answer(webhook: str, mode: str) -> str:

@@ -1,0 +1,1 @@
+"""The wire format: AdmissionReviews in and out."""

@@ -1,0 +1,1 @@
+"""The policy in CEL, for what the API server decides without calling the webhook."""

@@ -1,0 +1,47 @@
+"""Which pods the API server must send to the webhook."""
+
+from webhook.cel.syntax import HAS_TERMS, TERMS, any_of, fits, some, some_resource, strings
+from webhook.kube.selectors import HOSTNAME
+from webhook.policy.accelerators import DEVICE_CLASS_RESOURCE, EFA
+from webhook.policy.index import HARDWARE_KEYS
+from webhook.policy.model import Policy
+
+EVERY_POD = "true"
+
+
+def could_act(policy: Policy) -> str:
+    """True for every pod that the policy could act on. It looks at names only, and so errs towards a call."""
+    if (taint_keys := _taint_keys(policy)) is None:
+        return EVERY_POD
+    accelerators = policy.accelerators.all
+    resources = [EFA, f"{DEVICE_CLASS_RESOURCE}*", *(name for each in accelerators for name in each.resources)]
+    labels = [
+        HOSTNAME,
+        *HARDWARE_KEYS,
+        *policy.pool_labels,
+        *(it for each in accelerators for it in each.label_patterns),
+    ]
+    annotation = f"key.startsWith('accelgate.io/') || key in {strings(policy.accelerators.by_annotation)}"
+    term = f"has(term.matchFields) || {some('term.matchExpressions', 'e', fits('e.key', labels))}"
+    return any_of(
+        [
+            "has(object.spec.nodeName) || has(object.spec.resourceClaims)",
+            some("object.spec.tolerations", "t", f"!has(t.key) || t.key in {strings(taint_keys)}"),
+            some_resource(fits("name", resources)),
+            some("object.metadata.annotations", "key", annotation),
+            some("object.spec.nodeSelector", "key", fits("key", labels)),
+            f"{HAS_TERMS} && {TERMS}.exists(term, {term})",
+        ]
+    )
+
+
+def _taint_keys(policy: Policy) -> set[str] | None:
+    """A pod that tolerates none of these can't drift. None if a pool has no taint."""
+    keys = set(policy.accelerators.by_taint_key)
+    for pool in policy.pools:
+        if not (blocking := [taint.key for taint in pool.taints if taint.blocks]):
+            return None
+        # A pod must tolerate all of a pool's taints to get there, so watching for one is enough.
+        if keys.isdisjoint(blocking):
+            keys.add(blocking[0])
+    return keys

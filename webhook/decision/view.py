@@ -1,0 +1,62 @@
+"""A read-only view of a pod as its author wrote it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from webhook.decision.record import OUR_AFFINITY, POOLS, RECORD, parse_record, without_ours
+from webhook.kube import Json
+from webhook.kube.pods import DAEMONSET_CONTROLLER, owned_by_daemonset
+from webhook.kube.selectors import Selection, required_terms
+from webhook.kube.taints import Tolerations
+from webhook.kube.wire import Metadata, NodeSelectorTerm, PodSpec
+
+# The second name is the one that a controller manager without per-controller credentials has.
+DAEMONSET_REQUESTERS = (DAEMONSET_CONTROLLER, "system:kube-controller-manager")
+
+
+class PodView(NamedTuple):
+    namespace: str
+    requester: str | None  # None where it can't be known: a running pod doesn't say who created it
+    metadata: Metadata
+    spec: PodSpec
+    annotations: Mapping[str, str]
+    from_daemonset: bool
+    tolerations: Tolerations
+    # These leave out the affinity that we added before, which is put back only if it still fits the pod.
+    terms: list[NodeSelectorTerm] | None
+    selection: Selection
+    record: Mapping[str, str]
+
+    @property
+    def service_account(self) -> str:
+        return self.spec.get("serviceAccountName") or self.spec.get("serviceAccount") or "default"
+
+    @property
+    def takes_affinity(self) -> bool:
+        """Affinity on a pod whose node is settled can only make it fail there."""
+        return not self.from_daemonset and not self.spec.get("nodeName")
+
+
+def view_of(raw: Json, namespace: str, requester: str | None) -> PodView:
+    spec: PodSpec = raw["spec"]
+    metadata: Metadata = raw.get("metadata") or {}
+    annotations = metadata.get("annotations") or {}
+    terms, record = required_terms(spec), {}
+    if annotations.get(RECORD):
+        record = parse_record(annotations[RECORD])
+        for entry in OUR_AFFINITY:
+            if (signature := record.pop(entry, None)) and terms:
+                terms = without_ours(terms, signature)
+                record.pop(POOLS, None)
+    return PodView(
+        namespace,
+        requester,
+        metadata,
+        spec,
+        annotations,
+        requester in DAEMONSET_REQUESTERS and owned_by_daemonset(metadata),  # anyone can write an ownerReference
+        Tolerations(spec.get("tolerations") or ()),
+        terms,
+        Selection.of(spec, terms),
+        record,
+    )

@@ -1,0 +1,59 @@
+"""Objects of any kind, each reduced to the summary that its readers need."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from webhook.kube import Json, dig
+
+# Gets the kind's name, the old summary and the new one. None stands for an object that is absent.
+Listener = Callable[[str, Any, Any], None]
+
+
+class Kind(NamedTuple):
+    name: str
+    group: str
+    plural: str
+    summarise: Callable[[Json], Any]
+    namespaced: bool = False
+
+    def key(self, raw: Json) -> str:
+        name = dig(raw, "metadata", "name") or ""
+        return f"{dig(raw, 'metadata', 'namespace') or 'default'}/{name}" if self.namespaced else name
+
+
+class Store:
+    """One thread for each kind writes while others read: a look-up or a copy of one dict is atomic."""
+
+    def __init__(self, kinds: Iterable[Kind]) -> None:
+        self.kinds = {kind.name: kind for kind in kinds}
+        self.listeners: list[Listener] = []
+        self._summaries: dict[str, dict[str, Any]] = {name: {} for name in self.kinds}
+
+    def get(self, kind: str, key: str) -> Any:
+        return self._summaries[kind].get(key)
+
+    def all(self, kind: str) -> dict[str, Any]:
+        return self._summaries[kind].copy()
+
+    def put(self, kind: str, raw: Json) -> None:
+        self._set(kind, self.kinds[kind].key(raw), self.kinds[kind].summarise(raw))
+
+    def drop(self, kind: str, raw: Json) -> None:
+        self._set(kind, self.kinds[kind].key(raw), None)
+
+    def replace(self, kind: str, summaries: Mapping[str, Any]) -> None:
+        for key, summary in summaries.items():
+            self._set(kind, key, summary)
+        for key in self._summaries[kind].keys() - summaries.keys():
+            self._set(kind, key, None)
+
+    def _set(self, kind: str, key: str, summary: Any) -> None:
+        summaries = self._summaries[kind]
+        if (old := summaries.get(key)) == summary:  # most updates, such as a node's heartbeat
+            return
+        if summary is None:
+            del summaries[key]
+        else:
+            summaries[key] = summary
+        for listener in self.listeners:
+            listener(kind, old, summary)

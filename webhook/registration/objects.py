@@ -1,0 +1,44 @@
+"""The registrations: where they are, and how the server writes its fields into them."""
+
+from webhook.cluster.client import Cluster
+from webhook.kube import Json
+
+MUTATING = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+VALIDATING = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+SECRET_ANNOTATION = "accelgate.io/tls-secret"
+MANAGER = "accelgate"
+CALL_SECONDS = 5
+
+
+def read_registrations(cluster: Cluster, name: str) -> dict[str, Json]:
+    """By path. The off switch deletes them, so either may be absent."""
+    # Mutating registrations run in name order. Going last lets us see a GPU that another webhook adds.
+    paths = (f"{MUTATING}/zz-{name}", f"{VALIDATING}/{name}")
+    return {path: found for path in paths if (found := cluster.get(path, CALL_SECONDS))}
+
+
+def write(cluster: Cluster, path: str, current: Json, patch: list[Json]) -> bool:
+    """Apply a JSON Patch unless the object has changed since it was read. Returns whether there was any."""
+    if patch:
+        current = _patch(cluster, path, current, patch)
+    # Helm 4 won't set a field that another manager owns, and a rollback or a change of tls.mode must set ours.
+    managers = enumerate(current["metadata"].get("managedFields") or ())
+    if own := [position for position, entry in managers if entry.get("manager") == MANAGER]:
+        _patch(cluster, path, current, [{"op": "remove", "path": f"/metadata/managedFields/{it}"} for it in own[::-1]])
+    return bool(patch)
+
+
+def _patch(cluster: Cluster, path: str, current: Json, patch: list[Json]) -> Json:
+    version = {"op": "replace", "path": "/metadata/resourceVersion", "value": current["metadata"]["resourceVersion"]}
+    return cluster.call("PATCH", path, [version, *patch], CALL_SECONDS, fieldManager=MANAGER)
+
+
+def changes(prefix: str, current: Json, wanted: Json) -> list[Json]:
+    """The operations that give these keys their wanted values. An empty value removes its key."""
+    return [
+        {"op": "add", "path": f"{prefix}/{key}", "value": value}
+        if value
+        else {"op": "remove", "path": f"{prefix}/{key}"}
+        for key, value in wanted.items()
+        if (current.get(key) or None) != (value or None)
+    ]
