@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from devcluster import ROOT
+from devcluster.objects import clear_namespace
 from devcluster.plane import Plane
 from devcluster.process import free_port, wait_for
 from devcluster.server import Server
@@ -42,6 +43,7 @@ class Release:
 
     def uninstall(self) -> None:
         self.plane.tool("helm", "uninstall", NAME, "-n", NAMESPACE, "--ignore-not-found")
+        clear_namespace(self.plane, NAMESPACE)  # the next release would find them, if the garbage collector is behind
 
     @property
     def pod_spec(self) -> Json:
@@ -122,8 +124,8 @@ class Release:
 def installed(plane: Plane, values: Json, replicas: int = 1, tree: Path = ROOT) -> Iterator[Release]:
     with contextlib.ExitStack() as stack:
         release = Release(plane, stack)
+        stack.callback(release.uninstall)
         release.upgrade(values, tree=tree)
         for server in [release.start_replica(tree=tree) for _ in range(replicas)]:
             server.wait_until_ready()
         yield release
-        release.uninstall()

@@ -13,6 +13,7 @@ from devcluster import ROOT
 from devcluster.process import clean_environment
 from devcluster.server import ACCELGATE
 from webhook.decision.engine import decide
+from webhook.discovery.inventory import with_discovery
 from webhook.kube import dig
 from webhook.kube.selectors import INSTANCE_TYPE, REQUIRED, Selection, required_terms
 from webhook.kube.snapshot import Snapshot
@@ -74,6 +75,22 @@ def node(name, instance_type=None, labels=None, taints=(), devices=None, **metad
     }
 
 
+def nodepool(name, *requirements, taints=(), labels=None, annotations=None, **spec):
+    taints = [Taint.parse(text)._asdict() for text in taints]
+    template = {"metadata": {"labels": labels or {}}, "spec": {"requirements": list(requirements), "taints": taints}}
+    metadata = {"name": name, "annotations": annotations or {}}
+    return {
+        "apiVersion": "karpenter.sh/v1",
+        "kind": "NodePool",
+        "metadata": metadata,
+        "spec": {"template": template, **spec},
+    }
+
+
+def families(*names):
+    return need("karpenter.k8s.aws/instance-family", "In", *names)
+
+
 def pool(name="gpu", accelerator="nvidia", **more):
     return {"name": name, "accelerator": accelerator, **more}
 
@@ -91,6 +108,10 @@ def snapshot(*objects):
     for each in objects:
         known.put(each["kind"], each)
     return known
+
+
+def discovered(*objects, rules=DEFAULT):
+    return with_discovery(rules, snapshot(*copy.deepcopy(objects)))
 
 
 class Judged(NamedTuple):

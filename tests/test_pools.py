@@ -54,7 +54,10 @@ def test_the_eksctl_spot_scenario():
         labels={GPU: "true"},
         taints=[f"{GPU}=true:NoSchedule"],
     )
-    assert (done.returncode, yaml.safe_load(done.stdout)) == (0, {"version": 1, "pools": [expected]})
+    assert (done.returncode, yaml.safe_load(done.stdout)) == (
+        0,
+        {"version": 1, "steering": "open", "pools": [expected]},
+    )
     assert done.stdout in (EXAMPLES / "eksctl-spot" / "policy.yaml").read_text()
     assert f"{TAG}/taint/dedicated is malformed" in done.stderr
     assert f'missing tag {TAG}/taint/{GPU}: "true:NoSchedule"' in done.stderr

@@ -118,7 +118,7 @@ def test_a_healthy_busy_node_has_no_finding():
     ],
 )
 def test_a_movable_stray_delays_but_does_not_block(stray, words):
-    report = scan(gpu_node(), stray)
+    report = scan(CPU, gpu_node(), stray)
     [finding] = report["findings"]
     assert (finding["code"], finding["node"], report["nodes"][0]["state"]) == ("stray-pod", "gpu", "free")
     assert words in finding["message"]
@@ -257,7 +257,10 @@ def test_retired_accelerator_on_any_node():
 
 def test_a_dump_without_a_kind_says_what_was_not_checked():
     done = accelgate("scan", "--from", "-", stdin=json.dumps({"kind": "List", "items": [gpu_node()]}))
-    assert (done.returncode, done.stdout.splitlines()[1].split()) == (0, ["gpu", "-", "g5.12xlarge", "0/4", "unknown"])
+    assert (done.returncode, done.stdout.splitlines()[1].split()) == (
+        0,
+        ["gpu", "g5.12xlarge", "g5.12xlarge", "0/4", "unknown"],
+    )
     assert all(f"found no {kind}s" in done.stdout for kind in ("Pod", "DaemonSet", "PodDisruptionBudget"))
 
 

@@ -23,7 +23,7 @@ timeoutSeconds: 3
 # Let the API server skip the webhook for pods that the policy can't act on.
 matchConditions: true
 
-# POST /mutate, the dry run. Anyone who can reach the Service can call it.
+# POST /mutate, the dry run, and GET /policy. Anyone who can reach the Service can call them.
 dryRunEndpoint: true
 
 tls:

@@ -1,5 +1,6 @@
 # Printed by: accelgate pools examples/eksctl-spot/cluster.yaml
 version: 1
+steering: open
 pools:
 - name: gpu-spot
   accelerator: nvidia

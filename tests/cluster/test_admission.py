@@ -16,6 +16,7 @@ from tests.builders import (
     MANIFESTS,
     PRESENT,
     container,
+    discovered,
     needs_manifests,
     node,
     pod,
@@ -35,6 +36,7 @@ from webhook.manifests.find import BUILT_IN
 from webhook.manifests.objects import Inputs, Object
 from webhook.manifests.report import Assumptions, judge_all
 from webhook.manifests.submit import clone
+from webhook.policy.describe import describe_policy
 
 NODES = [*POOL_NODES.values(), *CPU_NODES]
 
@@ -57,11 +59,17 @@ def essence(raw):
     }
 
 
-@pytest.mark.parametrize("pools", [[], TAINTED_POOLS, POOLS], ids=["no-pools", "tainted-pools", "an-untainted-pool"])
+@pytest.mark.parametrize("pools", [[], TAINTED_POOLS, POOLS], ids=["discovered", "tainted-pools", "an-untainted-pool"])
 def test_generated_pods_get_the_predicted_answer_and_match_conditions_hide_none(plane, enforcing, release, pools):
-    add_nodes(plane, NODES)
-    namespace, rules, server, seen = enforcing({"pools": pools}), policy(*pools), release.replicas[0], set()
-    wait_for_snapshot(release, "trn")
+    nodes = [each for each in NODES if pools is POOLS or each is not POOL_NODES["untainted"]]
+    add_nodes(plane, nodes)
+    namespace, rules, server, seen = (
+        enforcing({"pools": pools}),
+        discovered(*nodes, rules=policy(*pools)),
+        release.replicas[0],
+        set(),
+    )
+    wait_for(lambda: server.http.get("/policy").json() == json.loads(json.dumps(describe_policy(rules))), "discovery")
     release.wait_until_in_force(settled=True)
 
     @settings(max_examples=300)

@@ -5,6 +5,7 @@ from webhook.kube.selectors import HOSTNAME
 from webhook.policy.accelerators import DEVICE_CLASS_RESOURCE, EFA
 from webhook.policy.index import HARDWARE_KEYS
 from webhook.policy.model import Policy
+from webhook.policy.pools import Source
 
 EVERY_POD = "true"
 
@@ -39,8 +40,10 @@ def _taint_keys(policy: Policy) -> set[str] | None:
     """A pod that tolerates none of these can't drift. None if a pool has no taint."""
     keys = set(policy.accelerators.by_taint_key)
     for pool in policy.pools:
-        if not (blocking := [taint.key for taint in pool.taints if taint.blocks]):
-            return None
+        if not (blocking := [taint.key for taint in pool.all_taints if taint.blocks]):
+            if pool.source is Source.POLICY or policy.inventory.cpu_pools:
+                return None
+            continue  # with nowhere else to go, plain pods aren't fenced
         # A pod must tolerate all of a pool's taints to get there, so watching for one is enough.
         if keys.isdisjoint(blocking):
             keys.add(blocking[0])

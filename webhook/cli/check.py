@@ -10,6 +10,7 @@ import typer
 from webhook.cli.common import BAD_INPUT, FINDING, PolicyFile, complain, print_json, read_policy, say
 from webhook.decision.record import RECORD
 from webhook.decision.result import Verdict
+from webhook.discovery.inventory import with_discovery
 from webhook.documents.yaml_writer import as_yaml
 from webhook.kube import dig
 from webhook.kube.snapshot import Snapshot
@@ -37,7 +38,9 @@ class Output(StrEnum):
 def check(
     files: Annotated[list[str], typer.Argument(metavar="FILE|DIR|-...", help="Manifests or saved AdmissionReviews.")],
     policy: PolicyFile = None,
-    nodes: Annotated[str | None, typer.Option(metavar="FILE", help="Nodes, for pods that name one.")] = None,
+    nodes: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Nodes and NodePools, to find the pools in.")
+    ] = None,
     namespace: Annotated[str, typer.Option("--namespace", "-n", help="For objects that name none.")] = "default",
     toleration_plugin: Annotated[
         bool, typer.Option(help="Whether ExtendedResourceToleration is on, as on EKS.")
@@ -45,15 +48,15 @@ def check(
     output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
 ) -> None:
     """Show what enforce mode would do with the pods in these files."""
-    assume = Assumptions(read_policy(policy), Snapshot(), namespace, toleration_plugin)
+    rules, snapshot = read_policy(policy), Snapshot()
     inputs = read_some_objects(files)
     if nodes:
         known = read_objects([nodes])
-        add_to_snapshot(assume.snapshot, known)
-        if not known.errors and not any(each.kind == "Node" for each in known.objects):
-            known.errors.append(f"{nodes}: no Node found; make it with: kubectl get nodes -o yaml")
+        if not add_to_snapshot(snapshot, known) & {"Node", "NodePool"} and not known.errors:
+            known.errors.append(f"{nodes}: no Node or NodePool found; make it with: kubectl get nodes -o yaml")
         inputs.errors.extend(known.errors)
-    results = list(judge_all(inputs, assume))
+        rules = with_discovery(rules, snapshot)
+    results = list(judge_all(inputs, Assumptions(rules, snapshot, namespace, toleration_plugin)))
 
     if output is Output.JSON:
         print_json(report_json(results, inputs.errors))

@@ -52,7 +52,7 @@ def serve(
     ] = True,
     ca_lifetime: Annotated[str, _option("CA_LIFETIME", "With --ca-secret.")] = "8760h",
     leaf_lifetime: Annotated[str, _option("LEAF_LIFETIME", "With --ca-secret.")] = "24h",
-    dry_run_route: Annotated[bool, _option("DRY_RUN_ROUTE", "Serve POST /mutate.")] = True,
+    dry_run_route: Annotated[bool, _option("DRY_RUN_ROUTE", "Serve POST /mutate and GET /policy.")] = True,
     drain_seconds: Annotated[int, _option("DRAIN_SECONDS", "Keep serving this long after SIGTERM.", min=0)] = 0,
 ) -> None:
     """Run the webhook. With no options: plain HTTP on 127.0.0.1:8080, and no cluster."""

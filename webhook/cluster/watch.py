@@ -11,7 +11,7 @@ from webhook.log import log
 
 _PAGE = 50  # a node can be 20 KB, and a page is held in memory whole
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 15.0
-_LOOK_AGAIN_SECONDS = 300
+_LOOK_AGAIN_SECONDS = 3  # for a kind that the cluster may get later
 
 
 class Watch(threading.Thread):
@@ -21,7 +21,7 @@ class Watch(threading.Thread):
         self.heard_at = time.monotonic()
         self.ready = False
         self._cluster, self._store, self._stopping = cluster, store, stop
-        self._path = self._version = ""
+        self._path = self._version = self._last_said = ""
 
     def run(self) -> None:
         delay = _FIRST_DELAY
@@ -34,7 +34,7 @@ class Watch(threading.Thread):
                 if status:  # 410 above all: the version is too old, so list again
                     self._version = ""
                 if status != 410:
-                    log("warning", "watch-failed", kind=self.kind.name, error=str(error))
+                    self._say_once("warning", "watch-failed", str(status), error=str(error))
                 # We can do without the kinds that not every cluster has, but not without a core one such as Node.
                 self.ready |= bool(self.kind.group and status)
             if time.monotonic() - started > _LONGEST_DELAY:
@@ -45,11 +45,15 @@ class Watch(threading.Thread):
 
     def _follow(self) -> None:
         if not self._version:
-            self._path = self._find_path()
-            if not self._path:
+            while not (path := self._find_path()):
+                self._store.served.discard(self.kind.name)
+                self._store.replace(self.kind.name, {})
+                self._say_once("info", "kind-absent", "")
                 self.ready = True
-                self._stopping.wait(_LOOK_AGAIN_SECONDS)
-                return
+                if self._stopping.wait(_LOOK_AGAIN_SECONDS):
+                    return
+            self._path = path
+            self._store.served.add(self.kind.name)
             self._list()
         for event in self._cluster.events(self._path, self._version):
             if event["type"] == "DELETED":
@@ -58,7 +62,12 @@ class Watch(threading.Thread):
                 self._store.put(self.kind.name, event["object"])
             self._version = event["object"]["metadata"]["resourceVersion"]
             self.heard_at = time.monotonic()
-        self.heard_at = time.monotonic()
+        self.heard_at, self._last_said = time.monotonic(), ""
+
+    def _say_once(self, level: str, event: str, detail: str, **fields: str) -> None:
+        if self._last_said != event + detail:
+            self._last_said = event + detail
+            log(level, event, kind=self.kind.name, **fields)
 
     def _find_path(self) -> str:
         if not self.kind.group:

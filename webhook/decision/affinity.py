@@ -20,6 +20,9 @@ class Affinity(NamedTuple):
         only = [need.expression() for need in alternatives[0]] if len(alternatives) == 1 else None
         return cls(tuple(map(tuple, alternatives)), signature_of(only) if only else "")
 
+    def __hash__(self) -> int:
+        return hash(self.signature)  # a fence has a hundred values, and is looked up for each pod
+
     def fits(self, terms: Sequence[NodeSelectorTerm] | None) -> bool:
         return len(terms or [None]) * len(self.alternatives) <= limits.AFFINITY_TERMS
 

@@ -45,6 +45,7 @@ class Code(StrEnum):
 
     # Warnings.
     NO_POOL = "no-pool"
+    NO_CPU_NODES = "no-cpu-nodes"
     MODEL_IGNORED = "model-ignored"
     COUNT_IGNORED = "count-ignored"
     UNEQUAL_AMOUNTS = "unequal-amounts"

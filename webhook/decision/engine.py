@@ -60,4 +60,4 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
     if stray.must_reject(policy):
         return Judgement(Verdict.REJECTED, stray.denials(policy))
 
-    return guard.fence(pod, stray, reasons, plan, policy, snapshot)
+    return guard.fence(pod, demand, stray, reasons, plan, policy, snapshot)

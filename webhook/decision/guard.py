@@ -8,7 +8,7 @@ from webhook.decision.aim import added_for_zero, aimed_selection, aimed_tolerati
 from webhook.decision.codes import Code
 from webhook.decision.demand import Demand
 from webhook.decision.exemptions import ALLOW
-from webhook.decision.fence import allowing, fence_around
+from webhook.decision.fence import allowing, fence_around, has_somewhere_to_go
 from webhook.decision.plan import Judgement, Plan
 from webhook.decision.reach import reach_of
 from webhook.decision.record import FENCE, has_room
@@ -17,11 +17,25 @@ from webhook.decision.view import PodView
 from webhook.kube.selectors import ANYWHERE, TERMS_FIELD
 from webhook.kube.snapshot import Snapshot
 from webhook.kube.taints import Tolerations
+from webhook.policy.accelerators import EFA
 from webhook.policy.index import Shapes
 from webhook.policy.model import Policy
 from webhook.text import brief, listed
 
 _REST_OF_A_RECORD = 1024  # bytes
+_NO_CPU_NODES = "no known CPU pool or node can take the pod"
+_NOT_FENCED = Reason(
+    Code.NO_CPU_NODES,
+    "spec",
+    f"{_NO_CPU_NODES}, so it was not fenced",
+    "It may keep an accelerator node up; add CPU nodes that fit it.",
+)
+_MAY_STAY_PENDING = Reason(
+    Code.NO_CPU_NODES,
+    "spec",
+    _NO_CPU_NODES,
+    "It stays Pending unless a CPU group scales up; check its selector and tolerations.",
+)
 
 
 class Stray(NamedTuple):
@@ -31,7 +45,10 @@ class Stray(NamedTuple):
 
     def must_reject(self, policy: Policy) -> bool:
         guard = policy.settings.guard
-        return (guard.aimed == "reject" or not self.reachable) if self.aimed else guard.drifting == "reject"
+        if self.aimed:
+            return guard.aimed == "reject" or not self.reachable
+        # Otherwise one new untainted NodePool would have every plain pod in the cluster denied.
+        return guard.drifting == "reject" and bool(self.reachable & ~policy.index.discovered)
 
     def denials(self, policy: Policy) -> list[Reason]:
         first = "select other nodes" if self.reasons[0].code is Code.UNTAINTED_POOL else "remove this"
@@ -90,7 +107,7 @@ def _no_taint_stops_it(policy: Policy, shapes: Shapes) -> Reason:
 
 
 def fence(
-    pod: PodView, stray: Stray, reasons: list[Reason], plan: Plan, policy: Policy, snapshot: Snapshot
+    pod: PodView, demand: Demand, stray: Stray, reasons: list[Reason], plan: Plan, policy: Policy, snapshot: Snapshot
 ) -> Judgement:
     """Add to the reasons and the plan so far what keeps the pod off the nodes that it could reach."""
     affinity = policy.derived(fence_around, stray.reachable)
@@ -100,11 +117,31 @@ def fence(
         return Judgement(Verdict.UNTOUCHED, reasons, plan)
     if hindrance := _hindrance(pod, affinity):
         return Judgement(Verdict.UNTOUCHED, [*reasons, hindrance], plan)
+    index = policy.index
+    if (
+        policy.inventory.seen
+        and stray.reachable & index.in_pools
+        and not has_somewhere_to_go(pod, _devices(demand, policy), affinity, policy)
+    ):
+        # A declared pool is the operator's word, and a CPU group at zero nodes can't be seen.
+        if not stray.reachable & index.declared:
+            return Judgement(Verdict.UNTOUCHED, [*reasons, _NOT_FENCED], plan)
+        reasons = [*reasons, _MAY_STAY_PENDING]
     fix = f"Fenced off accelerator nodes; to run there, request a device or {ask_to_be_allowed(policy)}."
     reasons = reasons + [Reason(code, field, cause, fix) for code, field, cause, _ in stray.reasons]
     return Judgement(
         Verdict.FENCED, reasons, Plan(plan.amounts, plan.taints, [affinity], None, [(FENCE, affinity.signature)])
     )
+
+
+def _devices(demand: Demand, policy: Policy) -> set[str]:
+    """The extended resources that a CPU node must offer. The VPC CNI's own come with any node."""
+    names = [*demand.named, *(count.resource for count in demand.counts)]
+    return {
+        name
+        for name in names
+        if name == EFA or not (name.startswith("vpc.amazonaws.com/") or policy.accelerators.of_resource(name))
+    }
 
 
 def _labels_needed_on_cpu_nodes(pod: PodView, policy: Policy, snapshot: Snapshot) -> set[str]:

@@ -23,7 +23,7 @@ def obstacle(pod: Running, nodes: list[Node], policy: Policy) -> str:
         return "none has as many devices as it asks for"
 
     # The nodes that exist say more about the taints than the convention does.
-    taint_sets = [*(node.lasting_taints for node in nodes), *(pool.taints for pool in index.pools_in(shapes))]
+    taint_sets = [*(node.lasting_taints for node in nodes), *(pool.all_taints for pool in index.pools_in(shapes))]
     if taint_sets:
         stopping = min(map(tolerations.stopped_by, taint_sets), key=lambda taints: (len(taints), str(taints)))
     else:

@@ -6,15 +6,17 @@ from typing import NamedTuple
 from webhook.decision.affinity import Affinity
 from webhook.decision.codes import Code
 from webhook.decision.demand import Demand
-from webhook.decision.record import AFFINITY, POOLS
+from webhook.decision.exclusion import excluding
+from webhook.decision.opening import opening_for
+from webhook.decision.record import AFFINITY, OPENED, POOLS
 from webhook.decision.result import Reason
-from webhook.decision.steering import Steering, steering_to
+from webhook.decision.steering import steering_to
 from webhook.decision.view import PodView
 from webhook.kube import dig
 from webhook.kube.pods import claims_of, effective_amounts
 from webhook.kube.selectors import ANYWHERE, PREFERRED, Requirement
 from webhook.kube.taints import Taint
-from webhook.policy.index import Shapes
+from webhook.policy.index import Match, Shapes
 from webhook.policy.model import Policy
 from webhook.text import brief, listed
 
@@ -23,7 +25,7 @@ class Placement(NamedTuple):
     amounts: dict[str, float]
     usable: Shapes  # of pools that are open to the pod, that its selection leaves, and that can hold it
     conventional: Shapes  # likewise, of the conventional shapes
-    confined: bool = False  # whether it will be able to run on the usable shapes only
+    confined: bool = False  # whether, of the known shapes, it will be able to run on the usable ones only
     taints: Sequence[Taint] = ()
     affinity: Affinity | None = None
     preference: Requirement | None = None
@@ -31,36 +33,73 @@ class Placement(NamedTuple):
     warning: Reason | None = None
 
 
+class _Candidates(NamedTuple):
+    amounts: dict[str, float]
+    own: Shapes  # of the pod's accelerator
+    match: Match
+    holding: Shapes
+    closed: Shapes  # to its namespace
+    reserved: Shapes  # by a taint that its author doesn't tolerate
+    conventional: Shapes
+
+
 def place(pod: PodView, demand: Demand, policy: Policy) -> Placement:
     index, amounts = policy.index, effective_amounts(demand.asks)
     own, match = index.of(demand.accelerators), index.selected(pod.selection)
     holding = index.holding(amounts) if len(demand.accelerators) == 1 else 0
+    closed, reserved = policy.closed_to(pod.namespace), index.reserved_against(pod.authors_tolerations)
     conventional = own & index.conventional & match.possibly & holding
-    if not (in_pools := own & index.in_pools):
-        return Placement(amounts, 0, conventional, preference=_marker_preference(pod, demand))
+    candidates = _Candidates(amounts, own, match, holding, own & closed, own & reserved, conventional)
+    if policy.steering == "declared" and own & index.declared:
+        return _to_declared_pools(pod, candidates, policy)
+    return _off_wrong_pools(pod, demand, candidates, policy)
 
-    allowed = in_pools & ~policy.closed_to(pod.namespace)
+
+def _off_wrong_pools(pod: PodView, demand: Demand, candidates: _Candidates, policy: Policy) -> Placement:
+    amounts, own, match, holding, closed, reserved, conventional = candidates
+    selectable = own & policy.index.in_pools & match.possibly & ~(closed | reserved)
+    usable = selectable & holding
+    opening, affinity, record = policy.derived(opening_for, selectable, usable), None, []
+    if len(demand.accelerators) == 1:
+        wrong = policy.derived(excluding, demand.accelerators[0], closed | reserved & opening.also_opened)
+        affinity = _safe_affinity(pod, [wrong] if wrong else [])
+    if affinity:
+        record.append((AFFINITY, affinity.signature))
+    if opening.also_opened and (opened := pod.authors_tolerations.lacking(opening.shared_taints)):
+        record.append((OPENED, ",".join(map(str, opened))))
+    # Karpenter treats a preference as required, whatever its NodePools' weights and prices.
+    preference = None if policy.inventory.karpenter else _marker_preference(pod, demand)
+    warning = None if usable else _no_pool(pod, candidates, own & policy.index.in_pools, policy)
+    return Placement(amounts, usable, conventional, bool(usable), opening.taints, affinity, preference, record, warning)
+
+
+def _to_declared_pools(pod: PodView, candidates: _Candidates, policy: Policy) -> Placement:
+    amounts, own, match, holding, closed, reserved, conventional = candidates
+    declared = own & policy.index.declared
+    allowed = declared & ~(closed | reserved)
     if not (selectable := allowed & match.possibly):
-        return Placement(amounts, 0, conventional, warning=_none_selectable(pod, allowed))
+        return Placement(amounts, 0, conventional, warning=_no_pool(pod, candidates, declared, policy))
 
     usable = selectable & holding
-    steering = policy.derived(steering_to, usable or selectable, in_pools & ~(allowed & holding))
+    steering = policy.derived(steering_to, usable or selectable, declared & ~(allowed & holding))
     if not usable:  # the figures may be wrong (time-slicing), so the pod still gets the tolerations
-        return Placement(amounts, 0, conventional, taints=steering.taints, warning=_none_large_enough(amounts))
+        return Placement(
+            amounts, 0, conventional, taints=steering.taints, warning=_no_pool(pod, candidates, declared, policy)
+        )
 
     if pod.selection is not ANYWHERE and any(pod.selection.implies(each.alternatives) for each in steering.choices):
         return Placement(amounts, usable, conventional, True, steering.taints)
-    if not (usable & match.surely and (affinity := _safe_affinity(pod, steering))):
+    if not (usable & match.surely and (affinity := _safe_affinity(pod, steering.choices))):
         return Placement(amounts, usable, conventional, False, steering.taints)
     record = [(POOLS, steering.names), *([(AFFINITY, affinity.signature)] if affinity.signature else [])]
     return Placement(amounts, usable, conventional, True, steering.taints, affinity, None, record)
 
 
-def _safe_affinity(pod: PodView, steering: Steering) -> Affinity | None:
+def _safe_affinity(pod: PodView, choices: Sequence[Affinity]) -> Affinity | None:
     # A claim that pods share may be allocated on some node already.
     if not pod.takes_affinity or any(kind == "ResourceClaim" for kind, _ in claims_of(pod.spec)):
         return None
-    for affinity in steering.choices:
+    for affinity in choices:
         if affinity.fits(pod.terms):
             return affinity
     return None
@@ -78,16 +117,22 @@ def _marker_preference(pod: PodView, demand: Demand) -> Requirement | None:
     return Requirement(markers[0], "Exists")
 
 
-def _none_selectable(pod: PodView, allowed: Shapes) -> Reason:
-    if allowed:
-        cause = "its choice of nodes rules out every declared pool"
-        return Reason(Code.NO_POOL, "spec", cause, "Change it, or declare the pool that it means.")
-    cause = f"no declared pool is open to namespace {brief(pod.namespace)}"
-    return Reason(Code.NO_POOL, "spec", cause, "Add it to a pool's namespaces.")
-
-
-def _none_large_enough(amounts: dict[str, float]) -> Reason:
-    asked = listed(f"{amount:g} {resource}" for resource, amount in amounts.items()) or "its devices"
-    return Reason(
-        Code.NO_POOL, "spec", f"no declared pool can hold {asked}", "Ask for less, or declare a pool that can."
-    )
+def _no_pool(pod: PodView, candidates: _Candidates, pools: Shapes, policy: Policy) -> Reason | None:
+    fitting = pools & candidates.match.possibly & ~candidates.closed
+    if reserved := policy.index.pools_in(fitting & candidates.reserved & candidates.holding)[:1]:
+        taints = listed(map(str, pod.authors_tolerations.stopped_by(reserved[0].reserved_taints)))
+        cause = f"every known pool that fits it is reserved, as {brief(reserved[0].name)} is by {taints}"
+        return Reason(Code.NO_POOL, "spec.tolerations", cause, "Tolerate that if the pool is meant for you.")
+    if not pools & policy.index.declared:  # a group at zero nodes may yet fit it
+        return None
+    if fitting:
+        asked = listed(f"{amount:g} {resource}" for resource, amount in candidates.amounts.items()) or "its devices"
+        cause, fix = f"no declared pool can hold {asked}", "Ask for less, or declare a pool that can."
+    elif pools & ~candidates.closed:
+        cause, fix = (
+            "its choice of nodes rules out every declared pool",
+            "Change it, or declare the pool that it means.",
+        )
+    else:
+        cause, fix = f"no declared pool is open to namespace {brief(pod.namespace)}", "Add it to a pool's namespaces."
+    return Reason(Code.NO_POOL, "spec", cause, fix)

@@ -7,6 +7,7 @@ from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, Requirement, T
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.policy.index import Shapes
 from webhook.policy.model import Policy
+from webhook.policy.pools import Source
 
 
 class Reach(NamedTuple):
@@ -57,6 +58,7 @@ def _reach_of_term(term: Term, policy: Policy, snapshot: Snapshot) -> Reach:
 
 
 def _conventional_with_pool_label(policy: Policy, key: str) -> Shapes:
-    """An accelerator's pools speak for its other nodes too."""
-    accelerators = [policy.accelerators.by_name[pool.accelerator] for pool in policy.pools if key in pool.labels]
+    """An accelerator's pools speak for its other nodes too, unless they are only the groups that have nodes now."""
+    pools = [pool for pool in policy.pools if key in pool.labels and pool.source is not Source.NODES]
+    accelerators = [policy.accelerators.by_name[pool.accelerator] for pool in pools]
     return policy.index.of(accelerators) & policy.index.conventional

@@ -9,6 +9,7 @@ from webhook.kube.wire import Expression, NodeSelectorTerm
 
 RECORD = "accelgate.io/applied"
 FENCE, POOLS, AFFINITY = "fence", "pools", "affinity"
+OPENED = "opened"  # the tolerations that we added although a reserved pool has their taint
 OUR_AFFINITY = (FENCE, AFFINITY)  # the entries that hold a signature
 
 _ANNOTATION_BYTES = 256 * 1024  # what the API server allows a pod in all

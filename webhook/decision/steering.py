@@ -1,4 +1,4 @@
-"""The tolerations and node affinity that lead to a set of declared pools. They depend on the policy alone."""
+"""The tolerations and node affinity of `steering: declared`, which lead to a set of declared pools."""
 
 from typing import NamedTuple
 
@@ -34,7 +34,8 @@ def _taints(pools: list[Pool], policy: Policy) -> tuple[Taint, ...]:
     taints = [taint for pool in pools for taint in pool.taints]
     # Values under an accelerator's own key differ between clusters, and drift from what a policy says.
     own = [taint._replace(value=None) for taint in taints if taint.key in own_keys]
-    return tuple(dict.fromkeys(own + [taint for taint in taints if taint.key not in own_keys]))
+    other = [taint if taint.value else taint._replace(value=None) for taint in taints if taint.key not in own_keys]
+    return tuple(dict.fromkeys(own + other))
 
 
 def _by_label_keys(pools: list[Pool]) -> list[list[Pool]]:

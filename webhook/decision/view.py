@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from webhook.decision.record import OUR_AFFINITY, POOLS, RECORD, parse_record, without_ours
+from webhook.decision.record import OPENED, OUR_AFFINITY, POOLS, RECORD, parse_record, without_ours
 from webhook.kube import Json
 from webhook.kube.pods import DAEMONSET_CONTROLLER, owned_by_daemonset
 from webhook.kube.selectors import Selection, required_terms
-from webhook.kube.taints import Tolerations
+from webhook.kube.taints import Taint, Tolerations
 from webhook.kube.wire import Metadata, NodeSelectorTerm, PodSpec
 
 # The second name is the one that a controller manager without per-controller credentials has.
@@ -30,6 +30,13 @@ class PodView(NamedTuple):
     @property
     def service_account(self) -> str:
         return self.spec.get("serviceAccountName") or self.spec.get("serviceAccount") or "default"
+
+    @property
+    def authors_tolerations(self) -> Tolerations:
+        if OPENED not in self.record:
+            return self.tolerations
+        ours = [Taint.parse(text).toleration() for text in self.record[OPENED].split(",", 64)]
+        return Tolerations(each for each in self.spec.get("tolerations") or () if each not in ours)
 
     @property
     def takes_affinity(self) -> bool:

@@ -1,10 +1,11 @@
-"""The little that a decision needs to know about the cluster: its nodes, and what DRA claims ask for."""
+"""The little that a decision needs to know about the cluster: its nodes, its NodePools, and what DRA claims ask for."""
 
 import re
 import sys
 from typing import Any, NamedTuple
 
 from webhook.kube import Json, dig
+from webhook.kube.nodepools import read_nodepool
 from webhook.kube.quantity import parse_quantity
 from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, OLD_INSTANCE_TYPE
 from webhook.kube.store import Kind, Store
@@ -64,6 +65,7 @@ def _class_hints(spec: Any) -> list[str]:
 NODE = Kind("Node", "", "nodes", Node.of)
 KINDS = (
     NODE,
+    Kind("NodePool", "karpenter.sh", "nodepools", read_nodepool),
     Kind("ResourceClaim", _DRA, "resourceclaims", lambda raw: _device_requests(raw.get("spec")), namespaced=True),
     Kind(
         "ResourceClaimTemplate",
@@ -85,7 +87,7 @@ class Snapshot(Store):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has the objects, and none of the listeners."""
-        return Snapshot, ({kind: self.all(kind) for kind in self.kinds},)
+        return Snapshot, ({kind: self.all(kind) for kind in self.kinds},), {"served": set(self.served)}
 
     def nodes(self) -> list[Node]:
         return list(self.all("Node").values())

@@ -26,6 +26,7 @@ class Store:
 
     def __init__(self, kinds: Iterable[Kind]) -> None:
         self.kinds = {kind.name: kind for kind in kinds}
+        self.served: set[str] = set()  # the kinds that the cluster has, even if we may not list them
         self.listeners: list[Listener] = []
         self._summaries: dict[str, dict[str, Any]] = {name: {} for name in self.kinds}
 

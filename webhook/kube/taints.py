@@ -12,6 +12,7 @@ EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _TRANSIENT = re.compile(
     r"node\.(cloudprovider\.)?kubernetes\.io/|karpenter\.sh/|(ToBeDeletedBy|DeletionCandidateOf)ClusterAutoscaler"
     r"|(startup|status|ignore)-taint\.cluster-autoscaler\.|aws-node-termination-handler/|.*/agent-not-ready$"
+    r"|readiness\.k8s\.io/"
 )
 
 
@@ -43,7 +44,7 @@ class Taint(NamedTuple):
         key, value, effect = self
         if value:
             return {"key": key, "operator": "Equal", "value": value, "effect": effect}
-        return {"key": key, "operator": "Exists", "effect": effect}
+        return {"key": key, "operator": "Exists" if value is None else "Equal", "effect": effect}
 
     def __str__(self) -> str:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"

@@ -63,7 +63,9 @@ def templates_of(each: Object) -> Iterator[Template]:
     if first:
         yield first
         yield from found
-    elif _WORKLOAD_KIND.search(each.kind) or (each.kind != "ResourceFlavor" and _describes_a_pod(raw.get("spec"))):
+    elif _WORKLOAD_KIND.search(each.kind) or (
+        each.kind not in ("ResourceFlavor", "NodePool") and _describes_a_pod(raw.get("spec"))
+    ):
         yield Template("spec", unknown="it has no pod template; its operator builds the pod")
 
 

@@ -9,8 +9,9 @@ from webhook.documents.reader import Document, read_bytes, read_documents
 from webhook.documents.scalars import as_kubectl_reads
 from webhook.errors import InputError
 from webhook.kube import Json, dig
+from webhook.kube.nodepools import read_nodepool
 from webhook.kube.pods import display_name, metadata_of
-from webhook.kube.schema import SNAPSHOT_KINDS, conform
+from webhook.kube.schema import METADATA, SNAPSHOT_KINDS, conform
 from webhook.kube.snapshot import Snapshot
 from webhook.text import brief
 
@@ -115,15 +116,23 @@ def _manifests_under(folder: Path) -> list[str]:
     )
 
 
-def add_to_snapshot(snapshot: Snapshot, inputs: Inputs, namespace: str = "default") -> None:
-    for each in inputs.objects:
-        if each.kind in SNAPSHOT_KINDS and each.group in ("", "resource.k8s.io"):
-            try:
-                each.conform(SNAPSHOT_KINDS[each.kind])
-            except InputError as error:
-                inputs.errors.append(str(error))
-                continue
-            metadata = each.raw.get("metadata") or {}
-            snapshot.put(
-                each.kind, each.raw | {"metadata": metadata | {"namespace": metadata.get("namespace") or namespace}}
-            )
+def add_to_snapshot(snapshot: Snapshot, inputs: Inputs, namespace: str = "default") -> set[str]:
+    """Returns the kinds that it found."""
+    known = [
+        each
+        for each in inputs.objects
+        if each.kind in snapshot.kinds and each.group in ("", snapshot.kinds[each.kind].group)
+    ]
+    for each in known:
+        try:
+            each.conform(SNAPSHOT_KINDS.get(each.kind, {"metadata": METADATA}))
+        except InputError as error:
+            inputs.errors.append(str(error))
+            continue
+        if each.kind == "NodePool" and (problem := read_nodepool(each.raw).problem):
+            inputs.errors.append(str(each.error(problem)))
+        metadata = each.raw.get("metadata") or {}
+        snapshot.put(
+            each.kind, each.raw | {"metadata": metadata | {"namespace": metadata.get("namespace") or namespace}}
+        )
+    return {each.kind for each in known}

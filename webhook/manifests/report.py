@@ -1,7 +1,7 @@
 """Judges every pod in the input, for `check` and for `POST /mutate`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jsonpatch
 
@@ -11,6 +11,7 @@ from webhook.decision.codes import Code
 from webhook.decision.engine import decide
 from webhook.decision.result import Reason, Verdict, annotation_field
 from webhook.decision.running import resubmitted
+from webhook.discovery.inventory import with_discovery
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import containers, display_name, metadata_of
@@ -64,7 +65,8 @@ class Result:
 
 def judge_all(inputs: Inputs, assume: Assumptions) -> Iterator[Result]:
     """An object that can't be read adds to `inputs.errors`, and the others are still judged."""
-    add_to_snapshot(assume.snapshot, inputs, assume.namespace)
+    if add_to_snapshot(assume.snapshot, inputs, assume.namespace) & {"Node", "NodePool"}:
+        assume = replace(assume, policy=with_discovery(assume.policy, assume.snapshot))
     for each in inputs.objects:
         try:
             if each.kind == "AdmissionReview":

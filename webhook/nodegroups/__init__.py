@@ -1,1 +1,1 @@
-"""From eksctl files, Karpenter NodePools and Nodes to the pools of a policy."""
+"""`accelgate pools`: from the files that describe node groups to a policy."""

@@ -1,27 +1,30 @@
-"""Turns node groups into a policy's pools."""
+"""Writes a policy for node groups."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+from pydantic import ValidationError
+
+from webhook.discovery.group import Group
+from webhook.discovery.karpenter import nodepool_group
+from webhook.discovery.nodes import accelerator_groups
+from webhook.discovery.pools import GENERAL_PURPOSE, cpu_labels, mixes_in_cpu_types, pools_of
 from webhook.errors import InputError
 from webhook.kube import Json
+from webhook.kube.nodepools import read_nodepool
 from webhook.kube.schema import SNAPSHOT_KINDS
 from webhook.kube.snapshot import Node
 from webhook.manifests.objects import Inputs
 from webhook.nodegroups.eksctl import eksctl_groups
-from webhook.nodegroups.group import Group
-from webhook.nodegroups.karpenter import karpenter_group
-from webhook.nodegroups.nodes import node_groups
-from webhook.policy.accelerators import is_on
-from webhook.policy.load import validate
+from webhook.policy.accelerators import Accelerators
+from webhook.policy.describe import describe_pool
+from webhook.policy.load import describe
 from webhook.policy.model import Policy
-from webhook.policy.pools import ALWAYS_SHARED, NODEPOOL_LABEL
+from webhook.policy.pools import Pool
+from webhook.policy.settings import PoolSettings
 from webhook.text import listed
-
-_SPEAKS_OF_ACCELERATORS = re.compile(r"gpu|nvidia|neuron|trainium|inferentia|accelerat|gaudi|tpu", re.IGNORECASE)
-# CPU groups that aren't in the input are likely to have these too.
-_GENERAL_PURPOSE = re.compile(r"spot|demand|lifecycle|capacity|zone|env|team|cluster|owner|cost", re.IGNORECASE)
 
 
 class Derived(NamedTuple):
@@ -32,26 +35,36 @@ class Derived(NamedTuple):
 def derive_policy(inputs: Inputs) -> Derived:
     """What can't be read is added to `inputs.errors`."""
     defaults, warnings = Policy(), list[str]()
-    groups = [(group, _types_by_accelerator(group, defaults)) for group in _read_groups(inputs, defaults, warnings)]
-    cpu_groups = [group for group, kinds in groups if not kinds or _has_cpu_types(group, defaults)]
-    cpu_labels = {pair for group in cpu_groups for pair in (*group.labels.items(), *group.possible_labels)}
-    pools: dict[str, Json] = {}
-    for group, kinds in groups:
+    accelerators, groups = defaults.accelerators, list(_read_groups(inputs, defaults, warnings))
+    on_cpu_nodes = cpu_labels(groups, accelerators)
+    saw_cpu_groups = any(mixes_in_cpu_types(it, accelerators) or not pools_of(it, accelerators, set()) for it in groups)
+    also_own = (lambda _key, value: not GENERAL_PURPOSE.search(value)) if saw_cpu_groups else None
+    found = [(group, pools_of(group, accelerators, on_cpu_nodes, also_own)) for group in groups]
+    everyone = [pool for _, pools in found for pool in pools]
+    written: dict[str, Json] = {}
+    for group, pools in found:
         notes = (
-            [*group.notes, *_faults(group, defaults)] if kinds else [f"left out: {group.doubt}"] if group.doubt else []
+            [*group.notes, *_faults(group, accelerators)]
+            if pools
+            else [f"left out: {group.doubt}"]
+            if group.doubt
+            else []
         )
-        for accelerator, types in kinds.items():
-            name = _unused(group.name if len(kinds) == 1 else f"{group.name}-{accelerator}", pools)
-            pool = _pool(name, accelerator, types, group, cpu_labels if cpu_groups else None, defaults)
-            try:
-                validate({"pools": [pool]}, "left out")
-                pools[name] = pool
-            except InputError as error:
-                notes.append(str(error).replace("pools[0].", "").replace("pools[0]: ", ""))
-        warnings += [f"{group.name}: {note}" for note in notes]
-    if not pools:
+        for pool in pools:
+            pool = _with_common_taints_open(replace(pool, name=_unused(pool.name, written)), everyone)
+            if problems := _problems(pool, accelerators):
+                notes += [f"left out: {problem}" for problem in problems]
+                continue
+            written[pool.name] = _as_written(pool)
+            if reserved := listed(str(taint) for taint in pool.reserved_taints if taint.blocks):
+                notes.append(
+                    f"{reserved} looks like a reservation, so it is under reservedTaints; "
+                    "move it to taints to open the pool to all"
+                )
+        warnings += [f"{group.name}: {note}" for note in dict.fromkeys(notes)]
+    if not written:
         warnings.append("found no accelerator node group, so the policy declares no pool")
-    return Derived({"version": 1, "pools": list(pools.values())}, warnings)
+    return Derived({"version": 1, "steering": "open", "pools": list(written.values())}, warnings)
 
 
 def _read_groups(inputs: Inputs, policy: Policy, warnings: list[str]) -> Iterator[Group]:
@@ -61,7 +74,9 @@ def _read_groups(inputs: Inputs, policy: Policy, warnings: list[str]) -> Iterato
             if each.kind == "ClusterConfig":
                 yield from eksctl_groups(each, policy.accelerators)
             elif each.kind == "NodePool":
-                yield karpenter_group(each, policy)
+                if (nodepool := read_nodepool(each.raw)).problem:
+                    raise InputError(nodepool.problem)
+                yield nodepool_group(nodepool, policy.accelerators)
             elif each.kind == "Node":
                 each.conform(SNAPSHOT_KINDS["Node"])
                 nodes.append(Node.of(each.raw))
@@ -71,30 +86,17 @@ def _read_groups(inputs: Inputs, policy: Policy, warnings: list[str]) -> Iterato
             inputs.errors.append(str(error if str(error).startswith(each.source) else each.error(error)))
     if others:
         warnings.append(f"passed over {listed(others)}: only ClusterConfig, NodePool and Node describe node groups")
-    yield from node_groups(nodes, policy)
+    yield from (
+        Group(node.name, labels=node.labels, cpu_only=True) for node in nodes if not policy.accelerator_of(node)
+    )
+    yield from accelerator_groups(nodes, policy)
 
 
-def _types_by_accelerator(group: Group, policy: Policy) -> dict[str, list[str]]:
-    kinds = policy.accelerators
-    if group.cpu_only or group.accelerator:
-        return {} if group.cpu_only else {group.accelerator: group.instance_types}
-    found: dict[str, list[str]] = {}
-    for name in group.instance_types:
-        if kind := kinds.of_instance_type(name):
-            found.setdefault(kind.name, []).append(name)
-    if group.instance_types:
-        return found
-    hints = [kinds.by_taint_key.get(taint.key) for taint in group.taints]
-    hints += [kinds.of_label(key) for key, value in group.labels.items() if is_on(value)]
-    return next(({kind.name: []} for kind in hints if kind), {})
-
-
-def _has_cpu_types(group: Group, policy: Policy) -> bool:
-    return not group.accelerator and not all(map(policy.accelerators.of_instance_type, group.instance_types))
-
-
-def _faults(group: Group, policy: Policy) -> Iterator[str]:
-    if _has_cpu_types(group, policy):
+def _faults(group: Group, accelerators: Accelerators) -> Iterator[str]:
+    if group.has_cpu_types:  # a taint would be on its CPU nodes too
+        yield "it can launch accelerator types beside CPU ones, so plain pods are fenced by instance type"
+        return
+    if mixes_in_cpu_types(group, accelerators):
         yield "it mixes CPU and accelerator instance types, so its labels prove nothing; split the group"
     if not any(taint.blocks for taint in group.taints):
         yield "untainted: no taint stops plain pods, so accelgate must fence every pod; add a NoSchedule taint"
@@ -102,34 +104,23 @@ def _faults(group: Group, policy: Policy) -> Iterator[str]:
         yield "it has no NoSchedule taint, and many controllers tolerate every NoExecute taint; add one"
 
 
-def _pool(
-    name: str, accelerator: str, types: list[str], group: Group, cpu_labels: set[tuple[str, str]] | None, policy: Policy
-) -> Json:
-    def singles_out(key: str, value: str) -> bool:
-        if key in ALWAYS_SHARED or not {(key, value), (key, "*")}.isdisjoint(cpu_labels or ()) or not is_on(value):
-            return False
-        if _GENERAL_PURPOSE.search(key):  # whatever its value, as in cluster-name=gpu-cluster
-            return False
-        if (
-            key == NODEPOOL_LABEL
-            or policy.accelerators.of_label(key)
-            or _SPEAKS_OF_ACCELERATORS.search(f"{key}={value}")
-        ):
-            return True
-        return cpu_labels is not None and not _GENERAL_PURPOSE.search(value)
+def _with_common_taints_open(pool: Pool, everyone: list[Pool]) -> Pool:
+    """A taint that every pool of an accelerator has reserves none of them."""
+    peers = [other for other in everyone if other.accelerator == pool.accelerator]
+    reserved = tuple(taint for taint in pool.reserved_taints if not all(taint in other.all_taints for other in peers))
+    return replace(pool, taints=tuple(it for it in pool.all_taints if it not in reserved), reserved_taints=reserved)
 
-    labels = {key: value for key, value in group.known_labels.items() if singles_out(key, value)}
-    pool = {
-        "name": name,
-        "accelerator": accelerator,
-        "instanceTypes": types,
-        "labels": labels,
-        "sharedLabels": {key: value for key, value in group.known_labels.items() if key not in labels},
-        "taints": list(map(str, group.taints)),
-        "resources": group.resources,
-        "efa": "auto" if group.efa_auto else None,
-    }
-    return {key: value for key, value in pool.items() if value}
+
+def _as_written(pool: Pool) -> Json:
+    return {key: value for key, value in describe_pool(pool).items() if value and (key, value) != ("efa", "off")}
+
+
+def _problems(pool: Pool, accelerators: Accelerators) -> list[str]:
+    try:
+        PoolSettings.model_validate(_as_written(pool))
+    except ValidationError as error:
+        return list(map(describe, error.errors()))
+    return [why for _, why in pool.ambiguities(accelerators)]
 
 
 def _unused(wanted: str, taken: Json) -> str:

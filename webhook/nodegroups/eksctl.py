@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from webhook.discovery.group import Group
 from webhook.kube import Json, dig
 from webhook.kube.schema import STRINGS, TAINTS, conform
 from webhook.kube.taints import EFFECTS, Taint
 from webhook.manifests.objects import Object
-from webhook.nodegroups.group import Group
 from webhook.policy.accelerators import EFA, Accelerators
 from webhook.policy.instances import find_instance
 from webhook.text import listed, quoted

@@ -9,7 +9,7 @@ from webhook.kube.selectors import ANYWHERE, Requirement, Selection, Term
 from webhook.kube.taints import Taint, Tolerations
 from webhook.policy.accelerators import MIG_PREFIX, Accelerator, Accelerators
 from webhook.policy.instances import CATEGORY_KEYS, FAMILY_KEYS, HYPERPOD_PREFIX, TYPE_KEYS, find_instance
-from webhook.policy.pools import Pool
+from webhook.policy.pools import Pool, Source
 from webhook.policy.shapes import Shape, shapes_of, type_capacity
 
 # A set of shapes: bit i stands for `ShapeIndex.shapes[i]`.
@@ -49,6 +49,8 @@ class ShapeIndex:
         self._of_pool = self._group(lambda shape: id(shape.pool))
         self.conventional = self._of_pool.get(id(None), 0)
         self.in_pools = self.all & ~self.conventional
+        self.declared = self.of_pools(pool for pool in pools if pool.source is Source.POLICY)
+        self.discovered = self.in_pools & ~self.declared
         of_type = self._group(lambda shape: shape.instance_type)
         typeless = of_type.pop("", 0)
         # An accelerator with no resource, such as one attached over the network, can sit on any instance type.
@@ -61,6 +63,7 @@ class ShapeIndex:
         self._labels: dict[str, _Label] = {}
         self._by_capacity: dict[str, dict[int, Shapes]] = {}
         self._by_taint: dict[Taint, Shapes] = defaultdict(int)
+        self._by_reserved_taint: dict[Taint, Shapes] = defaultdict(int)
         # What a pool says of itself comes first, and so wins over what its instance type implies.
         for pool in pools:
             self._add_pool(pool)
@@ -81,9 +84,10 @@ class ShapeIndex:
         shapes = self.of_pools([pool])
         self._add_labels({**pool.shared_labels, **pool.labels}, shapes)
         self._add_capacity(pool.resources, shapes)
-        for taint in pool.taints:
-            if taint.blocks:
-                self._by_taint[taint] |= shapes
+        for table, taints in ((self._by_taint, pool.all_taints), (self._by_reserved_taint, pool.reserved_taints)):
+            for taint in taints:
+                if taint.blocks:
+                    table[taint] |= shapes
 
     def _add_type(self, name: str, shapes: Shapes) -> None:
         self._add_labels(dict.fromkeys(TYPE_KEYS, name), shapes)
@@ -144,12 +148,12 @@ class ShapeIndex:
 
     def tolerated(self, tolerations: Tolerations) -> Shapes:
         """The shapes that have no taint to stop such a pod."""
-        shapes = self.in_pools
-        for taint, tainted in self._by_taint.items():
-            if shapes & tainted and not tolerations.tolerate(taint):
-                shapes &= ~tainted
+        shapes = self.in_pools & ~_stopping(self._by_taint, tolerations)
         opened = [each for each in self._accelerators.all if any(map(tolerations.tolerate_some_value, each.taint_keys))]
         return shapes | self.of(opened) & self.conventional
+
+    def reserved_against(self, tolerations: Tolerations) -> Shapes:
+        return _stopping(self._by_reserved_taint, tolerations) if self._by_reserved_taint else 0
 
     def selected(self, selection: Selection) -> Match:
         if selection is ANYWHERE:
@@ -201,3 +205,10 @@ class ShapeIndex:
         if need.key in TYPE_KEYS and all(map(find_instance, doubtful)):
             return unknown & (self.in_pools | self._on_any_type)  # each of these has a conventional shape
         return unknown
+
+
+def _stopping(by_taint: dict[Taint, Shapes], tolerations: Tolerations) -> Shapes:
+    shapes = 0
+    for taint in tolerations.lacking(by_taint):
+        shapes |= by_taint[taint]
+    return shapes

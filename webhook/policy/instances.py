@@ -15,7 +15,9 @@ TYPE_KEYS = (INSTANCE_TYPE, OLD_INSTANCE_TYPE)
 FAMILY_KEYS = tuple(f"{domain}/instance-family" for domain in PROVISIONER_DOMAINS)
 CATEGORY_KEYS = tuple(f"{domain}/instance-category" for domain in PROVISIONER_DOMAINS)
 
-_EC2_TYPE = re.compile(r"(?:ml\.)?[a-z]+[0-9][a-z0-9-]*\.[a-z0-9-]+")
+_EC2_TYPE = re.compile(
+    r"(?:ml\.)?(?P<family>(?P<category>[a-z]+)(?P<generation>[0-9]{1,2})[a-z0-9-]*)\.(?P<size>[a-z0-9-]+)"
+)
 
 
 class Instance(NamedTuple):
@@ -31,23 +33,31 @@ class Instance(NamedTuple):
 
     def provisioner_labels(self) -> dict[str, str]:
         """The labels that Karpenter or EKS Auto Mode gives this type, on the nodes that they launch."""
-        family, _, size = self.name.partition(".")
-        kind = "accelerator" if self.vendor == "aws" else "gpu"
-        values = {
-            "family": family,
-            "category": re.split(r"[0-9]", family)[0],
-            "generation": re.findall(r"[0-9]+", family)[0],
-            "size": size,
-            f"{kind}-name": self.model,
-            f"{kind}-manufacturer": self.vendor,
-            f"{kind}-count": str(self.devices or ""),
-        }
-        return {
-            f"{domain}/instance-{name}": value
-            for domain in PROVISIONER_DOMAINS
-            for name, value in values.items()
-            if value
-        }
+        return _labels_of_row(self)
+
+
+@cache
+def _labels_of_row(row: Instance) -> dict[str, str]:
+    device = "accelerator" if row.vendor == "aws" else "gpu"
+    facts = {
+        f"{device}-name": row.model,
+        f"{device}-manufacturer": row.vendor,
+        f"{device}-count": str(row.devices or ""),
+    }
+    return labels_in_name(row.name) | _in_each_domain(facts)
+
+
+def labels_in_name(instance_type: str) -> dict[str, str]:
+    """The provisioners' labels that follow from the name of any EC2 type."""
+    if not (match := _EC2_TYPE.fullmatch(instance_type)):
+        return {}
+    return _in_each_domain(match.groupdict())
+
+
+def _in_each_domain(facts: dict[str, str]) -> dict[str, str]:
+    return {
+        f"{domain}/instance-{name}": value for domain in PROVISIONER_DOMAINS for name, value in facts.items() if value
+    }
 
 
 @cache

@@ -17,6 +17,7 @@ from webhook.text import brief, nearest, quoted
 _MOST_PROBLEMS = 10
 _PLAIN_WORDS = {
     "missing": "is missing",
+    "bool_parsing": "must be true or false",
     "model_type": "must be a mapping",
     "dict_type": "must be a mapping",
     "tuple_type": "must be a list",
@@ -83,4 +84,6 @@ def _conflicts(settings: PolicySettings) -> Iterator[str]:
         if pool.accelerator not in accelerators.by_name:
             fix = f"the nearest valid one is {nearest(pool.accelerator, accelerators.by_name)}"
             yield f"{field}.accelerator: unknown accelerator {quoted(pool.accelerator)}; {fix}"
+        if both := set(pool.taints) & set(pool.reserved_taints):
+            yield f"{field}.reservedTaints: {min(map(str, both))} is under taints too; keep it in one of them"
         yield from (f"{field}{key}: {why}" for key, why in pool.ambiguities(accelerators))

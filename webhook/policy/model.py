@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple, Self, TypeVar
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from webhook.kube.selectors import INSTANCE_TYPE
 from webhook.kube.snapshot import Node
 from webhook.policy.accelerators import Accelerator, Accelerators, is_on, matcher
 from webhook.policy.index import ShapeIndex, Shapes
-from webhook.policy.pools import Pool
+from webhook.policy.inventory import Inventory
+from webhook.policy.pools import Pool, Source
 from webhook.policy.settings import ExemptionSettings, PolicySettings
 
 # A cluster must be able to start these with the webhook down. The chart excludes the same ones.
 EXCLUDED_NAMESPACES = ("kube-system", "calico-system", "tigera-operator", "cilium", "kube-flannel")
+
+_MOST_KEPT = 1024
 
 T = TypeVar("T")
 Test = Callable[[str], object]
@@ -33,24 +36,34 @@ class Exemption(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """It never changes: a reload builds another. Its settings come from `webhook.policy.load`, which checks them."""
+    """It never changes: a reload or a new pool builds another. `webhook.policy.load` checks its settings."""
 
     settings: PolicySettings = field(default_factory=PolicySettings)
     own_namespace: str = ""
+    inventory: Inventory = field(default_factory=Inventory)
 
     def __post_init__(self) -> None:
         _ = self.index  # now, and not while the first pod waits
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Policy, (self.settings, self.own_namespace)
+        return Policy, (self.settings, self.own_namespace, self.inventory)
 
     @cached_property
     def accelerators(self) -> Accelerators:
         return Accelerators(self.settings.accelerators)
 
     @cached_property
-    def pools(self) -> tuple[Pool, ...]:
+    def declared_pools(self) -> tuple[Pool, ...]:
         return tuple(map(Pool.of, self.settings.pools))
+
+    @cached_property
+    def pools(self) -> tuple[Pool, ...]:
+        return self.declared_pools + self.inventory.pools
+
+    @cached_property
+    def steering(self) -> Literal["open", "declared"]:
+        settings = self.settings
+        return "declared" if settings.pools and "steering" not in settings.model_fields_set else settings.steering
 
     @cached_property
     def index(self) -> ShapeIndex:
@@ -95,23 +108,33 @@ class Policy:
         return self.derived(_closed_to, namespace) if self._reservations else 0
 
     @cached_property
-    def _kept(self) -> Callable[..., Any]:
-        return lru_cache(maxsize=1024)(partial(_build, self))
+    def _kept(self) -> dict[object, Any]:
+        return {}
 
     def derived(self, build: Callable[..., T], *arguments: object) -> T:
         """`build(policy, *arguments)`, worked out once. The result is shared, so it must be immutable."""
-        result: T = self._kept(build, *arguments)
+        kept, key = self._kept, (build, arguments)
+        try:
+            result: T = kept[key]
+        except KeyError:
+            if len(kept) >= _MOST_KEPT:
+                kept.clear()
+            result = kept[key] = build(self, *arguments)
         return result
 
     def expected_shapes(self, accelerator: Accelerator) -> Shapes:
-        """Its pools. Where it has none, a group at zero nodes may be of any conventional shape."""
+        """Its pools. Where none is declared, a group at zero nodes may also be of any conventional shape."""
         own = self.index.of([accelerator])
-        return own & self.index.in_pools or own
+        return own & self.index.in_pools if own & self.index.declared else own
 
     def pool_of(self, node: Node) -> Pool | None:
-        """Of the pools that fit a node, the one that says most about it."""
+        """Of the pools that fit a node, a declared one, and the one that says most about it."""
         pools = (pool for pool in self.pools if pool.has(node))
-        return max(pools, key=lambda pool: (len(pool.labels), bool(pool.instance_types)), default=None)
+        return max(
+            pools,
+            key=lambda pool: (pool.source is Source.POLICY, len(pool.labels), bool(pool.instance_types)),
+            default=None,
+        )
 
     def accelerator_of(self, node: Node) -> Accelerator | None:
         """Which accelerator this node has, by the strongest evidence. A taint alone is none."""
@@ -127,10 +150,6 @@ class Policy:
             return None
         marked = (accelerators.of_label(key) for key, value in node.labels.items() if is_on(value))
         return next(filter(None, marked), None)
-
-
-def _build(policy: Policy, build: Callable[..., T], *arguments: object) -> T:
-    return build(policy, *arguments)
 
 
 def _closed_to(policy: Policy, namespace: str) -> Shapes:

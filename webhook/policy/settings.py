@@ -121,6 +121,7 @@ class PoolSettings(_Section):
     labels: dict[Key, Value] = {}
     shared_labels: dict[Key, Value] = {}
     taints: tuple[WrittenTaint, ...] = ()
+    reserved_taints: tuple[WrittenTaint, ...] = ()
     resources: dict[Resource, Count] = {}
     namespaces: tuple[Pattern, ...] = ()
     efa: AutoOrOff = "off"
@@ -168,6 +169,9 @@ class GuardSettings(_Section):
 
 class PolicySettings(_Section):
     version: Annotated[Literal["1"], BeforeValidator(_as_text), WithJsonSchema({"enum": [1, "1"]})] = "1"
+    # Without this key it is `declared` if there are pools, which is what such a file meant before there was a choice.
+    steering: Literal["open", "declared"] = "open"
+    discovery: bool = True
     pools: tuple[PoolSettings, ...] = ()
     accelerators: dict[Name, AcceleratorSettings] = {}
     guard: GuardSettings = GuardSettings()

@@ -3,10 +3,17 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.selectors import INSTANCE_TYPE, Requirement
 from webhook.policy.accelerators import EFA, NEURON_CORE, Accelerator, Accelerators
 from webhook.policy.instances import HYPERPOD_PREFIX, find_instance
-from webhook.policy.pools import Pool, is_restricted
+from webhook.policy.pools import Pool, Source, is_restricted
+
+# One label is enough for a fence. What can be held against each, from the least:
+_NONE = 0
+_ANY_VALUE = 1  # a marker is fenced whatever its value
+_INVENTED = 2  # NotIn makes Karpenter create a custom label on CPU nodes, with a random value
+_RESTRICTED = 3  # Karpenter or Auto Mode may ignore the pod
 
 
 class Shape(NamedTuple):
@@ -23,26 +30,31 @@ class Shape(NamedTuple):
     def capacity(self) -> Mapping[str, int]:
         return {**type_capacity(self.accelerator, self.instance_type), **(self.pool.resources if self.pool else {})}
 
-    def fence(self, accelerators: Accelerators) -> list[Requirement]:
+    def fence(self, accelerators: Accelerators, karpenter: bool) -> list[Requirement]:
         """Each keeps a pod off this shape and off no CPU node."""
-        off_type = Requirement(INSTANCE_TYPE, "NotIn", (self.instance_type,))
-        if self.pool is None:
+        pool, off_type = self.pool, Requirement(INSTANCE_TYPE, "NotIn", (self.instance_type,))
+        if pool is None:
             return [Requirement(self.marker, "DoesNotExist") if self.marker else off_type]
+        if pool.source is Source.NODEPOOL and NODEPOOL_LABEL in pool.labels:
+            return [Requirement(NODEPOOL_LABEL, "NotIn", (pool.nodepool,))]
+        keys = sorted(pool.labels, key=lambda key: _drawback(key, accelerators))
         # A pool may sit on a type that CPU groups use too; then only its labels tell it apart.
-        if self.instance_type and (not self.pool.labels or accelerators.of_instance_type(self.instance_type)):
-            keys = [key for key in self.pool.labels if not is_restricted(key)]
-            return [*_label_fence(self.pool, keys, accelerators), off_type]
-        return _label_fence(self.pool, list(self.pool.labels), accelerators)
+        if not self.instance_type or (keys and not accelerators.of_instance_type(self.instance_type)):
+            return [_off_label(key, pool, accelerators) for key in keys[:1]]
+        harmless = [key for key in keys if _drawback(key, accelerators) < (_INVENTED if karpenter else _RESTRICTED)]
+        return [*(_off_label(key, pool, accelerators) for key in harmless[:1]), off_type]
 
 
-def _label_fence(pool: Pool, keys: list[str], accelerators: Accelerators) -> list[Requirement]:
-    """One label is enough. A marker is best: NotIn makes Karpenter create the label on CPU nodes."""
-    if not keys:
-        return []
-    key = min(keys, key=lambda key: (is_restricted(key), accelerators.of_label(key) is None))
+def _drawback(key: str, accelerators: Accelerators) -> int:
+    if key == NODEPOOL_LABEL:
+        return _NONE
+    return _RESTRICTED if is_restricted(key) else _ANY_VALUE if accelerators.of_label(key) else _INVENTED
+
+
+def _off_label(key: str, pool: Pool, accelerators: Accelerators) -> Requirement:
     if accelerators.of_label(key):
-        return [Requirement(key, "DoesNotExist")]
-    return [Requirement(key, "NotIn", (pool.labels[key],))]  # CPU nodes may have the key with another value
+        return Requirement(key, "DoesNotExist")
+    return Requirement(key, "NotIn", (pool.labels[key],))  # CPU nodes may have the key with another value
 
 
 def type_capacity(accelerator: Accelerator, instance_type: str) -> dict[str, int]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from webhook.kube import Json, dig
 from webhook.kube.durations import parse_duration
+from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.taints import Taint
-from webhook.policy.pools import NODEPOOL_LABEL
 from webhook.scan.facts import AcceleratorNode, Facts, ScannedPod, timestamp
 from webhook.text import listed
 

@@ -4,17 +4,19 @@ from collections.abc import Callable, Iterable
 
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.decision.advice import elastic_inference
+from webhook.discovery.inventory import with_discovery
 from webhook.kube import Json, dig
 from webhook.kube.schema import EXPRESSIONS, METADATA, POD, SNAPSHOT_KINDS, STRINGS
-from webhook.kube.snapshot import Node
+from webhook.kube.snapshot import NODE
 from webhook.kube.wire import Metadata, PodSpec
 from webhook.manifests.objects import Object
 from webhook.scan.facts import AcceleratorNode, Facts, ScannedPod, Scheduled, timestamp
 
 Progress = Callable[[str, int], None]
 
-# Nodes come first, because they decide which pods are kept.
+# NodePools and Nodes come first, because they decide which pods are kept.
 PATHS = {
+    "NodePool": "/apis/karpenter.sh/v1/nodepools",
     "Node": "/api/v1/nodes",
     "DaemonSet": "/apis/apps/v1/daemonsets",
     "PodDisruptionBudget": "/apis/policy/v1/poddisruptionbudgets",
@@ -23,6 +25,7 @@ PATHS = {
 _CONDITIONS = {"conditions": [{"type": str, "status": str}]}
 _SCHEMAS: dict[str, Json] = {
     "Node": SNAPSHOT_KINDS["Node"] | {"status": SNAPSHOT_KINDS["Node"]["status"] | _CONDITIONS},
+    "NodePool": {"metadata": METADATA},
     "DaemonSet": {"metadata": METADATA, "spec": {"template": POD}},
     "PodDisruptionBudget": {
         "metadata": METADATA,
@@ -48,12 +51,14 @@ def collect_live(facts: Facts, cluster: Cluster, progress: Progress) -> None:
         try:
             _collect(facts, kind, (Object(path, 1, raw | {"kind": kind}) for raw in cluster.items(path)), progress)
         except ClusterError as error:
-            if error.status != 403:
+            if error.status == 403:
+                facts.forbidden.add(kind)
+            elif (kind, error.status) != ("NodePool", 404):
                 raise
-            facts.forbidden.add(kind)
 
 
 def _collect(facts: Facts, kind: str, objects: Iterable[Object], progress: Progress) -> None:
+    nodes: list[Json] = []
     for count, each in enumerate(objects):
         if count % _REPORT_EVERY == 0:
             facts.seen.add(kind)
@@ -62,14 +67,20 @@ def _collect(facts: Facts, kind: str, objects: Iterable[Object], progress: Progr
             continue
         each.conform(_SCHEMAS[kind])
         metadata: Metadata = each.raw.get("metadata") or {}
-        if kind == "Node":
-            _add_node(facts, each.raw)
+        if kind in ("Node", "NodePool"):
+            facts.snapshot.put(kind, each.raw)
+            if kind == "Node":
+                nodes.append({"metadata": metadata, "status": {"conditions": dig(each.raw, "status", "conditions")}})
         elif kind == "Pod":
             _add_pod(facts, ScannedPod(each.raw, facts.policy, facts.snapshot))
         elif kind == "DaemonSet":
             facts.daemonsets.append(Scheduled(metadata, dig(each.raw, "spec", "template", "spec") or PodSpec()))
         else:
             facts.budgets.setdefault(metadata.get("namespace") or "default", []).append(each.raw)
+    if kind == "Node":
+        facts.policy = with_discovery(facts.policy, facts.snapshot)
+        for raw in nodes:
+            _add_node(facts, raw)
 
 
 def _may_matter(each: Object, facts: Facts) -> bool:
@@ -84,9 +95,8 @@ def _may_matter(each: Object, facts: Facts) -> bool:
 
 
 def _add_node(facts: Facts, raw: Json) -> None:
-    node = Node.of(raw)
-    facts.snapshot.put("Node", raw)
-    if accelerator := facts.policy.accelerator_of(node):
+    node = facts.snapshot.node(NODE.key(raw))
+    if node and (accelerator := facts.policy.accelerator_of(node)):
         ready = [
             it.get("lastTransitionTime") for it in dig(raw, "status", "conditions") or () if it.get("type") == "Ready"
         ]

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import jsonpatch
 
 from webhook.decision.advice import elastic_inference
+from webhook.decision.codes import Code
 from webhook.decision.obstacle import obstacle
+from webhook.decision.record import AFFINITY, RECORD, parse_record
 from webhook.decision.result import Decision, Verdict
 from webhook.kube.pods import effective_amounts
 from webhook.scan.autoscalers import spent_budgets
@@ -54,6 +56,8 @@ def _what_admission_would_do(pod: ScannedPod, decision: Decision) -> tuple[str, 
     if decision.verdict is Verdict.EXEMPT:
         fix = "If it doesn't belong here, narrow its tolerations or give it a nodeSelector for CPU nodes."
         return f"exempt: {decision.reasons[-1].cause}", fix
+    if decision.reasons and decision.reasons[-1].code is Code.NO_CPU_NODES:
+        return f"untouched: {decision.reasons[-1].cause}", "Add CPU nodes that fit it."
     fix = f"Taint the node's group, or declare it as a pool with its real taints and {enforce}; then {recreate}"
     return "untouched, because the policy doesn't know that it can reach this node", fix
 
@@ -79,10 +83,14 @@ def _why_pending(pod: ScannedPod, facts: Facts) -> tuple[str, str] | None:
         return None
     patch = pod.running.replacement(facts.policy, facts.snapshot).patch
     if patch and not _obstacle(ScannedPod(jsonpatch.apply_patch(pod.raw, patch), facts.policy, facts.snapshot), facts):
+        if RECORD in pod.annotations:
+            return f"can't reach any pool: {cause}. The pools have changed since accelgate patched it", ""
         message = (
             f"can't reach any pool: {cause}. It wasn't patched: the webhook was down, or its namespace has not opted in"
         )
         return message, f"{_OPT_IN.format(pod.namespace)}, then accelgate verify -n {pod.namespace}, then "
+    if AFFINITY in parse_record(pod.annotations.get(RECORD) or "") and (drift := facts.policy.inventory.drift):
+        return f"can't reach any pool: {cause}, and {drift[0].message}", "Declare it, or set steering: open; then "
     return f"can't reach any pool: {cause}", "Change the pod, or declare a pool that fits it; then "
 
 

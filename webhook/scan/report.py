@@ -12,6 +12,7 @@ from webhook.scan.facts import AcceleratorNode, Facts, Finding
 
 _NEEDS = {
     "Node": "any node",
+    "NodePool": "pools that have no nodes",
     "Pod": "stray, blocking or pending pods",
     "DaemonSet": "device plugins, or what a new taint would shut out",
     "PodDisruptionBudget": "disruption budgets",
@@ -95,4 +96,5 @@ def _unchecked(facts: Facts) -> list[Json]:
         }
         for kind, what in _NEEDS.items()
         if kind not in facts.seen
+        and (kind != "NodePool" or kind in facts.forbidden or facts.policy.inventory.karpenter)
     ]

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import orjson
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -9,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from webhook import __version__
 from webhook.admission.response import MODES, MUTATE, VALIDATE
 from webhook.manifests.report import Assumptions
+from webhook.policy.describe import describe_policy
 from webhook.server.admission import admit
 from webhook.server.dry_run import DryRuns
 from webhook.server.state import State
@@ -75,6 +77,12 @@ def create_app(state: State, *, dry_run_route: bool = True) -> App:
 
     if dry_run_route:
         _add_dry_run(app, state)
+
+        @app.get("/policy")
+        async def policy() -> Response:
+            """The pools in force, and where each came from."""
+            return Response(orjson.dumps(describe_policy(state.policy)), media_type="application/json")
+
     return app
 
 

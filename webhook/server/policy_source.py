@@ -1,9 +1,12 @@
-"""Where the policy in force comes from."""
+"""Builds the policy in force from its file and from the cluster, and again when either changes."""
 
 from dataclasses import replace
 
+from webhook.discovery.changes import Changes
+from webhook.discovery.inventory import discover
 from webhook.errors import InputError
 from webhook.log import log
+from webhook.policy.inventory import Inventory
 from webhook.policy.load import parse_settings
 from webhook.policy.model import Policy
 from webhook.policy.settings import PolicySettings
@@ -15,23 +18,60 @@ class PolicySource:
     def __init__(self, state: State, path: str | None, own_namespace: str) -> None:
         self._state, self._path = state, path or ""
         self._file = WatchedFiles(path) if path else None
+        self._changes, self._karpenter_served = Changes(state.snapshot), False
         settings = parse_settings(self._file.contents[0], self._path) if self._file else PolicySettings()
-        state.policy = Policy(settings, own_namespace)
+        state.policy = self._declared = Policy(settings, own_namespace)
         if path:
             text = "0 while the last good policy stands in for a bad file."
             state.metrics.gauge("policy_file_valid", text, lambda: "policy" not in state.problems)
+        text = "Under steering: declared, the accelerator pools that the policy lacks, or lacks a taint of."
+        state.metrics.gauge("undeclared_pools", text, lambda: len(state.policy.inventory.drift))
 
     def refresh(self) -> None:
+        state, reloaded = self._state, self._reload()
+        was_served, self._karpenter_served = self._karpenter_served, "NodePool" in state.snapshot.served
+        if not (self._changes.take() or reloaded or was_served != self._karpenter_served):
+            return
+        before, inventory = (
+            state.policy.inventory,
+            discover(self._declared, state.snapshot, self._changes.distinct_nodes()),
+        )
+        if reloaded or inventory != before:
+            state.policy = replace(self._declared, inventory=inventory)
+            self._report(before, inventory)
+        if reloaded:
+            state.metrics.policy_reloads.labels("success").inc()
+            log("info", "policy-reloaded", pools=len(self._declared.pools))
+
+    def _reload(self) -> bool:
         state = self._state
         try:
             if not (self._file and self._file.changed()):
-                return
-            state.policy = replace(state.policy, settings=parse_settings(self._file.contents[0], self._path))
+                return False
+            self._declared = replace(self._declared, settings=parse_settings(self._file.contents[0], self._path))
         except InputError as error:
             state.problems["policy"] = f"the last good policy stays in use: {error}"
             state.metrics.policy_reloads.labels("failure").inc()
             log("error", "policy-reload-failed", error=str(error), effect="the last good policy stays in use")
-        else:
-            state.problems.pop("policy", None)
-            state.metrics.policy_reloads.labels("success").inc()
-            log("info", "policy-reloaded", pools=len(state.policy.pools))
+            return False
+        state.problems.pop("policy", None)
+        return True
+
+    def _report(self, before: Inventory, after: Inventory) -> None:
+        """Each thing is said once, when it starts to hold."""
+        if after != before:
+            log(
+                "info",
+                "pools-changed",
+                discovered=len(after.pools),
+                cpu=len(after.cpu_pools),
+                karpenter=after.karpenter,
+            )
+        for note in after.notes:
+            if note not in before.notes:
+                log("warning", "discovery-note", message=note)
+        fix = "declare it, or set steering: open"
+        for drift in after.drift:
+            if drift not in before.drift:
+                log("warning", "undeclared-pool", pool=drift.pool, message=drift.message, fix=fix)
+        self._state.problems["drift"] = "\n".join(f"{drift.message}; {fix}" for drift in after.drift)

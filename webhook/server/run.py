@@ -4,8 +4,10 @@ import gc
 import logging
 import signal
 import socket
+import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import uvicorn
@@ -45,7 +47,6 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     state, stop = State(), threading.Event()
     listener = _listen(options.host, options.port)
     source = PolicySource(state, options.policy, options.namespace or "")
-    repeat(source.refresh, lambda error: log_bug(error, state.metrics), stop)
     certificate = None
     if options.tls_files:
         certificate = _follow_tls_files(state, options.tls_files, stop)
@@ -55,16 +56,10 @@ def serve(options: Options, cluster: Cluster | None) -> None:
         state.metrics.gauge(
             "certificate_expiry_timestamp_seconds", "When the serving certificate ends.", lambda: certificate.expires_at
         )
+    listed = _watch(state, cluster, stop) if cluster else lambda: True
+    built = _follow_policy(state, source, listed, stop)
     if cluster and options.keeper:
-        _keep_registrations(state, Keeper(cluster, options.keeper), stop)
-    if cluster:
-        watches = start_watches(cluster, state.snapshot, stop)
-        state.readiness["the list of nodes"] = lambda: all(watch.ready for watch in watches.values())
-        state.metrics.gauge(
-            "snapshot_age_seconds",
-            "Since the node watch last heard from the API server.",
-            lambda: time.monotonic() - watches["Node"].heard_at,
-        )
+        _keep_registrations(state, Keeper(cluster, options.keeper), built, stop)
 
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLog()])
     config = uvicorn.Config(
@@ -84,6 +79,7 @@ def serve(options: Options, cluster: Cluster | None) -> None:
         ssl_context_factory=(lambda _config, _default: certificate.listening_context) if certificate else None,
     )
     gc.freeze()  # what exists now lives for good, so later collections need not walk it
+    sys.setswitchinterval(0.001)  # a review waits this long for a background thread at each read and write
     gc.set_threshold(10_000)  # by default, parsing one large pod sets off several
     server = uvicorn.Server(config)
     # uvicorn raises the signal again once it has drained, which would turn a clean stop into a failure.
@@ -105,8 +101,36 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InputError(f"can't listen on {host}:{port}: {error.strerror}; choose another --host or --port") from None
 
 
-def _keep_registrations(state: State, keeper: Keeper, stop: threading.Event) -> None:
+def _watch(state: State, cluster: Cluster, stop: threading.Event) -> Callable[[], bool]:
+    watches = start_watches(cluster, state.snapshot, stop)
+    text = "Since the node watch last heard from the API server."
+    state.metrics.gauge("snapshot_age_seconds", text, lambda: time.monotonic() - watches["Node"].heard_at)
+    return lambda: all(watch.ready for watch in watches.values())
+
+
+def _follow_policy(
+    state: State, source: PolicySource, listed: Callable[[], bool], stop: threading.Event
+) -> threading.Event:
+    """The event is set once the policy has the cluster's pools."""
+    built = threading.Event()
+
+    def refresh_policy() -> None:
+        # Half a list would show GPU nodes and no CPU ones.
+        while not (listed() or stop.wait(0.02)):
+            pass
+        try:
+            source.refresh()
+        finally:
+            built.set()
+
+    state.readiness["the list of nodes"] = built.is_set
+    repeat(refresh_policy, lambda error: log_bug(error, state.metrics), stop)
+    return built
+
+
+def _keep_registrations(state: State, keeper: Keeper, built: threading.Event, stop: threading.Event) -> None:
     def keep_registrations() -> None:
+        built.wait()
         keeper.reconcile(state.policy)
         state.problems.pop("registration", None)
 

@@ -12,6 +12,7 @@ metadata:
     {{- include "accelgate.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates, deviceclasses]
     verbs: [list, watch]

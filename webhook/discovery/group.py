@@ -16,6 +16,8 @@ class Group:
     accelerator: str = ""  # where something other than its instance types says so
     possible_labels: list[tuple[str, str]] = field(default_factory=list)  # on some of its nodes; "*" is any value
     cpu_only: bool = False
+    has_cpu_types: bool = False  # besides those listed
+    tolerate: frozenset[str] = frozenset()  # the keys of the foreign taints that are no reservation
     efa_auto: bool = False
     notes: list[str] = field(default_factory=list)  # shown if it has accelerators
     doubt: str = ""  # shown if no accelerator is found

@@ -1,0 +1,1 @@
+"""From NodePools, Nodes and other node groups to pools. Start at `inventory.discover`."""

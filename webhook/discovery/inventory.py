@@ -1,0 +1,95 @@
+"""Finds the pools among a cluster's NodePools and Nodes."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from webhook.discovery.declared import beyond_the_declared
+from webhook.discovery.group import Group
+from webhook.discovery.karpenter import cpu_pool, launchable, nodepool_group
+from webhook.discovery.nodes import accelerator_groups, cpu_pools
+from webhook.discovery.pools import SPEAKS_OF_ACCELERATORS, cpu_labels, pools_of
+from webhook.kube.nodepools import NODEPOOL_LABEL, TOLERATE_ANNOTATION, NodePool
+from webhook.kube.snapshot import Node, Snapshot
+from webhook.policy.inventory import Inventory
+from webhook.policy.model import Policy
+from webhook.policy.pools import GROUP_LABELS, Pool, Source, is_restricted
+from webhook.text import listed
+
+
+def with_discovery(policy: Policy, snapshot: Snapshot) -> Policy:
+    declared = replace(policy, inventory=Inventory())
+    return replace(policy, inventory=discover(declared, snapshot, snapshot.nodes()))
+
+
+def discover(declared: Policy, snapshot: Snapshot, nodes: list[Node]) -> Inventory:
+    """`declared` has no inventory of its own. One of each set of nodes that are alike is enough."""
+    nodepools = [each for _, each in sorted(snapshot.all("NodePool").items())]
+    karpenter = bool(nodepools) or "NodePool" in snapshot.served or any(NODEPOOL_LABEL in it.labels for it in nodes)
+    if not declared.settings.discovery:
+        return Inventory(karpenter)
+
+    by_name = {each.name: nodepool_group(each, declared.accelerators) for each in nodepools if not each.problem}
+    unexplained = [node for node in nodes if not _is_explained(node, by_name, declared)]
+    cpu_nodes = [node for node in unexplained if not declared.accelerator_of(node)]
+    of_nodes = list(map(_with_telling_labels, accelerator_groups(unexplained, declared)))
+    on_cpu_nodes = cpu_labels(by_name.values(), declared.accelerators)
+    on_cpu_nodes |= {pair for node in cpu_nodes for pair in node.labels.items()}
+
+    # Nodes don't show whether their NodePool also launches CPU types.
+    sources = [(group, Source.NODEPOOL, on_cpu_nodes) for group in by_name.values()]
+    sources += [(group, Source.NODES, on_cpu_nodes | {(NODEPOOL_LABEL, "*")}) for group in of_nodes]
+    pools, drift = list[Pool](), []
+    notes = [f"NodePool {each.name} is passed over: {each.problem}" for each in nodepools if each.problem]
+    for group, source, shared in sources:
+        for found in pools_of(group, declared.accelerators, shared):
+            left, lacking = beyond_the_declared(replace(found, source=source), group, declared)
+            drift += [lacking] if lacking and declared.steering == "declared" else []
+            if left and next(left.ambiguities(declared.accelerators), None):
+                notes.append(f"the nodes of {left.name} can't be told from CPU nodes; declare them as a pool")
+            elif left:
+                pools.append(left)
+
+    usable = [each for each in nodepools if each.name in by_name and not each.switched_off]
+    homes = [*(cpu_pool(each) for each in usable if by_name[each.name].has_cpu_types), *cpu_pools(cpu_nodes)]
+    return Inventory(
+        karpenter,
+        tuple(pools),
+        tuple(sorted(homes, key=lambda home: bool(home.taints))),  # the likeliest first
+        tuple((each.name, _launchable(each, declared, of_nodes)) for each in nodepools),
+        tuple(drift),
+        (*notes, *_reservations(pools)),
+        seen=bool(nodes or nodepools),
+    )
+
+
+def _is_explained(node: Node, nodepools: dict[str, Group], policy: Policy) -> bool:
+    """Whether its NodePool says all there is to say. It may not, of a type that is newer than the table."""
+    if (group := nodepools.get(node.labels.get(NODEPOOL_LABEL, ""))) is None:
+        return False
+    return node.instance_type in group.instance_types or bool(group.accelerator) or not policy.accelerator_of(node)
+
+
+def _with_telling_labels(group: Group) -> Group:
+    """Its name, and labels such as role=gpu. Those that agents add after boot would change with each new node."""
+    telling = {
+        key: value
+        for key, value in group.labels.items()
+        if key in GROUP_LABELS
+        or (SPEAKS_OF_ACCELERATORS.search(f"{key}={value}") and not is_restricted(key) and "nvidia.com/" not in key)
+    }
+    return replace(group, known_labels=telling | group.known_labels)
+
+
+def _launchable(nodepool: NodePool, policy: Policy, of_nodes: list[Group]) -> frozenset[str] | None:
+    if nodepool.problem or (accelerators := launchable(nodepool, policy.accelerators)) is None:
+        return None
+    seen = [group.accelerator for group in of_nodes if group.labels.get(NODEPOOL_LABEL) == nodepool.name]
+    return accelerators.union(seen, (it.accelerator for it in policy.declared_pools if it.nodepool == nodepool.name))
+
+
+def _reservations(pools: Iterable[Pool]) -> Iterator[str]:
+    for pool in pools:
+        if taints := [taint for taint in pool.reserved_taints if taint.blocks]:
+            keys = ",".join(dict.fromkeys(taint.key for taint in taints))
+            way = f'annotate its NodePool {TOLERATE_ANNOTATION}: "{keys}"' if pool.nodepool else "declare it"
+            yield f"pool {pool.name} is reserved by the taint {listed(map(str, taints))}; to open it to all, {way}"
