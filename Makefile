@@ -8,7 +8,7 @@ export KUBERNETES
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint bench fuzz image-test chart-data
+.PHONY: install demo test autoscaler-test lint bench fuzz image-test chart-data
 
 install: $(INSTALLED)
 
@@ -28,6 +28,11 @@ lint: $(INSTALLED)
 
 test: lint
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile
+
+# Needs Go. A plain `pytest` leaves these tests out.
+autoscaler-test: $(INSTALLED)
+	@$(BIN)/python -m devcluster.karpenter_build
+	$(BIN)/pytest tests/autoscaler
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(PARTS)

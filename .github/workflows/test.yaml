@@ -17,3 +17,16 @@ jobs:
         with:
           python-version: "3.12"
       - run: make test
+  autoscaler-test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - uses: actions/setup-go@v5
+        with:
+          go-version: "^1.26.6"
+          cache: false # it looks for a go.sum, and there is none
+      - run: make autoscaler-test
