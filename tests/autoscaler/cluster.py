@@ -72,15 +72,11 @@ class Cluster:
         names = {name_of(pool) for pool in self.items(NODE_POOLS)}
 
         def in_force(replica):
-            answer = replica.http.get("/policy")
-            if answer.status_code == 404:
-                return True
-            policy = answer.raise_for_status().json()
+            policy = replica.http.get("/policy").raise_for_status().json()
             return set(policy["nodePools"]) == names and also(policy)
 
         self.wait_for(lambda: all(map(in_force, self.release.replicas)), f"NodePools {sorted(names)} to be in force")
-        if hasattr(self.release, "wait_until_in_force"):
-            self.release.wait_until_in_force()
+        self.release.wait_until_in_force()
 
     def use_printed_policy(self):
         """What `accelgate pools` makes of the NodePools that exist now."""
