@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ("throughput", "footprint", "api_server", "oversized", "scan")
+PARTS = ("throughput", "footprint", "api_server", "discovery", "oversized", "scan")
 
 
 def main(parts: list[str]) -> None:

@@ -9,6 +9,8 @@ from devcluster.process import wait_for
 from webhook.kube import Json, dig
 from webhook.manifests.objects import read_objects
 
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
 
 def load(path: Path) -> list[Json]:
     return [each.raw for each in read_objects([str(path)]).objects]
@@ -39,10 +41,23 @@ def add_nodes(plane: Plane, nodes: Iterable[Json]) -> None:
         )
 
 
-def apply(plane: Plane, namespace: str, objects: Iterable[Json]) -> None:
-    plane.tool(
-        "kubectl", "apply", "--validate=false", "-n", namespace, "-f", "-", stdin="\n".join(map(json.dumps, objects))
-    )
+def add_nodepool_kind(plane: Plane) -> None:
+    """Without Karpenter, and without its schema."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": "karpenter.sh",
+        "scope": "Cluster",
+        "names": {"kind": "NodePool", "plural": "nodepools"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    plane.call("POST", CRDS, {"metadata": {"name": "nodepools.karpenter.sh"}, "spec": spec})
+    paths = ("/apis/karpenter.sh", "/apis/karpenter.sh/v1/nodepools")
+    wait_for(lambda: all(plane.http.get(path).is_success for path in paths), "the NodePool kind")
+
+
+def apply(plane: Plane, namespace: str, objects: Iterable[Json], *flags: str) -> None:
+    text = "\n".join(map(json.dumps, objects))
+    plane.tool("kubectl", "apply", "--validate=false", *flags, "-n", namespace, "-f", "-", stdin=text)
 
 
 def pods_in(plane: Plane, namespace: str) -> list[Json]:

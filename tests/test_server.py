@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import re
 import signal
+import socket
 import ssl
 
 import httpx
@@ -91,7 +93,7 @@ def test_audit_records_the_verdict(server):
     ],
 )
 @pytest.mark.parametrize("path", ["/mutate/enforce", "/validate/enforce", "/mutate"])
-def test_anything_but_a_pod_create_is_allowed_untouched(server, path, request_):
+def test_any_other_request_is_allowed_untouched(server, path, request_):
     for raw in (ACCELERATED, AIMED):
         assert post(server, path, raw, **request_) == {"uid": "u-1", "allowed": True}
 
@@ -255,3 +257,26 @@ def test_its_own_namespace_is_exempt_in_admission_and_in_a_large_dry_run(tmp_pat
         assert post(server, "/validate/enforce", AIMED, namespace="own")["allowed"]
         report = server.http.post("/mutate?namespace=own", json=[AIMED] * 100).json()
         assert {each["verdict"] for each in report["results"]} == {"exempt"}
+
+
+def test_reviews_that_arrive_in_pieces_or_in_one_are_answered_in_order(server):
+    def request(uid, padding=0):
+        body = json.dumps(review(AIMED, uid=uid)).encode() + b" " * padding
+        return b"POST /validate/enforce?timeout=3s HTTP/1.1\r\nhost: a\r\ncontent-length: %d\r\n\r\n%s" % (
+            len(body),
+            body,
+        )
+
+    last = b"GET /healthz HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n"
+    data = request("first") + request("large", 300_000) + request("third") + last
+    with socket.create_connection((server.host, server.port), timeout=30) as connection:
+        connection.sendall(data[:200])
+        server.http.get("/healthz")  # by now it has read that piece
+        connection.sendall(data[200:])
+        answers = connection.makefile("rb").read()
+    assert re.findall(rb'"uid":"(\w+)","allowed":false|(ok)\n', answers) == [
+        (b"first", b""),
+        (b"large", b""),
+        (b"third", b""),
+        (b"", b"ok"),
+    ]

@@ -2,32 +2,18 @@
 
 import pytest
 
-from devcluster.objects import add_nodes, apply
+from devcluster.objects import CRDS, add_nodepool_kind, add_nodes, apply
 from devcluster.process import wait_for
 from devcluster.release import FAIL_CLOSED, NAME, installed
 from tests.builders import GPU, accelgate, families, need, node, nodepool, pod, pool
 from tests.cluster.helpers import MODES, behaviour, dry_run
 
-NODEPOOLS, CRDS = "/apis/karpenter.sh/v1/nodepools", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 TAINT = f"{GPU}:NoSchedule"
 
 
 @pytest.fixture
 def add_the_kind(plane):
-    def add():
-        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-        spec = {
-            "group": "karpenter.sh",
-            "scope": "Cluster",
-            "names": {"kind": "NodePool", "plural": "nodepools"},
-            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-        }
-        plane.call("POST", CRDS, {"metadata": {"name": "nodepools.karpenter.sh"}, "spec": spec})
-        wait_for(
-            lambda: plane.http.get(NODEPOOLS).is_success and plane.http.get("/apis/karpenter.sh").is_success, "the kind"
-        )
-
-    yield add
+    yield lambda: add_nodepool_kind(plane)
     plane.call("DELETE", f"{CRDS}/nodepools.karpenter.sh")
     wait_for(lambda: plane.http.get(f"{CRDS}/nodepools.karpenter.sh").is_error, "the kind to go")
 

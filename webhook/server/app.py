@@ -16,7 +16,7 @@ from webhook.server.dry_run import DryRuns
 from webhook.server.state import State
 from webhook.server.transport import Message, Receive, Send, Uploads, refusal, send_json
 
-_ADMISSION_PATHS = {f"/{webhook}/{mode}": (webhook, mode) for webhook in (MUTATE, VALIDATE) for mode in MODES}
+ADMISSION_PATHS = {f"/{webhook}/{mode}": (webhook, mode) for webhook in (MUTATE, VALIDATE) for mode in MODES}
 _EXAMPLE_POD = {
     "apiVersion": "v1",
     "kind": "Pod",
@@ -43,15 +43,21 @@ class App(FastAPI):
         self._shared = state
         self.uploads = Uploads()
 
+    def answer(self, route: tuple[str, str], body: bytes) -> tuple[int, bytes]:
+        try:
+            return 200, admit(self._shared, *route, body)
+        except Exception as error:
+            return refusal(error, self._shared.metrics)
+
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        route = _ADMISSION_PATHS.get(scope.get("path", ""))
+        route = ADMISSION_PATHS.get(scope.get("path", ""))
         if route is None or scope["type"] != "http":
             await super().__call__(scope, receive, send)
         elif scope["method"] != "POST":
             await send_json(send, 405, b'{"detail":"POST an AdmissionReview"}')
         else:
             try:
-                status, body = 200, admit(self._shared, *route, await self.uploads.read(scope, receive))
+                status, body = self.answer(route, await self.uploads.read(scope, receive))
             except Exception as error:
                 status, body = refusal(error, self._shared.metrics)
             await send_json(send, status, body)

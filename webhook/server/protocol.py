@@ -4,14 +4,15 @@ import asyncio
 from time import monotonic
 
 import orjson
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from webhook import limits
+from webhook.server.direct import DirectProtocol
 
 _CHECK_SECONDS = 0.25
 
 
-class BoundedProtocol(HttpToolsProtocol):
+class BoundedProtocol(DirectProtocol):
     """One timer a connection, and only while a request is incomplete: most arrive whole in one read."""
 
     _arriving = False
@@ -36,16 +37,18 @@ class BoundedProtocol(HttpToolsProtocol):
         self._heard_at = monotonic()
         if not self._arriving:
             self._arriving, self._started_at, self._header_bytes = True, self._heard_at, 0
-        cycle = self.cycle
         super().data_received(data)
         if not self._arriving:
             return
-        self._in_headers = self._in_headers and self.cycle is cycle  # a new cycle begins where the headers end
         self._header_bytes += len(data) if self._in_headers else 0
         if self._header_bytes > limits.HEADER_BYTES:
             self._refuse(431, f"the headers are larger than {limits.HEADER_BYTES // 1024} KiB")
         elif self._timer is None:
             self._timer = self.loop.call_later(_CHECK_SECONDS, self._check)
+
+    def on_headers_complete(self) -> None:
+        self._in_headers = False
+        super().on_headers_complete()
 
     def on_message_complete(self) -> None:
         self._arriving, self._in_headers = False, True
@@ -65,7 +68,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self._timer = self.loop.call_later(0.05 if stalled else _CHECK_SECONDS, self._check, stalled)
 
     def _refuse(self, status: int, detail: str) -> None:
-        if self._in_headers or not self.cycle.response_started:
+        if self._in_headers or self.review_route or not self.cycle.response_started:
             body = orjson.dumps({"detail": detail})
             headers = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
             self.transport.write(STATUS_LINE[status] + headers + body)

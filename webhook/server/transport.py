@@ -16,7 +16,7 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
-_SMALL = 256 * 1024  # always accepted, so that large uploads can't crowd out ordinary pods
+SMALL_BODY = 256 * 1024  # always accepted, so that large uploads can't crowd out ordinary pods
 
 
 class BusyError(LimitError):
@@ -42,7 +42,7 @@ class Uploads:
                 body += chunk
                 self._buffered += len(chunk)
                 _check_size(len(body))
-                if len(body) > _SMALL and self._buffered > limits.BUFFERED_BYTES:
+                if len(body) > SMALL_BODY and self._buffered > limits.BUFFERED_BYTES:
                     raise BusyError("too many large uploads at once; try again")
                 if not message.get("more_body"):
                     return bytes(body)
