@@ -55,7 +55,7 @@ def _added_time(plane: Plane) -> None:
         "no webhook, GPU pod": ("none", "gpu", "unpatched"),
         "MutatingAdmissionPolicy, GPU pod": ("cel", "gpu", "patched"),
         "accelgate, GPU pod (two calls)": ("enforced", "gpu", "patched"),
-        "accelgate, plain pod (no call)": ("enforced", "plain", "unpatched"),
+        "accelgate, plain pod (no call, backstop on)": ("enforced", "plain", "unpatched"),
     }
     times: dict[str, list[float]] = {name: [] for name in turns}
     for _ in range(SAMPLES):
@@ -105,5 +105,6 @@ def run(_folder: Path) -> None:
         _add_cel_policy(plane, create_namespace(plane, "cel"))
         release.wait_until_called(create_namespace(plane, "enforced", "enforce"))
         wait_for(lambda: _create(plane, "cel", "gpu")[1] == "patched", "the MutatingAdmissionPolicy")
+        release.wait_until_in_force()
         _added_time(plane)
         _burst(plane, release.replicas[0])

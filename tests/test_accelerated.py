@@ -361,7 +361,7 @@ def test_dra_claims(kind, request_, verdict):
     raw = pod(resourceClaims=[{"name": "x", f"r{kind[1:]}Name": "c"}], tolerations=[GPU_TOLERATION])
     known = snapshot(claim(kind, request_), custom)
     assert judge(raw, known=known).verdict == verdict
-    assert judge(raw, known=known, namespace="other").decision[::2] == ("unknown", [])
+    assert judge(raw, known=known, namespace="other").verdict == "unknown"
 
 
 @pytest.mark.parametrize("selector", [T4, {"nvidia.com/gpu.product": "Tesla-T4"}, {"kubernetes.io/hostname": "n"}])

@@ -64,7 +64,8 @@ def test_the_policy_arrives_whole(render):
 def test_the_default_registrations_cannot_block_the_cluster(render):
     for each in webhooks(render(scope="cluster", policy={"excludedNamespaces": ["cni"]})):
         assert (each["failurePolicy"], each["timeoutSeconds"], each["sideEffects"]) == ("Ignore", 3, "None")
-        assert [(rule["resources"], rule["operations"]) for rule in each["rules"]] == [(["pods"], ["CREATE"])]
+        rules = [(rule["resources"], rule["operations"]) for rule in each.get("rules", ())]
+        assert rules == ([] if "-" in each["name"] else [(["pods"], ["CREATE"])])
         assert {"own", "kube-system", "calico-system", "cni"} <= set(
             each["namespaceSelector"]["matchExpressions"][0]["values"]
         )
@@ -73,8 +74,10 @@ def test_the_default_registrations_cannot_block_the_cluster(render):
 
 def test_each_failure_policy_is_set_apart(render):
     assert [each["failurePolicy"] for each in webhooks(render(validating={"failurePolicy": "Fail"}))] == [
-        "Ignore"
-    ] * 3 + ["Fail"] * 3
+        *["Ignore"] * 9,
+        *["Fail"] * 6,
+        *["Ignore"] * 2,  # those for workloads always fail open
+    ]
 
 
 def own_pod(objects):

@@ -22,6 +22,8 @@ validating:
 timeoutSeconds: 3
 # Let the API server skip the webhook for pods that the policy can't act on.
 matchConditions: true
+# A ValidatingAdmissionPolicy that denies pods aimed at accelerator nodes even with every replica down.
+backstop: true
 
 # POST /mutate, the dry run, and GET /policy. Anyone who can reach the Service can call them.
 dryRunEndpoint: true

@@ -24,10 +24,11 @@ def bundles(plane):
 def set_bundles(plane, pem):
     value = base64.b64encode(pem).decode()
     for path in REGISTRATIONS:
+        count = len(plane.call("GET", path)["webhooks"])
         plane.call(
             "PATCH",
             path,
-            [{"op": "add", "path": f"/webhooks/{n}/clientConfig/caBundle", "value": value} for n in range(3)],
+            [{"op": "add", "path": f"/webhooks/{n}/clientConfig/caBundle", "value": value} for n in range(count)],
         )
 
 

@@ -138,20 +138,6 @@ def test_a_pod_whose_gpu_comes_from_a_later_webhook_is_neither_denied_nor_left_f
             assert bound_to(plane, namespace, stored["metadata"]["name"]) == "gpu"
 
 
-def test_an_update_is_never_touched(plane, enforcing, new_namespace, release):
-    enforcing()
-    namespace = new_namespace()
-    apply(plane, namespace, [pod(tolerations=[GPU_TOLERATION], metadata={"finalizers": ["example.com/hold"]})])
-    plane.tool("kubectl", "label", "namespace", namespace, "accelgate.io/mode=enforce")
-    release.wait_until_called(namespace)
-    assert (
-        "finalizers"
-        not in plane.call("PATCH", f"/api/v1/namespaces/{namespace}/pods/p", {"metadata": {"finalizers": None}})[
-            "metadata"
-        ]
-    )
-
-
 def test_kubectl_debug_node_is_admitted(plane, enforcing, release):
     add_nodes(plane, [node("gpu", "g5.xlarge")])
     namespace = enforcing()
@@ -175,7 +161,9 @@ def test_the_api_server_refuses_the_templates_that_check_says_it_will(plane, new
 @pytest.mark.skipif(MINOR < 34, reason="DRA is on by default from Kubernetes 1.34")
 def test_a_dra_gpu_pod_gets_its_toleration(plane, enforcing):
     namespace, raw = enforcing(), pod(resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "one-gpu"}])
-    assert GPU_TOLERATION not in dry_run(plane, namespace, raw).json()["spec"]["tolerations"]
+    early = create(plane, namespace, raw)  # Helm creates the template after its workloads
+    assert GPU_TOLERATION in early.json()["spec"]["tolerations"]
+    assert "was not found" in early.headers["warning"]
     template = {
         "metadata": {"name": "one-gpu"},
         "spec": {
@@ -183,7 +171,7 @@ def test_a_dra_gpu_pod_gets_its_toleration(plane, enforcing):
         },
     }
     plane.call("POST", f"/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaimtemplates", template)
-    wait_for(lambda: GPU_TOLERATION in dry_run(plane, namespace, raw).json()["spec"]["tolerations"], "the claim watch")
+    wait_for(lambda: "warning" not in dry_run(plane, namespace, raw).headers, "the claim watch")
     assert GPU_TOLERATION in create(plane, namespace, raw).json()["spec"]["tolerations"]
 
 

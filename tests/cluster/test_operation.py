@@ -10,7 +10,7 @@ from devcluster.objects import add_nodes, pods_in
 from devcluster.process import wait_for
 from devcluster.release import FAIL_CLOSED, NAME, NAMESPACE, installed
 from devcluster.server import Server
-from tests.builders import accelgate, node, pod, pool, review
+from tests.builders import EVERYTHING, accelgate, node, pod, pool, review
 from tests.cluster.helpers import (
     AIMED,
     MODES,
@@ -188,9 +188,12 @@ def test_with_every_replica_dead_pods_are_still_created(plane, new_namespace, va
     add_nodes(plane, [node("cpu", "m5.large"), node("gpu", "g5.xlarge")])
     with installed(plane, values | {"scope": "cluster"}) as release:
         release.wait_until_called(namespace)
+        release.wait_until_in_force()
+        assert "affinity" in dry_run(plane, namespace, pod()).json()["spec"]  # the GPU node has no taint
         release.replicas[0].kill()
         assert create(plane, namespace, pod()).status_code == 201
-        assert create(plane, namespace, AIMED).status_code == (500 if values else 201)
+        assert create(plane, namespace, AIMED).status_code == (500 if values else 403)  # the backstop's
+        assert create(plane, namespace, pod(tolerations=EVERYTHING)).status_code == (500 if values else 201)
         assert create(plane, "kube-system", AIMED, dryRun="All").status_code == 201
 
         plane.tool(

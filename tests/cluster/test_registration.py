@@ -14,7 +14,8 @@ BOARD = f"/api/v1/namespaces/{NAMESPACE}/configmaps/{NAME}-board"
 
 
 def conditions(plane):
-    return [each.get("matchConditions") for path in REGISTRATIONS for each in plane.call("GET", path)["webhooks"]]
+    """Those for a pod's creation."""
+    return [each.get("matchConditions") for path in REGISTRATIONS for each in plane.call("GET", path)["webhooks"][:3]]
 
 
 def versions(plane, *paths):
@@ -104,7 +105,10 @@ def test_conditions_that_cannot_be_kept_up_are_withdrawn_and_verify_says_so(plan
         plane.call("DELETE", BOARD)
         wait_for(lambda: release.replicas[0].events("registration-failed"), "the complaint")
         assert not any(conditions(plane))
-        assert "matchConditions can't be kept up" in accelgate("verify", "--kubeconfig", plane.kubeconfig).stdout
+        assert (
+            "matchConditions or the backstop can't be kept up"
+            in accelgate("verify", "--kubeconfig", plane.kubeconfig).stdout
+        )
 
 
 def test_a_change_to_your_own_secret_applies_whole_and_the_conditions_are_still_kept(plane, new_namespace, tmp_path):

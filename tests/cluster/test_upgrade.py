@@ -3,7 +3,8 @@
 from devcluster.process import wait_for
 from devcluster.release import FAIL_CLOSED, installed
 from tests.builders import pod
-from tests.cluster.helpers import MODES, SECRET, behaviour, dry_run, policy_file, served, stored_ca
+from tests.cluster.helpers import MODES, REGISTRATIONS, SECRET, behaviour, dry_run, policy_file, served, stored_ca
+from webhook.registration.objects import BACKSTOPS, BINDINGS
 
 
 def test_an_upgrade_and_a_rollback_keep_the_ca_and_keep_guarding(plane, new_namespace, released):
@@ -20,8 +21,11 @@ def test_an_upgrade_and_a_rollback_keep_the_ca_and_keep_guarding(plane, new_name
         assert_guarding()  # by the old replica, as during a rollout
         release.restart()
         assert_guarding()
+        assert wait_for(lambda: plane.call("GET", BACKSTOPS)["items"][0]["spec"].get("validations"), "the backstop")
 
         release.roll_back()
+        assert plane.call("GET", BACKSTOPS)["items"] == plane.call("GET", BINDINGS)["items"] == []
+        assert [len(plane.call("GET", path)["webhooks"]) for path in REGISTRATIONS] == [3, 3]
         assert_guarding()
         release.restart(released)
         assert_guarding()

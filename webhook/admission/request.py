@@ -1,6 +1,6 @@
 """Reading an AdmissionReview."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from webhook.decision.engine import decide
 from webhook.decision.result import Decision
@@ -17,6 +17,9 @@ PROBE_ANNOTATION = "accelgate.io/verify"
 PROBLEM = "accelgate: problem: "
 
 
+_WORKLOADS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Job", "CronJob")
+
+
 def probe_answer(webhook: str, mode: str) -> str:
     return f"accelgate: {webhook} was called in mode {mode}"
 
@@ -27,6 +30,8 @@ class Request(NamedTuple):
     namespace: str = ""
     requester: str = ""
     dry_run: bool = False
+    update: tuple[Json, Json] | None = None  # a pod before and after
+    workload: Json | None = None
 
 
 def read_review(review: Any) -> Request:
@@ -44,15 +49,28 @@ def read_review(review: Any) -> Request:
         raise InputError("request.uid is missing, or is not text")
     if not isinstance(operation, str):
         raise InputError("request.operation is missing, or is not text")
-    if operation != "CREATE" or request.get("subResource") or not _is_for_pods(request):
+    if operation not in ("CREATE", "UPDATE") or request.get("subResource"):
         return Request(uid, None)
-    if not isinstance(pod, dict) or not isinstance(pod.get("spec"), dict):
-        raise InputError("request.object must be a Pod with a spec")
     namespace = request.get("namespace") or dig(pod, "metadata", "namespace") or "default"
     requester = dig(request, "userInfo", "username") or ""
     if not isinstance(namespace, str) or not isinstance(requester, str):
         raise InputError("request.namespace and request.userInfo.username must be text")
-    return Request(uid, pod, namespace, requester, request.get("dryRun") is True)
+    dry_run = request.get("dryRun") is True
+    if not _is_for_pods(request):
+        is_workload = dig(pod, "kind") in _WORKLOADS and dig(pod, "apiVersion") in ("v1", "apps/v1", "batch/v1")
+        return Request(uid, None, namespace, requester, dry_run, workload=pod if is_workload else None)
+    if operation == "UPDATE":
+        old = request.get("oldObject")
+        return Request(
+            uid, None, namespace, requester, dry_run, (old, pod) if _has_spec(old) and _has_spec(pod) else None
+        )
+    if not _has_spec(pod):
+        raise InputError("request.object must be a Pod with a spec")
+    return Request(uid, pod, namespace, requester, dry_run)
+
+
+def _has_spec(value: object) -> TypeGuard[Json]:
+    return isinstance(value, dict) and isinstance(value.get("spec"), dict)
 
 
 def _is_for_pods(request: Json) -> bool:

@@ -20,6 +20,13 @@ def encode(response: Json) -> bytes:
     return orjson.dumps({"apiVersion": API_VERSION, "kind": "AdmissionReview", "response": response})
 
 
+def with_patch(response: Json, patch: list[Json]) -> Json:
+    if patch:
+        response["patchType"] = "JSONPatch"
+        response["patch"] = b2a_base64(orjson.dumps(patch), newline=False).decode()
+    return response
+
+
 def respond(uid: str, decision: Decision, webhook: str, mode: str) -> Json:
     verdict, reasons, patch = decision
     response: Json = {"uid": uid, "allowed": True}
@@ -47,9 +54,7 @@ def respond(uid: str, decision: Decision, webhook: str, mode: str) -> Json:
                 "accelgate: this pod is admitted without the patch that it needs; run accelgate verify"
             ]
     else:
-        if patch:
-            response["patchType"] = "JSONPatch"
-            response["patch"] = b2a_base64(orjson.dumps(patch), newline=False).decode()
+        with_patch(response, patch)
         if warnings := [f"accelgate: {it.field}: {it.message}" for it in reasons if it.fix]:
             response["warnings"] = warnings[:_MOST_WARNINGS]
     return response

@@ -2,7 +2,7 @@
 
 from webhook.cel.syntax import HAS_TERMS, TERMS, any_of, fits, some, some_resource, strings
 from webhook.kube.selectors import HOSTNAME
-from webhook.policy.accelerators import DEVICE_CLASS_RESOURCE, EFA
+from webhook.policy.accelerators import EFA
 from webhook.policy.index import HARDWARE_KEYS
 from webhook.policy.model import Policy
 from webhook.policy.pools import Source
@@ -10,12 +10,15 @@ from webhook.policy.pools import Source
 EVERY_POD = "true"
 
 
-def could_act(policy: Policy) -> str:
-    """True for every pod that the policy could act on. It looks at names only, and so errs towards a call."""
+def could_act(policy: Policy, class_resources: tuple[str, ...]) -> str:
+    """True for every pod that the policy could act on, apart from `fences_plain_pods`.
+
+    It looks at names only, and so errs towards a call.
+    """
     if (taint_keys := _taint_keys(policy)) is None:
         return EVERY_POD
     accelerators = policy.accelerators.all
-    resources = [EFA, f"{DEVICE_CLASS_RESOURCE}*", *(name for each in accelerators for name in each.resources)]
+    resources = [EFA, *policy.accelerators.resource_patterns, *class_resources]
     labels = [
         HOSTNAME,
         *HARDWARE_KEYS,
@@ -36,15 +39,20 @@ def could_act(policy: Policy) -> str:
     )
 
 
+def fences_plain_pods(policy: Policy) -> bool:
+    """Whether a discovered pool has no taint, and plain pods have somewhere else to go."""
+    inventory = policy.inventory
+    return bool(inventory.cpu_pools) and not all(any(it.blocks for it in pool.all_taints) for pool in inventory.pools)
+
+
 def _taint_keys(policy: Policy) -> set[str] | None:
-    """A pod that tolerates none of these can't drift. None if a pool has no taint."""
+    """A pod that tolerates none of these can't drift. None if a declared pool has no taint."""
     keys = set(policy.accelerators.by_taint_key)
     for pool in policy.pools:
         if not (blocking := [taint.key for taint in pool.all_taints if taint.blocks]):
-            if pool.source is Source.POLICY or policy.inventory.cpu_pools:
+            if pool.source is Source.POLICY:
                 return None
-            continue  # with nowhere else to go, plain pods aren't fenced
         # A pod must tolerate all of a pool's taints to get there, so watching for one is enough.
-        if keys.isdisjoint(blocking):
+        elif keys.isdisjoint(blocking):
             keys.add(blocking[0])
     return keys

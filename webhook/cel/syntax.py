@@ -27,6 +27,10 @@ def any_of(conditions: Iterable[str]) -> str:
     return "\n|| ".join(conditions) or "false"
 
 
+def all_of(conditions: Iterable[str]) -> str:
+    return "\n&& ".join(f"({condition})" for condition in conditions)
+
+
 def some(field: str, variable: str, condition: str) -> str:
     """Whether an item or a key of an optional field meets the condition."""
     return f"has({field}) && {field}.exists({variable}, {condition})"

@@ -50,6 +50,7 @@ def serve(
     match_conditions: Annotated[
         bool, _option("MATCH_CONDITIONS", "With --board: let the API server skip pods that the policy can't act on.")
     ] = True,
+    backstop: Annotated[bool, _option("BACKSTOP", "With --board: keep up the ValidatingAdmissionPolicy NAME.")] = False,
     ca_lifetime: Annotated[str, _option("CA_LIFETIME", "With --ca-secret.")] = "8760h",
     leaf_lifetime: Annotated[str, _option("LEAF_LIFETIME", "With --ca-secret.")] = "24h",
     dry_run_route: Annotated[bool, _option("DRY_RUN_ROUTE", "Serve POST /mutate and GET /policy.")] = True,
@@ -78,7 +79,9 @@ def serve(
         shared_ca=CaSettings(namespace, ca_secret, service, registration, *lifetimes)
         if ca_secret and namespace
         else None,
-        keeper=KeeperSettings(namespace, board, registration, match_conditions) if board and namespace else None,
+        keeper=KeeperSettings(namespace, board, registration, match_conditions, backstop)
+        if board and namespace
+        else None,
         dry_run_route=dry_run_route,
         drain_seconds=drain_seconds,
     )

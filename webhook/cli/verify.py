@@ -18,7 +18,14 @@ def verify(
 ) -> None:
     """Say whether the API server really calls the installed webhook. It sends dry-run pods only."""
     from webhook.cluster.client import Cluster
-    from webhook.verify.diagnose import MODE_LABEL, policy_problems, registrations, selecting, verify_namespace
+    from webhook.verify.diagnose import (
+        MODE_LABEL,
+        backstop_state,
+        policy_problems,
+        registrations,
+        selecting,
+        verify_namespace,
+    )
 
     cluster = Cluster(kubeconfig, context)
     registered = registrations(cluster)
@@ -50,6 +57,8 @@ def verify(
         )
         all_called &= called
         problems += reported
+    backstop = backstop_state(cluster)
+    say(("backstop    ", "green" if backstop.called else "yellow"), backstop.message)
     for problem in dict.fromkeys(problems):
         say(("problem     ", "bold red"), problem)
     raise typer.Exit(0 if all_called and not problems else FINDING)

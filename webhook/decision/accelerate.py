@@ -5,10 +5,13 @@ from webhook.decision.codes import Code
 from webhook.decision.demand import Demand
 from webhook.decision.device_model import model_affinity
 from webhook.decision.efa import efa_share, hugepages, unsized
+from webhook.decision.opening import opening_for
 from webhook.decision.placement import Placement, place
 from webhook.decision.plan import Amount, Judgement, Plan
+from webhook.decision.record import MODEL, MODEL_AFFINITY
 from webhook.decision.resources import amounts_to_add, unequal_amounts, with_counts
 from webhook.decision.result import Reason, Verdict
+from webhook.decision.ties import accelerated_follower
 from webhook.decision.view import PodView
 from webhook.kube.pods import Ask
 from webhook.kube.selectors import Selection
@@ -31,7 +34,7 @@ def accelerate(pod: PodView, demand: Demand, policy: Policy) -> Judgement:
         terms = model.added_to(pod.terms)
         pod = pod._replace(terms=terms, selection=Selection.of(pod.spec, terms))
         required.append(model)
-        record.append(("model", listed(demand.models)))
+        record += [(MODEL, listed(demand.models)), (MODEL_AFFINITY, model.signature)]
 
     placement = place(pod, demand, policy)
     efa = efa_share(pod, demand, placement, policy)
@@ -40,7 +43,11 @@ def accelerate(pod: PodView, demand: Demand, policy: Policy) -> Judgement:
         placement = place(pod, demand, policy)
 
     pages = hugepages(pod, demand, placement, policy)
-    reasons += [each for each in (model, efa, pages, placement.warning) if isinstance(each, Reason)]
+    reasons += [
+        each
+        for each in (model, efa, pages, placement.warning, accelerated_follower(pod, policy))
+        if isinstance(each, Reason)
+    ]
     amounts: list[Amount] = amounts_to_add(demand) + (pages if isinstance(pages, list) else [])
     if placement.affinity:
         required.append(placement.affinity)
@@ -52,6 +59,17 @@ def _taints(demand: Demand, placement: Placement) -> list[Taint]:
     usual = [taint for accelerator in demand.accelerators for taint in accelerator.taints]
     efa = _EFA_TAINTS if EFA in placement.amounts else []
     return list(dict.fromkeys([*usual, *efa, *placement.taints]))
+
+
+def with_every_way_open(pod: PodView, plan: Plan, policy: Policy) -> Plan:
+    """For a pod whose claim doesn't exist yet: Helm creates it after the workload. The claim will pick its node."""
+    accelerators, index = [each for each in policy.accelerators.all if each.device_classes], policy.index
+    shapes = index.of(accelerators) & index.in_pools & index.selected(pod.selection).possibly
+    shapes &= ~(policy.closed_to(pod.namespace) | index.reserved_against(pod.tolerations))
+    opening = policy.derived(opening_for, shapes, 0)
+    of_pools = [taint for taint in opening.taints if taint not in opening.shared_taints]
+    usual = [taint for each in accelerators for taint in each.taints]
+    return plan._replace(taints=list(dict.fromkeys([*plan.taints, *usual, *of_pools])))
 
 
 def efa_alone(pod: PodView, demand: Demand) -> tuple[list[Reason], Plan]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from webhook import limits
-from webhook.decision.record import signature_of
+from webhook.decision.record import MOST_SIGNED, signature_of
 from webhook.kube.selectors import Term, is_empty
 from webhook.kube.wire import NodeSelectorTerm
 
@@ -13,12 +13,12 @@ class Affinity(NamedTuple):
     """A node must meet one of the alternatives."""
 
     alternatives: tuple[Term, ...]
-    signature: str  # empty with several alternatives, whose product can't be taken apart again
+    signature: str  # by which it can be lifted again; empty with too many alternatives
 
     @classmethod
     def of(cls, *alternatives: Term) -> Self:
-        only = [need.expression() for need in alternatives[0]] if len(alternatives) == 1 else None
-        return cls(tuple(map(tuple, alternatives)), signature_of(only) if only else "")
+        signed = [signature_of([need.expression() for need in each]) for each in alternatives if each]
+        return cls(tuple(map(tuple, alternatives)), "|".join(signed) if len(signed) <= MOST_SIGNED else "")
 
     def __hash__(self) -> int:
         return hash(self.signature)  # a fence has a hundred values, and is looked up for each pod

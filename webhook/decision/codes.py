@@ -11,6 +11,7 @@ class Code(StrEnum):
     NODE_HELPER = "node-helper"
     POLICY_EXEMPTION = "policy-exemption"
     ALLOWED = "allowed"
+    KUEUE = "kueue"
 
     # What it requests.
     RESOURCE = "resource"
@@ -20,6 +21,7 @@ class Code(StrEnum):
 
     # It can't be judged.
     UNRESOLVED_CLAIM = "unresolved-claim"
+    UNRESOLVED_RESOURCE = "unresolved-resource"
     UNRESOLVED_WORKLOAD = "unresolved-workload"
     UNKNOWN_NODE = "unknown-node"
     UNKNOWN_REQUESTER = "unknown-requester"
@@ -35,6 +37,7 @@ class Code(StrEnum):
     TOLERATES_ACCELERATOR = "tolerates-accelerator"
     ZERO_REQUEST = "zero-request"
     UNTAINTED_POOL = "untainted-pool"
+    TOO_LATE_TO_FENCE = "too-late-to-fence"
 
     # An annotation asks for what can't be given.
     MALFORMED_ANNOTATION = "malformed-annotation"
@@ -46,6 +49,7 @@ class Code(StrEnum):
     # Warnings.
     NO_POOL = "no-pool"
     NO_CPU_NODES = "no-cpu-nodes"
+    TIED_TO_A_POD = "tied-to-a-pod"
     MODEL_IGNORED = "model-ignored"
     COUNT_IGNORED = "count-ignored"
     UNEQUAL_AMOUNTS = "unequal-amounts"

@@ -9,7 +9,7 @@ from webhook.decision.result import Reason, UnmetRequest, annotation_field
 from webhook.decision.view import PodView
 from webhook.kube.pods import Ask, claims_of, extended_asks
 from webhook.kube.snapshot import Snapshot
-from webhook.policy.accelerators import EFA, Accelerator, is_on
+from webhook.policy.accelerators import DEVICE_CLASS_RESOURCE, EFA, Accelerator, is_on
 from webhook.policy.model import Policy
 from webhook.text import brief, listed, nearest, quoted
 
@@ -35,6 +35,7 @@ class Demand(NamedTuple):
     efa_auto: bool = False
     models: Sequence[str] = ()
     unresolved: Sequence[Reason] = ()  # requests that may or may not be for an accelerator
+    awaits_claim: bool = False  # whether one of those is a claim that was not found
     granted: Sequence[Ask] = ()  # those of the asks that we add
 
     def asks_for(self, resource: str) -> bool:
@@ -53,15 +54,19 @@ class Demand(NamedTuple):
 # A reason, and the accelerator that it shows a need for, if any.
 _Found = tuple[Reason, Accelerator | None]
 _NO_DEMAND = Demand()
+_NOT_FOUND = "was not found, so the pod tolerates every accelerator's taint", "Create it first to avoid that."
 
 
 def read_demand(pod: PodView, policy: Policy, snapshot: Snapshot) -> Demand:
     extended, annotations = extended_asks(pod.spec), pod.annotations
     if not (extended or annotations or pod.spec.get("resourceClaims")):
         return _NO_DEMAND
-    asks, found = [], list[_Found]()
+    asks, found, unresolved = [], list[_Found](), list[Reason]()
     for ask in extended:
         accelerator = policy.accelerators.of_resource(ask.resource)
+        if not accelerator and ask.resource != EFA and ask.amount > 0:
+            accelerator, doubt = _read_other_resource(ask, policy, snapshot)
+            unresolved += [doubt] if doubt else []
         if accelerator or ask.resource == EFA:
             asks.append(ask)
         if accelerator and ask.amount > 0:
@@ -82,8 +87,23 @@ def read_demand(pod: PodView, policy: Policy, snapshot: Snapshot) -> Demand:
         cause, fix = "the pod requests no accelerator", "Request one, or remove the annotation."
         reasons.append(Reason(Code.MODEL_IGNORED, annotation_field(MODEL_ANNOTATION), cause, fix))
     named = frozenset([ask.resource for ask in extended])
-    unresolved = [reason for reason, accelerator in claimed if not accelerator]
-    return Demand(accelerators, reasons, asks, named, counts, efa_auto, models, unresolved)
+    unresolved += [reason for reason, accelerator in claimed if not accelerator]
+    awaits_claim = bool(claimed) and any(
+        snapshot.claim(kind, pod.namespace, name) is None for kind, name in claims_of(pod.spec)
+    )
+    return Demand(accelerators, reasons, asks, named, counts, efa_auto, models, unresolved, awaits_claim)
+
+
+def _read_other_resource(ask: Ask, policy: Policy, snapshot: Snapshot) -> tuple[Accelerator | None, Reason | None]:
+    """A DeviceClass can serve a resource of any name, and vendors name some devices for their model."""
+    implicit = ask.resource.startswith(DEVICE_CLASS_RESOURCE)
+    classes = [ask.resource.removeprefix(DEVICE_CLASS_RESOURCE)] if implicit else snapshot.classes_serving(ask.resource)
+    if accelerator := next(filter(None, (_accelerator_of_class(name, policy, snapshot) for name in classes)), None):
+        return accelerator, None
+    if classes or policy.accelerators.may_be_device(ask.resource):
+        cause = f"{brief(ask.resource)} may be an accelerator under another name"
+        return None, Reason(Code.UNRESOLVED_RESOURCE, f"{ask.container.field}.resources", cause)
+    return None, None
 
 
 def _first_for_each(found: list[_Found]) -> tuple[list[Accelerator], list[Reason]]:
@@ -150,8 +170,8 @@ def _read_claims(pod: PodView, policy: Policy, snapshot: Snapshot) -> Iterator[_
             if all(accelerators := [_accelerator_of_class(each, policy, snapshot) for each in classes]):
                 reason = Reason(Code.CLAIM, where, f"claims a device of class {listed(classes)}")
                 found += [(reason, accelerator) for accelerator in accelerators]
-        why = "was not found" if requests is None else "asks for no known accelerator's device class"
-        yield from found or [(Reason(Code.UNRESOLVED_CLAIM, where, f"{kind} {quoted(name)} {why}"), None)]
+        why, fix = _NOT_FOUND if requests is None else ("asks for no known accelerator's device class", "")
+        yield from found or [(Reason(Code.UNRESOLVED_CLAIM, where, f"{kind} {quoted(name)} {why}", fix), None)]
 
 
 def _accelerator_of_class(name: str, policy: Policy, snapshot: Snapshot) -> Accelerator | None:

@@ -1,12 +1,13 @@
 """The decision table."""
 
 from webhook.decision import guard
-from webhook.decision.accelerate import accelerate, efa_alone
+from webhook.decision.accelerate import accelerate, efa_alone, with_every_way_open
 from webhook.decision.demand import read_demand
 from webhook.decision.edit import patch_for
 from webhook.decision.exemptions import belongs_on_the_node, might_be_exempt, out_of_scope
 from webhook.decision.plan import Judgement, Plan
 from webhook.decision.result import Decision, UnmetRequest, Verdict
+from webhook.decision.ties import placed_by_kueue, unfenced_follower
 from webhook.decision.view import PodView, view_of
 from webhook.kube import Json
 from webhook.kube.snapshot import Snapshot
@@ -44,6 +45,9 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
     if demand.counts or (demand.wants_efa and not (exemption or demand.unresolved)):
         reasons, plan = efa_alone(pod, demand)
 
+    if demand.awaits_claim and not pod.from_daemonset:
+        plan = with_every_way_open(pod, plan, policy)
+
     if exemption:
         return Judgement(Verdict.EXEMPT, [*reasons, exemption], plan)
 
@@ -54,10 +58,16 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
     if stray is None:
         return Judgement(Verdict.UNTOUCHED, reasons + guard.unjudged_pin(pod, snapshot), plan)
 
+    if by_kueue := placed_by_kueue(pod, stray.aimed, policy):
+        return Judgement(Verdict.EXEMPT, [*reasons, by_kueue], plan)
+
+    if not stray.aimed and (follower := unfenced_follower(pod)):
+        return Judgement(Verdict.UNTOUCHED, [*reasons, follower], plan)
+
     if pod.requester is None and (doubt := might_be_exempt(pod, policy)):
         return Judgement(Verdict.UNKNOWN, [doubt])
 
     if stray.must_reject(policy):
-        return Judgement(Verdict.REJECTED, stray.denials(policy))
+        return Judgement(Verdict.REJECTED, stray.denials(pod, policy))
 
     return guard.fence(pod, demand, stray, reasons, plan, policy, snapshot)

@@ -18,6 +18,12 @@ NODE_HELPERS = {
 }
 
 
+def ask_to_be_allowed(policy: Policy) -> str:
+    if policy.settings.guard.self_declared_exemptions:
+        return f'annotate it {ALLOW}: "<reason>"'
+    return "ask for an exemption in the policy"
+
+
 def out_of_scope(pod: PodView, policy: Policy) -> Reason | None:
     if pod.namespace in policy.excluded_namespaces:
         return Reason(Code.EXCLUDED_NAMESPACE, "metadata.namespace", f"{pod.namespace} is an excluded namespace")

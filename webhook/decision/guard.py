@@ -7,7 +7,7 @@ from webhook.decision.affinity import Affinity
 from webhook.decision.aim import added_for_zero, aimed_selection, aimed_tolerations, only_accelerator_nodes_meet
 from webhook.decision.codes import Code
 from webhook.decision.demand import Demand
-from webhook.decision.exemptions import ALLOW
+from webhook.decision.exemptions import ask_to_be_allowed
 from webhook.decision.fence import allowing, fence_around, has_somewhere_to_go
 from webhook.decision.plan import Judgement, Plan
 from webhook.decision.reach import reach_of
@@ -50,16 +50,14 @@ class Stray(NamedTuple):
         # Otherwise one new untainted NodePool would have every plain pod in the cluster denied.
         return guard.drifting == "reject" and bool(self.reachable & ~policy.index.discovered)
 
-    def denials(self, policy: Policy) -> list[Reason]:
+    def denials(self, pod: PodView, policy: Policy) -> list[Reason]:
         first = "select other nodes" if self.reasons[0].code is Code.UNTAINTED_POOL else "remove this"
         fix = f"The pod requests no accelerator: {first}, request one, or {ask_to_be_allowed(policy)}."
+        if any(reason.field.startswith(("spec.nodeSelector", "spec.tolerations[")) for reason in self.reasons):
+            # The API server merges these into a pod before any webhook sees it.
+            runtime = f"RuntimeClass {brief(name)} or " if (name := pod.spec.get("runtimeClassName")) else ""
+            fix += f" If you didn't write it, see {runtime}the namespace's defaults."
         return [reason._replace(fix=fix) for reason in self.reasons]
-
-
-def ask_to_be_allowed(policy: Policy) -> str:
-    if policy.settings.guard.self_declared_exemptions:
-        return f'annotate it {ALLOW}: "<reason>"'
-    return "ask for an exemption in the policy"
 
 
 def find_stray(pod: PodView, demand: Demand, plan: Plan, policy: Policy, snapshot: Snapshot) -> Stray | None:

@@ -10,13 +10,16 @@ from webhook.kube.wire import Expression, NodeSelectorTerm
 RECORD = "accelgate.io/applied"
 FENCE, POOLS, AFFINITY = "fence", "pools", "affinity"
 OPENED = "opened"  # the tolerations that we added although a reserved pool has their taint
-OUR_AFFINITY = (FENCE, AFFINITY)  # the entries that hold a signature
+MODEL, MODEL_AFFINITY = "model", "types"
+SEEN = "seen"  # on a pod that validation will deny, unless a later webhook puts it right
+MOST_SIGNED = 8  # alternatives
+OUR_AFFINITY = (FENCE, AFFINITY, MODEL_AFFINITY)  # the entries that hold a signature
 
 _ANNOTATION_BYTES = 256 * 1024  # what the API server allows a pod in all
 
 
 def parse_record(text: str) -> dict[str, str]:
-    return {name: detail for name, _, detail in (part.partition("=") for part in text.split("; ", 8)) if detail}
+    return {name: detail for name, _, detail in (part.partition("=") for part in text.split("; ", 12)) if detail}
 
 
 def format_record(entries: dict[str, str]) -> str:
@@ -36,25 +39,32 @@ def signature_of(expressions: Sequence[Expression]) -> str:
     return f"{','.join([str(it.get('key')) for it in expressions])}@{zlib.crc32(text.encode()):08x}"
 
 
-def without_ours(terms: list[NodeSelectorTerm], signature: str) -> list[NodeSelectorTerm] | None:
-    """The terms as they were before we added these expressions."""
-    keys = signature.rpartition("@")[0].split(",", 256)
-    if len(set(keys)) < len(keys) or len(terms) > limits.AFFINITY_TERMS:  # not ours, and slow to search
-        return terms
-    lifted = [(term, _lift(term, keys, signature)) for term in terms]
-    # A term with nothing else in it is one that we created.
-    kept = [after for before, after in lifted if after is before or not is_empty(after)]
+def without_ours(terms: list[NodeSelectorTerm], signatures: str) -> list[NodeSelectorTerm] | None:
+    """The terms as they were before we added these expressions. With alternatives, each term was copied for each."""
+    alternatives = [(each, each.rpartition("@")[0].split(",", 256)) for each in signatures.split("|", MOST_SIGNED)]
+    if len(terms) > limits.AFFINITY_TERMS or any(len(set(keys)) < len(keys) for _, keys in alternatives):
+        return terms  # not ours, and slow to search
+    kept = []
+    for term in terms:
+        expressions = term.get("matchExpressions") or []
+        # Ours come after the author's own, which may look the same.
+        end, number = max((_end_of(expressions, *each), number) for number, each in enumerate(alternatives))
+        if not end:
+            kept.append(term)
+        elif number == 0:
+            rest = expressions[: end - len(alternatives[0][1])] + expressions[end:]
+            lifted: NodeSelectorTerm = {**term, "matchExpressions": rest}
+            if not rest:
+                del lifted["matchExpressions"]
+            kept += [] if is_empty(lifted) else [lifted]  # a term with nothing else in it is one that we created
     return kept if kept or not terms else None
 
 
-def _lift(term: NodeSelectorTerm, keys: list[str], signature: str) -> NodeSelectorTerm:
-    expressions = term.get("matchExpressions") or []
-    for start in reversed(range(len(expressions) - len(keys) + 1)):
-        if all(expressions[start + offset].get("key") == key for offset, key in enumerate(keys)):
-            end = start + len(keys)
-            if signature_of(expressions[start:end]) == signature:
-                lifted: NodeSelectorTerm = {**term, "matchExpressions": expressions[:start] + expressions[end:]}
-                if not lifted["matchExpressions"]:
-                    del lifted["matchExpressions"]
-                return lifted
-    return term
+def _end_of(expressions: list[Expression], signature: str, keys: list[str]) -> int:
+    """Where the last run of expressions with this signature ends, or 0."""
+    for end in range(len(expressions), len(keys) - 1, -1):
+        start = end - len(keys)
+        same_keys = all(expressions[start + offset].get("key") == key for offset, key in enumerate(keys))
+        if same_keys and signature_of(expressions[start:end]) == signature:
+            return end
+    return 0

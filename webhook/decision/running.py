@@ -37,7 +37,7 @@ class Running(NamedTuple):
 
 
 def read_running(raw: Json, namespace: str, policy: Policy, snapshot: Snapshot) -> Running:
-    view = view_of(raw, namespace, _requester(raw))
+    view = view_of(raw, namespace, creator_of(raw))
     try:
         return Running(view, read_demand(view, policy, snapshot))
     except UnmetRequest:  # it was admitted with a malformed annotation, so only its resources count
@@ -46,14 +46,15 @@ def read_running(raw: Json, namespace: str, policy: Policy, snapshot: Snapshot) 
 
 def resubmitted(raw: Json) -> tuple[Json, str | None]:
     """The pod as its replacement would be submitted, and by whom if that can be known."""
-    metadata, requester = metadata_of(raw), _requester(raw)
+    metadata, requester = metadata_of(raw), creator_of(raw)
     if MIRROR_ANNOTATION in (metadata.get("annotations") or {}) or names_its_own_node(metadata):
         return raw, requester
     # The scheduler wrote nodeName.
     return raw | {"spec": {key: value for key, value in raw["spec"].items() if key != "nodeName"}}, requester
 
 
-def _requester(raw: Json) -> str | None:
+def creator_of(raw: Json) -> str | None:
+    """None unless a kubelet or a built-in controller made the pod."""
     metadata = metadata_of(raw)
     if MIRROR_ANNOTATION in (metadata.get("annotations") or {}):
         return f"system:node:{raw['spec'].get('nodeName')}"

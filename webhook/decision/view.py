@@ -3,7 +3,16 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from webhook.decision.record import OPENED, OUR_AFFINITY, POOLS, RECORD, parse_record, without_ours
+from webhook.decision.record import (
+    MODEL,
+    MODEL_AFFINITY,
+    OPENED,
+    OUR_AFFINITY,
+    POOLS,
+    RECORD,
+    parse_record,
+    without_ours,
+)
 from webhook.kube import Json
 from webhook.kube.pods import DAEMONSET_CONTROLLER, owned_by_daemonset
 from webhook.kube.selectors import Selection, required_terms
@@ -54,7 +63,7 @@ def view_of(raw: Json, namespace: str, requester: str | None) -> PodView:
         for entry in OUR_AFFINITY:
             if (signature := record.pop(entry, None)) and terms:
                 terms = without_ours(terms, signature)
-                record.pop(POOLS, None)
+                record.pop(MODEL if entry == MODEL_AFFINITY else POOLS, None)
     return PodView(
         namespace,
         requester,

@@ -40,7 +40,11 @@ POD_SPEC = {
     "serviceAccountName": str,
     "serviceAccount": str,
     "tolerations": [{"key": str, "operator": str, "value": str, "effect": str}],
-    "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [_TERM]}, PREFERRED: [{"preference": _TERM}]}},
+    "runtimeClassName": str,
+    "affinity": {
+        "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [_TERM]}, PREFERRED: [{"preference": _TERM}]},
+        "podAffinity": {REQUIRED: [{"labelSelector": {"matchLabels": STRINGS, "matchExpressions": EXPRESSIONS}}]},
+    },
     "resourceClaims": [{"name": str, **_CLAIM_SOURCE, "source": _CLAIM_SOURCE}],
 }
 POD = {"metadata": METADATA, "spec": POD_SPEC}

@@ -50,6 +50,8 @@ class Requirement(NamedTuple):
             return False
         if self.operator == "In":
             return all(other.accepts(value) for value in self.values)
+        if self.operator == "DoesNotExist":
+            return other.accepts(None)
         return self.operator == other.operator == "NotIn" and set(self.values) >= set(other.values)
 
     def expression(self) -> Expression:

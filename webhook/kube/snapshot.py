@@ -55,11 +55,17 @@ def _device_requests(claim: Any) -> DeviceRequests:
     ]
 
 
-def _class_hints(spec: Any) -> list[str]:
-    """The drivers and the extended resource that a DeviceClass names, which say what a custom class stands for."""
-    expressions = [dig(selector, "cel", "expression") or "" for selector in dig(spec, "selectors") or ()]
-    drivers = [driver for text in expressions if "||" not in text for driver in _DRIVER.findall(text)]
-    return [*drivers, dig(spec, "extendedResourceName") or ""]
+class DeviceClass(NamedTuple):
+    """What a custom class stands for."""
+
+    drivers: list[str]
+    extended_resource: str
+
+    @classmethod
+    def of(cls, raw: Json) -> "DeviceClass":
+        expressions = [dig(selector, "cel", "expression") or "" for selector in dig(raw, "spec", "selectors") or ()]
+        drivers = [driver for text in expressions if "||" not in text for driver in _DRIVER.findall(text)]
+        return cls(drivers, dig(raw, "spec", "extendedResourceName") or "")
 
 
 NODE = Kind("Node", "", "nodes", Node.of)
@@ -74,7 +80,7 @@ KINDS = (
         lambda raw: _device_requests(dig(raw, "spec", "spec")),
         namespaced=True,
     ),
-    Kind("DeviceClass", _DRA, "deviceclasses", lambda raw: _class_hints(raw.get("spec"))),
+    Kind("DeviceClass", _DRA, "deviceclasses", DeviceClass.of),
 )
 
 
@@ -104,7 +110,14 @@ class Snapshot(Store):
         return requests
 
     def class_hints(self, name: str) -> list[str]:
-        return self.get("DeviceClass", name) or []
+        found: DeviceClass | None = self.get("DeviceClass", name)
+        return [*found.drivers, found.extended_resource] if found else []
+
+    def classes_serving(self, resource: str) -> list[str]:
+        return [name for name, each in self.all("DeviceClass").items() if each.extended_resource == resource]
+
+    def class_resources(self) -> tuple[str, ...]:
+        return tuple(sorted({each.extended_resource for each in self.all("DeviceClass").values()} - {""}))
 
     def _index_hostname(self, kind: str, old: Node | None, new: Node | None) -> None:
         if kind != "Node":

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from webhook.kube import Json
+from webhook.kube.selectors import Requirement
 from webhook.kube.wire import Toleration
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
@@ -53,21 +54,34 @@ class Taint(NamedTuple):
 class Tolerations:
     """A pod's tolerations, indexed so that a look-up costs the same however many there are."""
 
-    __slots__ = ("_by_key",)
+    __slots__ = ("_bounds", "_by_key")
 
     def __init__(self, tolerations: Iterable[Toleration] = ()) -> None:
         self._by_key: dict[str, set[tuple[str | None, str]]] = {}
+        self._bounds: list[tuple[Requirement, str]] = []  # Gt and Lt, where a cluster enables them
         for toleration in tolerations:
-            # Gt and Lt, where a cluster enables them, are taken to match any value.
-            value = (toleration.get("value") or "") if toleration.get("operator") in (None, "", "Equal") else None
-            self._by_key.setdefault(toleration.get("key") or "", set()).add((value, toleration.get("effect") or ""))
+            key, operator, effect = (
+                toleration.get("key") or "",
+                toleration.get("operator"),
+                toleration.get("effect") or "",
+            )
+            value = None if operator == "Exists" else toleration.get("value") or ""
+            if operator == "Gt" or operator == "Lt":
+                self._bounds.append((Requirement(key, operator, (value or "",)), effect))
+                value = f"{operator} {value}"  # which no taint has
+            self._by_key.setdefault(key, set()).add((value, effect))
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._by_key
 
     def tolerate(self, taint: Taint) -> bool:
         key, value, effect = taint
         for rules in (self._by_key.get(key), self._by_key.get("")):
             if rules and not rules.isdisjoint(((None, effect), (None, ""), (value, effect), (value, ""))):
                 return True
-        return False
+        return bool(self._bounds) and any(
+            bound.key == key and own in ("", effect) and bound.accepts(value) for bound, own in self._bounds
+        )
 
     def lacking(self, taints: Iterable[Taint]) -> list[Taint]:
         mentioned, keyless = self._by_key, "" in self._by_key
@@ -75,7 +89,11 @@ class Tolerations:
 
     def tolerate_some_value(self, key: str) -> bool:
         """Whether a NoSchedule taint with this key is tolerated for at least one value."""
-        return any(effect in ("", "NoSchedule") for name in (key, "") for _, effect in self._by_key.get(name, ()))
+        for name in (key, ""):
+            for _, effect in self._by_key.get(name, ()):
+                if effect in ("", "NoSchedule"):
+                    return True
+        return False
 
     def stopped_by(self, taints: Iterable[Taint]) -> list[Taint]:
         return [taint for taint in self.lacking(taints) if taint.blocks]

@@ -25,13 +25,13 @@ EFA_TAINT_KEYS = (EFA, "aws.amazon.com/efa")
 NEURON_CORE = "aws.amazon.com/neuroncore"
 MIG_PREFIX = "nvidia.com/mig-"
 DEVICE_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
-
-_OFF = frozenset({"false", "0", "none", "no"})
+NO_DEVICE = ("nvidia.com/priority",)  # a setting of HAMi's
+OFF = frozenset({"false", "0", "none", "no"})
 
 
 def is_on(value: str) -> bool:
     """`nvidia.com/gpu.present=false` marks a node without the device."""
-    return value.lower() not in _OFF
+    return value.lower() not in OFF
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], object]:
@@ -56,6 +56,7 @@ class Accelerator:
         self.resource = next((resource for resource in self.resources if "*" not in resource), "")
         self.device_classes = settings.device_classes
         self.resource_patterns = (*self.resources, *(DEVICE_CLASS_RESOURCE + each for each in self.device_classes))
+        self.possible_resources = settings.possible_resources
         self.annotations = settings.annotations
         self.count_annotation = settings.count_annotation
         self.taint_keys = settings.taint_keys
@@ -89,6 +90,15 @@ class Accelerators:
         self.by_family = {name.partition(".")[0]: each for name, each in self.by_type.items()}
         self.by_category = {re.split(r"[0-9]", name)[0]: each for name, each in reversed(self.by_type.items())}
         self._is_label = matcher(pattern for each in self.all for pattern in each.label_patterns)
+        # Every resource that is, or may be, a device of one of them.
+        self.resource_patterns = (
+            f"{DEVICE_CLASS_RESOURCE}*",
+            *(pattern for each in self.all for pattern in (*each.resources, *each.possible_resources)),
+        )
+        self._may_be_device = matcher(self.resource_patterns)
+
+    def may_be_device(self, resource: str) -> bool:
+        return bool(self._may_be_device(resource)) and resource not in NO_DEVICE
 
     def of_resource(self, name: str) -> Accelerator | None:
         return self._by_resource.get(name) or next((each for each in self.all if each.is_resource(name)), None)

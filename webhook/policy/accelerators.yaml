@@ -1,8 +1,9 @@
 # The built-in accelerators. docs/policy.md explains the keys that a policy can change; the rest are:
-#   vendor           its rows in the instance table
-#   families         patterns for instance types that are newer than the table
-#   countAnnotation  the annotation that asks for its first resource
-#   plugins          patterns for the name or image of its device plugin
+#   possibleResources  names that may be its devices too, as a GPU passed through to a VM is named for its model
+#   vendor             its rows in the instance table
+#   families           patterns for instance types that are newer than the table
+#   countAnnotation    the annotation that asks for its first resource
+#   plugins            patterns for the name or image of its device plugin
 #
 # markerLabels go into fences, so none may be in a domain that Karpenter or EKS Auto Mode restricts:
 # either would then ignore the whole pod. Such labels belong under otherLabels.
@@ -11,10 +12,12 @@ nvidia:
     - nvidia.com/gpu
     - nvidia.com/gpu.shared
     - nvidia.com/mig-*
+    - nvidia.com/pgpu
     - nvidia.com/gpumem
     - nvidia.com/gpumem-percentage
     - nvidia.com/gpucores
     - volcano.sh/vgpu-*
+  possibleResources: [nvidia.com/*]
   annotations: [gpu-fraction, gpu-memory]
   taintKeys: [nvidia.com/gpu]
   markerLabels: [nvidia.com/gpu.present, k8s.amazonaws.com/accelerator, cloud.google.com/gke-accelerator]
@@ -35,6 +38,7 @@ nvidia:
   plugins: ["*nvidia*device-plugin*", "*nvdp*device-plugin*", "*hami*device-plugin*", "*volcano*device-plugin*"]
 neuron:
   resources: [aws.amazon.com/neuron, aws.amazon.com/neuroncore, aws.amazon.com/neurondevice]
+  possibleResources: [aws.amazon.com/neuron*]
   taintKeys: [aws.amazon.com/neuron, aws.amazon.com/neuroncore, aws.amazon.com/neurondevice]
   markerLabels: [aws.amazon.com/neuron.present]
   otherLabels: [karpenter.k8s.aws/instance-accelerator-*]
@@ -45,6 +49,7 @@ neuron:
   plugins: ["*neuron*device-plugin*"]
 amd:
   resources: [amd.com/gpu, amd.com/gpumem, amd.com/gpucores, amd.com/*px_nps*]
+  possibleResources: [amd.com/*]
   taintKeys: [amd.com/gpu]
   otherLabels: [amd.com/gpu.*, feature.node.kubernetes.io/amd-gpu]
   deviceClasses: [gpu.amd.com]
@@ -52,6 +57,7 @@ amd:
   plugins: ["*amd*device-plugin*", "*rocm*device-plugin*"]
 gaudi:
   resources: [habana.ai/gaudi]
+  possibleResources: [habana.ai/*]
   taintKeys: [habana.ai/gaudi]
   vendor: habana
   plugins: ["*habana*device-plugin*"]

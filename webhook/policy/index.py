@@ -59,6 +59,14 @@ class ShapeIndex:
         self._hyperpod = self.conventional & sum(it for name, it in of_type.items() if name.startswith(HYPERPOD_PREFIX))
         self._anywhere = Match(self.all, self.all & ~self._hyperpod)
 
+        self._conventional_by_taint_key = {
+            key: self.conventional & self.of(each for each in accelerators.all if key in each.taint_keys)
+            for key in accelerators.by_taint_key
+        }
+        self._conventional_with_taint = self.conventional & self.of(
+            each for each in accelerators.all if each.taint_keys
+        )
+
         self.of_model: dict[str, Shapes] = {}
         self._labels: dict[str, _Label] = {}
         self._by_capacity: dict[str, dict[int, Shapes]] = {}
@@ -130,6 +138,10 @@ class ShapeIndex:
     def members(self, shapes: Shapes) -> list[Shape]:
         return [shape for shape, bit in zip(self.shapes, reversed(f"{shapes:b}"), strict=False) if bit == "1"]
 
+    @property
+    def label_keys(self) -> list[str]:
+        return list(self._labels)
+
     def values_of(self, key: str) -> list[str]:
         return sorted(self._labels.get(key, _UNKNOWN_LABEL).by_value)
 
@@ -149,8 +161,12 @@ class ShapeIndex:
     def tolerated(self, tolerations: Tolerations) -> Shapes:
         """The shapes that have no taint to stop such a pod."""
         shapes = self.in_pools & ~_stopping(self._by_taint, tolerations)
-        opened = [each for each in self._accelerators.all if any(map(tolerations.tolerate_some_value, each.taint_keys))]
-        return shapes | self.of(opened) & self.conventional
+        if tolerations.tolerate_some_value(""):
+            return shapes | self._conventional_with_taint
+        for key, conventional in self._conventional_by_taint_key.items():
+            if key in tolerations and tolerations.tolerate_some_value(key):
+                shapes |= conventional
+        return shapes
 
     def reserved_against(self, tolerations: Tolerations) -> Shapes:
         return _stopping(self._by_reserved_taint, tolerations) if self._by_reserved_taint else 0

@@ -141,6 +141,7 @@ class AcceleratorSettings(_Section):
 class BuiltInAccelerator(AcceleratorSettings):
     """accelerators.yaml explains the keys that only it has."""
 
+    possible_resources: tuple[str, ...] = ()
     vendor: str = ""
     families: tuple[str, ...] = ()
     count_annotation: str = ""

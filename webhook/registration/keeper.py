@@ -1,19 +1,17 @@
-"""Keeps matchConditions in step with the policies that the replicas hold."""
+"""Keeps matchConditions and the backstop in step with the policies that the replicas hold."""
 
 from dataclasses import dataclass
 
-from webhook.cel.sent import EVERY_POD, could_act
-from webhook.cel.syntax import any_of
+from webhook.cel.backstop import backstop
+from webhook.cel.sent import EVERY_POD, could_act, fences_plain_pods
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.kube import Json
+from webhook.kube.snapshot import Snapshot
 from webhook.log import log
 from webhook.policy.model import Policy
 from webhook.registration.board import Board
-from webhook.registration.objects import changes, read_registrations, write
-
-# The first release's chart rendered a condition of this name, so a rollback to it replaces ours.
-_CONDITION = "policy-could-act"
-_OURS = "// Written by the accelgate server.\n"
+from webhook.registration.objects import BACKSTOPS, CALL_SECONDS, VALIDATING, changes, read_registrations, write
+from webhook.registration.wanted import OURS, backstop_fields, webhook_fields
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,7 @@ class KeeperSettings:
     board: str
     registration: str
     skip_pods: bool  # whether the API server may skip the pods that the policy can't act on
+    backstop: bool
 
 
 class Keeper:
@@ -31,42 +30,71 @@ class Keeper:
         self.ready = False  # whether the pods that this replica needs are sent; it stays true
         self.followed: Policy | None = None  # the last policy that the registrations were brought in step with
 
-    def reconcile(self, policy: Policy) -> None:
-        # Read before the board, so that a condition is never replaced by one from an older board.
-        registrations = {}
+    def reconcile(self, policy: Policy, snapshot: Snapshot) -> None:
+        own = self._needs(policy, snapshot.class_resources())
+        # Read before the board, so that nothing is replaced by what follows from an older board.
+        registrations, denier = dict[str, Json](), None
         try:
             registrations = read_registrations(self._cluster, self._settings.registration)
-            needs = self._board.post({"sent": policy.derived(could_act) if self._settings.skip_pods else EVERY_POD})
-            conditions = _conditions([each.get("sent", EVERY_POD) for each in needs])
+            denier = self._cluster.get(self._backstop_path, CALL_SECONDS) if self._settings.backstop else None
+            needs = self._board.post(own)
             for path, registration in registrations.items():
-                self._write(path, registration, conditions)
+                self._write_webhooks(path, registration, needs)
+            self.ready = True
         except ClusterError as error:
             if error.status == 409:  # another replica got there first
                 return
             if error.status in (403, 404, 422):  # waiting won't help, and stale conditions would hide pods
                 self.ready = True
-                self._withdraw(registrations)
+                self._withdraw(registrations, denier)
             raise
-        self.ready, self.followed = True, policy
+        if denier is None or self._write_backstop(denier, needs, registrations):
+            self.followed = policy
 
-    def _write(self, path: str, registration: Json, conditions: list[Json]) -> None:
+    def _needs(self, policy: Policy, class_resources: tuple[str, ...]) -> Json:
+        return {
+            "sent": policy.derived(could_act, class_resources) if self._settings.skip_pods else EVERY_POD,
+            "plain": fences_plain_pods(policy),
+            "backstop": policy.derived(backstop, class_resources) if self._settings.backstop else None,
+        }
+
+    @property
+    def _backstop_path(self) -> str:
+        return f"{BACKSTOPS}/{self._settings.registration}"
+
+    def _write_webhooks(self, path: str, registration: Json, needs: list[Json]) -> None:
         patch = [
             operation
             for position, webhook in enumerate(registration.get("webhooks") or ())
-            for operation in changes(f"/webhooks/{position}", webhook, {"matchConditions": conditions})
+            for operation in changes(f"/webhooks/{position}", webhook, webhook_fields(webhook["name"], needs))
         ]
         if write(self._cluster, path, registration, patch):
             log("info", "match-conditions-written", registration=registration["metadata"]["name"])
 
-    def _withdraw(self, registrations: dict[str, Json]) -> None:
+    def _write_backstop(self, denier: Json, needs: list[Json], registrations: dict[str, Json]) -> bool:
+        """Returns whether it is in step. If the API server refuses its new rules, it is left with none."""
+        owner = registrations.get(f"{VALIDATING}/{self._settings.registration}")
+        patch = changes("/spec", denier["spec"], backstop_fields(needs if owner else []))
+        if owner:  # so that deleting the registrations switches it off too, with no replica alive
+            reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
+                key: owner["metadata"][key] for key in ("name", "uid")
+            }
+            patch += changes("/metadata", denier["metadata"], {"ownerReferences": [reference]})
+        try:
+            if write(self._cluster, self._backstop_path, denier, patch):
+                log("info", "backstop-written")
+        except ClusterError as error:
+            if error.status in (404, 409):
+                return False
+            if error.status == 422 and needs:
+                self._write_backstop(denier, [], registrations)
+            raise
+        return True
+
+    def _withdraw(self, registrations: dict[str, Json], denier: Json | None) -> None:
         for path, registration in registrations.items():
             conditions = [it for each in registration.get("webhooks") or () for it in each.get("matchConditions") or ()]
-            if any(it["expression"].startswith(_OURS) for it in conditions):
-                self._write(path, registration, [])
-
-
-def _conditions(expressions: list[str]) -> list[Json]:
-    """A pod is sent if any replica could act on it."""
-    if EVERY_POD in expressions:
-        return []
-    return [{"name": _CONDITION, "expression": _OURS + any_of(dict.fromkeys(expressions))}]
+            if any(it["expression"].startswith(OURS) for it in conditions):
+                self._write_webhooks(path, registration, [])
+        if denier:
+            self._write_backstop(denier, [], registrations)

@@ -1,10 +1,12 @@
 """The registrations: where they are, and how the server writes its fields into them."""
 
-from webhook.cluster.client import Cluster
-from webhook.kube import Json
+from webhook.cluster.client import Cluster, ClusterError
+from webhook.kube import Json, dig
 
 MUTATING = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 VALIDATING = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+BACKSTOPS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
+BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
 SECRET_ANNOTATION = "accelgate.io/tls-secret"
 MANAGER = "accelgate"
 CALL_SECONDS = 5
@@ -30,7 +32,16 @@ def write(cluster: Cluster, path: str, current: Json, patch: list[Json]) -> bool
 
 def _patch(cluster: Cluster, path: str, current: Json, patch: list[Json]) -> Json:
     version = {"op": "replace", "path": "/metadata/resourceVersion", "value": current["metadata"]["resourceVersion"]}
-    return cluster.call("PATCH", path, [version, *patch], CALL_SECONDS, fieldManager=MANAGER)
+    try:
+        return cluster.call("PATCH", path, [version, *patch], CALL_SECONDS, fieldManager=MANAGER)
+    except ClusterError as error:
+        # A patch that no longer fits the object is refused as invalid before its version is looked at.
+        if (
+            error.status == 422
+            and dig(cluster.get(path, CALL_SECONDS), "metadata", "resourceVersion") != version["value"]
+        ):
+            error.status = 409
+        raise
 
 
 def changes(prefix: str, current: Json, wanted: Json) -> list[Json]:

@@ -5,15 +5,18 @@ from time import perf_counter
 import orjson
 
 from webhook.admission.request import PROBE_ANNOTATION, PROBLEM, Request, decide_request, probe_answer, read_review
-from webhook.admission.response import MUTATE, VALIDATE, encode, respond
+from webhook.admission.response import MUTATE, VALIDATE, encode, respond, with_patch
+from webhook.decision.edit import mark_as_seen
 from webhook.decision.result import Decision, Verdict
+from webhook.decision.update import decide_update, moves, restoring_patch
 from webhook.documents.json_reader import check_value_count
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import display_name, metadata_of
-from webhook.kube.wire import Metadata
+from webhook.kube.schema import POD, conform
 from webhook.log import log
 from webhook.server.state import State
+from webhook.server.workloads import workload_warnings
 from webhook.text import brief
 
 
@@ -24,23 +27,67 @@ def admit(state: State, webhook: str, mode: str, body: bytes) -> bytes:
         request = read_review(orjson.loads(body))
     except orjson.JSONDecodeError as error:
         raise InputError(f"the body is not JSON: {error}") from None
-    if request.pod is None:
-        return encode({"uid": request.uid, "allowed": True})
+    if request.pod is not None:
+        return _admit_creation(state, request, request.pod, webhook, mode, started)
+    if request.update:
+        return _admit_update(state, request, *request.update, webhook, mode, started)
+    response: Json = {"uid": request.uid, "allowed": True}
+    if request.workload and webhook == VALIDATE:
+        warnings = workload_warnings(request.workload, request.namespace, mode, state.policy, state.snapshot)
+        state.metrics.workloads.labels(mode, "warned" if warnings else "silent").inc()
+        response |= {"warnings": warnings} if warnings else {}
+    return encode(response)
 
-    decision = decide_request(request, request.pod, state.policy, state.snapshot)
+
+def _admit_creation(state: State, request: Request, pod: Json, webhook: str, mode: str, started: float) -> bytes:
+    decision = decide_request(request, pod, state.policy, state.snapshot)
     response = respond(request.uid, decision, webhook, mode)
+    if (
+        decision.verdict is Verdict.REJECTED
+        and state.has_backstop
+        and (webhook, mode, response["allowed"]) == (MUTATE, "enforce", True)
+    ):
+        with_patch(response, mark_as_seen(pod))
+    if request.dry_run and dig(pod, "metadata", "annotations", PROBE_ANNOTATION):
+        problems = [
+            PROBLEM + brief(text, 250) for each in list(state.problems.values()) for text in each.splitlines()[:3]
+        ]
+        response.setdefault("warnings", []).extend([probe_answer(webhook, mode), *problems])
+    return _finish(state, request, pod, decision, response, webhook, mode, started)
+
+
+def _admit_update(
+    state: State, request: Request, old: Json, new: Json, webhook: str, mode: str, started: float
+) -> bytes:
+    for field, pod in (("request.oldObject", old), ("request.object", new)):
+        conform(pod, POD, field)
+    # In any mode: without it the API server refuses the update. If anything else changes, validation judges that.
+    if webhook == MUTATE and (patch := restoring_patch(old, new)):
+        return encode(with_patch({"uid": request.uid, "allowed": True}, patch))
+    if not moves(old, new):
+        return encode({"uid": request.uid, "allowed": True})
+    decision = decide_update(old, new, request.namespace, request.requester, state.policy, state.snapshot)
+    return _finish(state, request, new, decision, respond(request.uid, decision, webhook, mode), webhook, mode, started)
+
+
+def _finish(
+    state: State,
+    request: Request,
+    pod: Json,
+    decision: Decision,
+    response: Json,
+    webhook: str,
+    mode: str,
+    started: float,
+) -> bytes:
+    counted_as = f"{webhook}-update" if request.update else webhook
     if request.dry_run:
-        state.metrics.dry_runs.labels(webhook, decision.verdict).inc()
-        if dig(request.pod, "metadata", "annotations", PROBE_ANNOTATION):
-            problems = [
-                PROBLEM + brief(text, 250) for each in list(state.problems.values()) for text in each.splitlines()[:3]
-            ]
-            response.setdefault("warnings", []).extend([probe_answer(webhook, mode), *problems])
+        state.metrics.dry_runs.labels(counted_as, decision.verdict).inc()
         return encode(response)
     if _acts(webhook, decision, response):
-        _log(request, metadata_of(request.pod), decision, mode, response)
+        _log(request, pod, decision, mode, response)
     answer = encode(response)
-    state.metrics.admissions.count(webhook, mode, decision, perf_counter() - started)
+    state.metrics.admissions.count(counted_as, mode, decision, perf_counter() - started)
     return answer
 
 
@@ -51,15 +98,16 @@ def _acts(webhook: str, decision: Decision, response: Json) -> bool:
     return webhook == MUTATE and bool(decision.patch)
 
 
-def _log(request: Request, metadata: Metadata, decision: Decision, mode: str, response: Json) -> None:
+def _log(request: Request, pod: Json, decision: Decision, mode: str, response: Json) -> None:
     log(
         "info",
         "admission",
         verdict=decision.verdict,
         mode=mode,
+        operation="update" if request.update else "create",
         action="patched" if "patch" in response else "none" if response["allowed"] else "denied",
         namespace=request.namespace[:253],
-        pod=display_name(metadata)[:253],
+        pod=display_name(metadata_of(pod))[:253],
         reasons=[{"code": reason.code, "field": reason.field} for reason in decision.reasons[:8]],
         requester=request.requester[:253],
         uid=request.uid[:64],

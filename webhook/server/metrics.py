@@ -58,6 +58,7 @@ class Metrics:
             return Counter(f"accelgate_{name}", text, labels, registry=registry)
 
         self.dry_runs = counter("dry_runs", "Verdicts that changed nothing.", "source", "verdict")
+        self.workloads = counter("workloads", "Workloads whose template was looked at.", "mode", "result")
         self.errors = counter("errors", "Refused requests and failed background work.", "kind")
         self.policy_reloads = counter("policy_reloads", "Changes of the policy file.", "result")
         # An alert on increase() misses the first event of a series that starts with it.

@@ -59,6 +59,7 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     listed = _watch(state, cluster, stop) if cluster else lambda: True
     built = _follow_policy(state, source, listed, stop)
     if cluster and options.keeper:
+        state.has_backstop = options.keeper.backstop
         _keep_registrations(state, Keeper(cluster, options.keeper), built, stop)
 
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLog()])
@@ -131,12 +132,14 @@ def _follow_policy(
 def _keep_registrations(state: State, keeper: Keeper, built: threading.Event, stop: threading.Event) -> None:
     def keep_registrations() -> None:
         built.wait()
-        keeper.reconcile(state.policy)
+        keeper.reconcile(state.policy, state.snapshot)
         state.problems.pop("registration", None)
 
     def failed(error: Exception) -> None:
         state.metrics.errors.labels("registration").inc()
-        if state.problems.get("registration") != (problem := f"matchConditions can't be kept up: {error}"):
+        if state.problems.get("registration") != (
+            problem := f"matchConditions or the backstop can't be kept up: {error}"
+        ):
             state.problems["registration"] = problem
             log("error", "registration-failed", error=str(error))
 

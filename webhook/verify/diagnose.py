@@ -9,7 +9,7 @@ from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.selectors import label_selector_matches
 from webhook.policy.load import parse_settings
-from webhook.registration.objects import MUTATING, SECRET_ANNOTATION, VALIDATING
+from webhook.registration.objects import BACKSTOPS, BINDINGS, MUTATING, SECRET_ANNOTATION, VALIDATING
 from webhook.text import brief, quoted
 from webhook.tls.authority import from_pem, now
 from webhook.tls.shared_ca import bundle_of, secret_field
@@ -63,6 +63,25 @@ def verify_namespace(cluster: Cluster, namespace: Json, registered: dict[str, li
             False, f"the webhook {stage} the API server refused the dry-run pod: {brief(result.refusal, 300)}"
         )
     return Outcome(False, f"the {silent[0]} webhook is not reached: {_why_not_reached(cluster, chosen, result)}")
+
+
+def backstop_state(cluster: Cluster) -> Outcome:
+    """Read from its objects: it denies nothing that a live webhook has seen, so no pod can show it."""
+    ours = {"labelSelector": "app.kubernetes.io/name=accelgate"}
+    try:
+        policies, bindings = (list(cluster.items(path, **ours)) for path in (BACKSTOPS, BINDINGS))
+    except ClusterError as error:
+        if error.status != 403:
+            raise
+        return Outcome(False, "not known, as you may not list ValidatingAdmissionPolicies and their bindings")
+    bound = {dig(each, "spec", "policyName") for each in bindings}
+    if not (installed := [each for each in policies if each["metadata"]["name"] in bound]):
+        return Outcome(False, "not installed, so aimed pods are admitted while no replica answers")
+    if not any(dig(each, "spec", "validations") for each in installed):
+        return Outcome(False, "not in force, as no replica has written its rules")
+    return Outcome(
+        True, "in force: pods that are surely aimed are denied in enforce namespaces even with no replica up"
+    )
 
 
 def policy_problems(cluster: Cluster, registered: list[Registered]) -> list[str]:

@@ -32,3 +32,8 @@ labels:
 {{- define "accelgate.affinity" -}}
 {{- mergeOverwrite (.Files.Get "files/builtin.yaml" | fromYaml).affinity (.Values.affinity | default dict) | toJson -}}
 {{- end -}}
+
+{{/* Not empty if it is on. After `helm upgrade --reuse-values` from a release without it, the key is absent. */}}
+{{- define "accelgate.hasBackstop" -}}
+{{- if ne (toString .Values.backstop) "false" }}true{{ end -}}
+{{- end -}}

@@ -1,11 +1,26 @@
+{{/* The namespaces that are in a mode. Takes `root` and `mode`. */}}
+{{- define "accelgate.namespaces" -}}
+{{- $values := .root.Values -}}
+{{- $builtIn := (.root.Files.Get "files/builtin.yaml" | fromYaml).excludedNamespaces -}}
+{{- $excluded := concat (list .root.Release.Namespace) $builtIn (($values.policy | default dict).excludedNamespaces | default list) -}}
+namespaceSelector:
+  matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ uniq $excluded | toJson }}}
+    {{- if and (eq $values.scope "cluster") (eq .mode $values.defaultMode) }}
+    - {key: accelgate.io/mode, operator: NotIn, values: {{ without (list "enforce" "warn" "audit" "off") .mode | toJson }}}
+    {{- else }}
+    - {key: accelgate.io/mode, operator: In, values: [{{ .mode }}]}
+    {{- end }}
+{{- end -}}
+
 {{/* All of a registration but its kind and name. Takes `root`, `route` and `failurePolicy`.
-The server adds matchConditions, and in tls.mode self caBundle. */}}
+The server adds matchConditions, the rules of all webhooks but the first three, and in tls.mode self caBundle. */}}
 {{- define "accelgate.registration" -}}
 {{- $root := .root -}}
 {{- $values := $root.Values -}}
 {{- $name := include "accelgate.name" $root -}}
-{{- $data := $root.Files.Get "files/builtin.yaml" | fromYaml -}}
-{{- $excluded := concat (list $root.Release.Namespace) $data.excludedNamespaces (($values.policy | default dict).excludedNamespaces | default list) }}
+{{- $failOpen := ternary (list "plain-enforce" "plain-warn" "plain-audit") (list "workloads-enforce" "workloads-warn") (eq .route "mutate") -}}
+{{- $webhooks := concat (list "enforce" "warn" "audit" "update-enforce" "update-warn" "update-audit") $failOpen }}
   labels:
     {{- include "accelgate.labels" $root | nindent 4 }}
   annotations:
@@ -14,11 +29,12 @@ The server adds matchConditions, and in tls.mode self caBundle. */}}
     cert-manager.io/inject-ca-from: {{ $root.Release.Namespace }}/{{ $name }}
     {{- end }}
 webhooks:
-{{- range $mode := list "enforce" "warn" "audit" }}
-  - name: {{ $mode }}.{{ $.route }}.accelgate.io
+{{- range $webhook := $webhooks }}
+  {{- $mode := splitList "-" $webhook | last }}
+  - name: {{ $webhook }}.{{ $.route }}.accelgate.io
     admissionReviewVersions: [v1]
     sideEffects: None
-    failurePolicy: {{ $.failurePolicy }}
+    failurePolicy: {{ ternary "Ignore" $.failurePolicy (has $webhook $failOpen) }}
     timeoutSeconds: {{ $values.timeoutSeconds }}
     {{- if eq $.route "mutate" }}
     reinvocationPolicy: IfNeeded
@@ -32,15 +48,10 @@ webhooks:
       {{- if eq $values.tls.mode "secret" }}
       caBundle: {{ required "tls.caBundle: give your CA in PEM, since tls.mode is secret" $values.tls.caBundle | b64enc }}
       {{- end }}
+    {{- if eq $webhook $mode }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ uniq $excluded | toJson }}}
-        {{- if and (eq $values.scope "cluster") (eq $mode $values.defaultMode) }}
-        - {key: accelgate.io/mode, operator: NotIn, values: {{ without (list "enforce" "warn" "audit" "off") $mode | toJson }}}
-        {{- else }}
-        - {key: accelgate.io/mode, operator: In, values: [{{ $mode }}]}
-        {{- end }}
+    {{- end }}
+    {{- include "accelgate.namespaces" (dict "root" $root "mode" $mode) | nindent 4 }}
 {{- end }}
 {{- end -}}

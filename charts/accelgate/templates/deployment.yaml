@@ -64,6 +64,9 @@ spec:
             - --drain-seconds=5
             - --registration={{ $name }}
             - --board={{ $name }}-board
+            {{- if include "accelgate.hasBackstop" . }}
+            - --backstop
+            {{- end }}
             {{- if not .Values.matchConditions }}
             - --no-match-conditions
             {{- end }}

@@ -24,6 +24,11 @@ rules:
     resources: [validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
     verbs: [get, patch]
+  # Some clusters ask for the right to delete an object before its ownerReferences may change.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies]
+    resourceNames: [{{ $name }}]
+    verbs: [get, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
