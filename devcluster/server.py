@@ -40,6 +40,8 @@ class Server(Process):
         wait_for(ready, f"{self.url}{path}")
 
     def events(self, name: str) -> list[Json]:
+        with contextlib.suppress(httpx.TransportError):  # it is starting or stopping
+            wait_for(lambda: self.popen.poll() is not None or not self.metric("accelgate_log_backlog_bytes"), "the log")
         lines = self.log.read_text().split("\n")[:-1]
         return [entry for entry in map(json.loads, lines) if entry["event"] == name]
 

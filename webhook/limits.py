@@ -17,6 +17,9 @@ STALL_SECONDS = 1.5
 UPLOAD_SECONDS = 30
 KEEP_ALIVE_SECONDS = 120  # the API server reuses a connection for 90
 
+LOG_BYTES = 4 * MIB  # waiting for a reader
+LOG_FLUSH_SECONDS = 2  # at exit
+
 REPORT_BYTES = 24 * MIB
 DRY_RUNS_WAITING = 8
 DRY_RUN_SECONDS = 20

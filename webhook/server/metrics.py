@@ -61,6 +61,7 @@ class Metrics:
         self.workloads = counter("workloads", "Workloads whose template was looked at.", "mode", "result")
         self.errors = counter("errors", "Refused requests and failed background work.", "kind")
         self.policy_reloads = counter("policy_reloads", "Changes of the policy file.", "result")
+        self.log_lines_dropped = counter("log_lines_dropped", "Lines that standard output did not take.")
         # An alert on increase() misses the first event of a series that starts with it.
         for kind in _ERRORS:
             self.errors.labels(kind)

@@ -16,7 +16,7 @@ from webhook import __version__, limits
 from webhook.cluster.client import Cluster
 from webhook.cluster.watch import start_watches
 from webhook.errors import InputError
-from webhook.log import log
+from webhook.log import log, log_in_background
 from webhook.registration.keeper import Keeper, KeeperSettings
 from webhook.server.app import create_app
 from webhook.server.policy_source import PolicySource
@@ -45,6 +45,8 @@ class Options:
 
 def serve(options: Options, cluster: Cluster | None) -> None:
     state, stop = State(), threading.Event()
+    lines = log_in_background(state.metrics.log_lines_dropped.inc)
+    state.metrics.gauge("log_backlog_bytes", "Log lines that wait to be written.", lambda: lines.backlog)
     listener = _listen(options.host, options.port)
     source = PolicySource(state, options.policy, options.namespace or "")
     certificate = None
