@@ -143,7 +143,7 @@ def test_the_dry_run_takes_what_curl_sends_and_its_own_example(server):
         "application/json"
     ]["example"]
     form = {"content-type": "application/x-www-form-urlencoded"}
-    for copies in (1, 200):  # in the server's process, and in one of its own
+    for copies in (1, 200):
         response = server.http.post("/mutate", content="---\n".join([yaml.dump(example)] * copies), headers=form)
         assert [each["verdict"] for each in response.json()["results"]] == ["accelerated"] * copies
 

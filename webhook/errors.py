@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class LimitError(InputError):
     """The input is past one of the limits in `webhook.limits`."""
+
+
+class ReportedBug(Exception):
+    """A failure in another of our processes. Its arguments are its type and its trace."""

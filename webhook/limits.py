@@ -21,5 +21,10 @@ LOG_BYTES = 4 * MIB  # waiting for a reader
 LOG_FLUSH_SECONDS = 2  # at exit
 
 REPORT_BYTES = 24 * MIB
-DRY_RUNS_WAITING = 8
+DRY_RUNS_WAITING = 128
+LARGE_DRY_RUNS_WAITING = 8
+SMALL_DRY_RUN_BYTES = 8 * 1024
+DRY_RUN_WAIT_SECONDS = 60
 DRY_RUN_SECONDS = 20
+DRY_RUN_MEMORY = 256 * MIB  # the chart's limit is for both processes, and past it both would be killed
+DRY_RUN_IDLE_SECONDS = 60  # until its process ends

@@ -13,6 +13,7 @@ from webhook.manifests.report import Assumptions
 from webhook.policy.describe import describe_policy
 from webhook.server.admission import admit
 from webhook.server.dry_run import DryRuns
+from webhook.server.dry_run_gate import DryRunGate
 from webhook.server.state import State
 from webhook.server.transport import Message, Receive, Send, Uploads, refusal, send_json
 
@@ -93,7 +94,8 @@ def create_app(state: State, *, dry_run_route: bool = True) -> App:
 
 
 def _add_dry_run(app: App, state: State) -> None:
-    dry_runs = DryRuns()
+    dry_runs, uploads = DryRuns(), Uploads()  # not the reviews' own, whose room they could use up
+    app.add_middleware(DryRunGate, "/mutate", state.metrics)
 
     @app.post("/mutate", openapi_extra={"requestBody": _DRY_RUN_BODY})
     async def dry_run(
@@ -105,7 +107,7 @@ def _add_dry_run(app: App, state: State) -> None:
     ) -> Response:
         """What `enforce` would do. Manifests in YAML or JSON get a report, and an AdmissionReview gets its answer."""
         try:
-            upload = await app.uploads.read(request.scope, request.receive)
+            upload = await uploads.read(request.scope, request.receive)
             assume = Assumptions(state.policy, state.snapshot, namespace, toleration_plugin)
             status, body, verdicts = await dry_runs.run(upload, assume)
             for verdict in verdicts:

@@ -1,51 +1,41 @@
-"""Runs dry runs so that they can't stall admission: one at a time, in a process with the lowest priority."""
+"""The queue of dry runs. They take turns in a process of their own, since even a tiny one can cost seconds."""
 
 import asyncio
-import copy
-import pickle
-import subprocess
-import sys
-from dataclasses import replace
 
 from webhook import limits
-from webhook.errors import InputError, LimitError
 from webhook.manifests.report import Assumptions
-from webhook.server import dry_run_worker
+from webhook.server.dry_run_process import Worker
 from webhook.server.dry_run_worker import Outcome
 from webhook.server.transport import BusyError
-
-_SMALL = 8 * 1024  # takes a few milliseconds, much less than starting a process
 
 
 class DryRuns:
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
-        self._waiting = self._waiting_bytes = 0
+        self._waiting: list[int] = []  # their sizes, with the one that runs
+        self._worker: Worker | None = None
 
     async def run(self, body: bytes, assume: Assumptions) -> Outcome:
-        assume = replace(assume, snapshot=copy.copy(assume.snapshot))  # the request's own nodes and claims go into it
-        if len(body) <= _SMALL and b"&" not in body:  # without an anchor, YAML can't expand
-            return dry_run_worker.dry_run(body, assume)
-        if self._waiting >= limits.DRY_RUNS_WAITING or self._waiting_bytes + len(body) > limits.BUFFERED_BYTES:
+        if not _has_room([*self._waiting, len(body)]):
             raise BusyError("too many dry runs are waiting; try again")
-        self._waiting += 1
-        self._waiting_bytes += len(body)
+        self._waiting.append(len(body))
         try:
-            async with self._turn:
-                return await asyncio.to_thread(_in_own_process, body, assume)
+            async with asyncio.timeout(limits.DRY_RUN_WAIT_SECONDS) as patience, self._turn:
+                patience.reschedule(None)
+                if not (self._worker and self._worker.is_usable):
+                    self._worker = await Worker.start()
+                return await self._worker.run(body, assume)
+        except TimeoutError:
+            raise BusyError(
+                f"other dry runs kept this one waiting {limits.DRY_RUN_WAIT_SECONDS} s; try again"
+            ) from None
         finally:
-            self._waiting -= 1
-            self._waiting_bytes -= len(body)
+            self._waiting.remove(len(body))
 
 
-def _in_own_process(body: bytes, assume: Assumptions) -> Outcome:
-    job = pickle.dumps((body, assume))
-    command = [sys.executable, "-P", "-m", dry_run_worker.__name__]
-    try:
-        done = subprocess.run(command, input=job, stdout=subprocess.PIPE, timeout=limits.DRY_RUN_SECONDS, check=True)
-    except subprocess.TimeoutExpired:
-        raise LimitError(f"the dry run took more than {limits.DRY_RUN_SECONDS} s; send less at a time") from None
-    answer = pickle.loads(done.stdout)
-    if isinstance(answer, InputError):
-        raise answer
-    return Outcome(*answer)
+def _has_room(sizes: list[int]) -> bool:
+    return (
+        len(sizes) <= limits.DRY_RUNS_WAITING
+        and sum(size > limits.SMALL_DRY_RUN_BYTES for size in sizes) <= limits.LARGE_DRY_RUNS_WAITING
+        and sum(sizes) <= limits.BUFFERED_BYTES
+    )

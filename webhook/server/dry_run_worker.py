@@ -1,9 +1,5 @@
-"""The dry run's work. As a module, it does one job from standard input, apart from the process that admits pods."""
+"""The work of one dry run. The server never calls it in the process that admits pods."""
 
-import gc
-import os
-import pickle
-import sys
 from typing import NamedTuple
 
 import orjson
@@ -55,20 +51,3 @@ def dry_run(body: bytes, assume: Assumptions) -> Outcome:
     return Outcome(
         400 if detail else 200, orjson.dumps({**detail, "results": results, "errors": inputs.errors}), verdicts
     )
-
-
-def _main() -> None:
-    gc.disable()
-    if hasattr(os, "nice"):
-        os.nice(19)
-    body, assume = pickle.load(sys.stdin.buffer)  # from the server that started this process
-    answer: object
-    try:
-        answer = tuple(dry_run(body, assume))
-    except InputError as error:
-        answer = error
-    pickle.dump(answer, sys.stdout.buffer)
-
-
-if __name__ == "__main__":
-    _main()

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from webhook import limits
-from webhook.errors import InputError, LimitError
+from webhook.errors import InputError, LimitError, ReportedBug
 from webhook.log import log
 from webhook.server.metrics import Metrics
 from webhook.text import printable
@@ -69,7 +69,9 @@ def refusal(error: Exception, metrics: Metrics) -> tuple[int, bytes]:
 def log_bug(error: Exception, metrics: Metrics) -> None:
     metrics.errors.labels("internal").inc()
     # Without the exception's text, which could quote the pod.
-    log("error", "internal-error", type=type(error).__name__, trace=traceback.format_tb(error.__traceback__))
+    own = type(error).__name__, traceback.format_tb(error.__traceback__)
+    name, trace = error.args if isinstance(error, ReportedBug) else own
+    log("error", "internal-error", type=name, trace=trace)
 
 
 async def send_json(send: Send, status: int, body: bytes) -> None:
