@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -46,6 +47,7 @@ class Cluster:
         settings.retries = False
         settings.connection_pool_maxsize = 8
         self.host: str = settings.host
+        self.last_date: tuple[str, float] | None = None  # a Date header, and the monotonic time at which it came
         self._api = client.ApiClient(settings)
         self._failures = (
             urllib3.exceptions.HTTPError,
@@ -69,7 +71,10 @@ class Cluster:
         request = self._api.param_serialize(
             method, path, None, list(query.items()), headers, body, auth_settings=["BearerToken"]
         )
-        return self._api.call_api(*request, _request_timeout=(_CONNECT_SECONDS, seconds)).response
+        response = self._api.call_api(*request, _request_timeout=(_CONNECT_SECONDS, seconds)).response
+        if date := response.headers.get("Date"):
+            self.last_date = date, time.monotonic()
+        return response
 
     def send(self, method: str, path: str, body: Any = None, seconds: float = 60, **query: object) -> Answer:
         """Any HTTP answer, a refusal too."""

@@ -24,6 +24,7 @@ from webhook.server.protocol import BoundedProtocol
 from webhook.server.reload import WatchedFiles, repeat
 from webhook.server.state import State
 from webhook.server.transport import log_bug
+from webhook.tls.clock import Clock
 from webhook.tls.serving import ServingCertificate
 from webhook.tls.shared_ca import CaSettings, SharedCa
 
@@ -51,10 +52,11 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     source = PolicySource(state, options.policy, options.namespace or "")
     certificate = None
     if options.tls_files:
-        certificate = _follow_tls_files(state, options.tls_files, stop)
+        certificate = _follow_tls_files(state, options.tls_files, Clock(cluster), stop)
     elif options.shared_ca and cluster:
-        certificate = _follow_shared_ca(state, SharedCa(cluster, options.shared_ca), stop)
+        certificate = _follow_shared_ca(state, SharedCa(cluster, options.shared_ca, Clock(cluster)), stop)
     if certificate:
+        state.readiness["a certificate that is valid now"] = certificate.is_valid
         state.metrics.gauge(
             "certificate_expiry_timestamp_seconds", "When the serving certificate ends.", lambda: certificate.expires_at
         )
@@ -153,16 +155,17 @@ def _keep_registrations(state: State, keeper: Keeper, built: threading.Event, st
     repeat(keep_registrations, failed, stop)
 
 
-def _follow_tls_files(state: State, paths: tuple[str, str], stop: threading.Event) -> ServingCertificate:
+def _follow_tls_files(state: State, paths: tuple[str, str], clock: Clock, stop: threading.Event) -> ServingCertificate:
     files = WatchedFiles(*paths)
     try:
-        certificate = ServingCertificate(*files.contents)
+        certificate = ServingCertificate(files.contents[0], files.contents[1], clock)
     except InputError as error:
         raise InputError(f"{paths[0]}, {paths[1]}: {error}") from None
 
     def reload_certificate() -> None:
         if files.changed():
-            certificate.use(*files.contents)
+            certificate.offer(*files.contents)
+        if certificate.take_offer():
             log("info", "certificate-reloaded")
 
     repeat(reload_certificate, lambda error: _certificate_failed(state, error), stop)
@@ -171,6 +174,7 @@ def _follow_tls_files(state: State, paths: tuple[str, str], stop: threading.Even
 
 def _follow_shared_ca(state: State, shared: SharedCa, stop: threading.Event) -> ServingCertificate:
     state.readiness["the CA to be in caBundle"] = lambda: shared.ready
+    state.readiness["a CA that is valid now"] = shared.is_valid
     state.metrics.gauge(
         "ca_expiry_timestamp_seconds", "When the CA that signs this replica's leaf ends.", lambda: shared.ca_expires_at
     )

@@ -25,10 +25,22 @@ def issued_at(certificate: x509.Certificate) -> datetime:
     return certificate.not_valid_before_utc + _BACKDATE
 
 
-def is_due(certificate: x509.Certificate, lifetime: timedelta) -> bool:
+def is_valid(certificate: x509.Certificate, at: datetime) -> bool:
+    return certificate.not_valid_before_utc <= at <= certificate.not_valid_after_utc
+
+
+def validity(certificate: x509.Certificate, at: datetime) -> str:
+    """For a message about a certificate that is not valid."""
+    start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    return (
+        f"is not valid until {start:%Y-%m-%d %H:%M:%S} UTC" if at < start else f"ended at {end:%Y-%m-%d %H:%M:%S} UTC"
+    )
+
+
+def is_due(certificate: x509.Certificate, lifetime: timedelta, at: datetime) -> bool:
     """Whether two thirds of its life have passed: its own, or the one now asked for if that is shorter."""
     start = issued_at(certificate)
-    return now() >= start + min(lifetime, certificate.not_valid_after_utc - start) * 2 / 3
+    return at >= start + min(lifetime, certificate.not_valid_after_utc - start) * 2 / 3
 
 
 def to_pem(*certificates: x509.Certificate) -> bytes:
@@ -60,15 +72,18 @@ class Pair(NamedTuple):
         return to_pem(self.certificate), self.key.private_bytes(*form)
 
 
-def _builder(key: ec.EllipticCurvePrivateKey, name: x509.Name, end: datetime, use: str) -> x509.CertificateBuilder:
+def _builder(
+    key: ec.EllipticCurvePrivateKey, name: x509.Name, at: datetime | None, lifetime: timedelta, use: str
+) -> x509.CertificateBuilder:
+    at = at or now()
     # Python 3.13 refuses a chain that lacks any of these extensions.
     return (
         x509.CertificateBuilder()
         .subject_name(name)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
-        .not_valid_before(now() - _BACKDATE)
-        .not_valid_after(end)
+        .not_valid_before(at - _BACKDATE)
+        .not_valid_after(at + lifetime)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(x509.KeyUsage(**{each: each == use for each in _KEY_USES.split()}), critical=True)
     )
@@ -78,17 +93,17 @@ def _name(common_name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 
 
-def new_authority(lifetime: timedelta) -> Pair:
+def new_authority(lifetime: timedelta, at: datetime | None = None) -> Pair:
     key, name = ec.generate_private_key(ec.SECP256R1()), _name(f"accelgate CA {secrets.token_hex(4)}")
-    builder = _builder(key, name, now() + lifetime, "key_cert_sign").issuer_name(name)
+    builder = _builder(key, name, at, lifetime, "key_cert_sign").issuer_name(name)
     builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
     return Pair(builder.sign(key, hashes.SHA256()), key)
 
 
-def new_leaf(authority: Pair, hosts: list[str], lifetime: timedelta) -> Pair:
+def new_leaf(authority: Pair, hosts: list[str], lifetime: timedelta, at: datetime | None = None) -> Pair:
     key = ec.generate_private_key(ec.SECP256R1())
     builder = (
-        _builder(key, _name("accelgate"), now() + lifetime, "digital_signature")
+        _builder(key, _name("accelgate"), at, lifetime, "digital_signature")
         .issuer_name(authority.certificate.subject)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.key.public_key()), critical=False)
