@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from devcluster import ROOT
 from devcluster.server import Server
-from devcluster.tools import Unavailable, kubernetes_tools
+from devcluster.tools import Unavailable, kubernetes_tools, prometheus_tools
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=400, suppress_health_check=list(HealthCheck)
@@ -25,6 +25,15 @@ def tools():
         return kubernetes_tools()
     except Unavailable as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no control plane: {error}")
+
+
+@pytest.fixture(scope="session")
+def prometheus():
+    """The folder with `prometheus` and `promtool`."""
+    try:
+        return prometheus_tools()
+    except Unavailable as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no Prometheus: {error}")
 
 
 @pytest.fixture(scope="session")

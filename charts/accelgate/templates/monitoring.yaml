@@ -17,6 +17,8 @@ spec:
 {{- end }}
 {{- if .Values.alerts.enabled }}
 {{- $own := printf "namespace=%q,service=%q" .Release.Namespace $name }}
+{{- /* A failed call is in the first metric with failurePolicy Ignore, and in the second with Fail. Our denials are no_error. */}}
+{{- $failed := `{__name__=~"apiserver_admission_webhook_(fail_open|rejection)_count",name=~".+[.]accelgate[.]io",error_type!="no_error"}` }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -33,12 +35,22 @@ spec:
           labels: {severity: warning}
           annotations: {summary: "No replica is up, so pods are admitted unjudged or not at all."}
         - alert: AccelgateCallsFail
-          expr: sum(increase(apiserver_admission_webhook_fail_open_count{name=~".*accelgate.io"}[10m])) > 0
-          for: 10m
+          # A series begins with its first failure, which increase() can't see. One that only missed a scrape isn't new.
+          expr: |-
+            sum(
+              increase({{ $failed }}[30m]) > 0
+              or (
+                {{ $failed }} > 0
+                unless {{ $failed }} offset 30m
+                unless on (job, instance) up offset 30m == 0
+              )
+            )
+          for: 2m
           labels: {severity: warning}
           annotations: {summary: "The API server can't call the webhook. Run accelgate verify."}
         - alert: AccelgateErrors
-          expr: increase(accelgate_errors_total{ {{- $own -}} ,kind=~"internal|certificate|registration"}[10m]) > 0
+          # Twice or more. increase() extrapolates, so that once is a little over 1.
+          expr: increase(accelgate_errors_total{ {{- $own -}} ,kind=~"internal|certificate|registration"}[40m]) > 1.5
           for: 10m
           labels: {severity: warning}
           annotations: {summary: "A replica keeps failing. Its log says why."}
@@ -57,4 +69,9 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations: {summary: "A replica has lost its node watch."}
+        - alert: AccelgateUndeclaredPools
+          expr: max(accelgate_undeclared_pools{ {{- $own -}} }) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations: {summary: "The cluster has an accelerator pool or taint that the policy lacks. accelgate verify names it."}
 {{- end }}
