@@ -119,7 +119,7 @@ def run(_folder: Path) -> None:
             finally:
                 stop.set()
             times = sorted(reviews.result())
-            rows = [
+            rows: list[list[object]] = [
                 ["nodes replaced", f"{churn.result():,}"],
                 [f"policy rebuilds in {CHURN_SECONDS} s of that alone", by_churn],
                 [

@@ -122,6 +122,12 @@ def test_bad_values_are_refused(helm, values, words):
     assert words in done.stderr
 
 
+def test_a_value_can_be_unset(render):
+    assert list(own_pod(render(podAnnotations=None, affinity=None))["metadata"]["annotations"]) == [
+        "accelgate.io/policy-checksum"
+    ]
+
+
 def test_options(render):
     on = {"enabled": True}
     objects = render(

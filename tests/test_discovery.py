@@ -170,6 +170,13 @@ def test_a_mixed_nodepool_gives_a_fence_by_instance_type():
         ([CPU], pod(nodeSelector={"disk": "nvme"})),
         ([CPU], pod(affinity=required([need(INSTANCE_TYPE, "In", "r5.large", "g5.xlarge")]))),
         ([CPU], pod({EFA: 1})),
+        ([CPU], pod(nodeSelector={"eks.amazonaws.com/capacityType": "ON_DEMAND"})),
+        ([nodepool("cpu", families("m5"), limits={"nodes": 0})], pod()),
+        ([CPU | {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}], pod()),
+        ([nodepool("block", need("karpenter.sh/capacity-type", "In", "reserved"))], pod()),
+        ([node("n", "t3.medium", devices={"cpu": "2", "memory": "4Gi"})], pod({"cpu": 1, "memory": "64Gi"})),
+        ([node("n", "m5.large", taints=["node.kubernetes.io/unschedulable:NoSchedule"])], pod()),
+        ([node("n", "m5.large", {"kubernetes.io/os": "windows"})], pod()),
         ([node("n", "m5.large", {"kubernetes.io/arch": "arm64"})], pod(nodeSelector={"kubernetes.io/arch": "amd64"})),
         ([node("n", None, {"eks.amazonaws.com/compute-type": "fargate"})], pod(tolerations=EVERYTHING)),
     ],
@@ -298,3 +305,46 @@ def test_check_and_scan_find_the_pools_in_their_input():
     report = json.loads(accelgate("scan", "--from", "-", "-o", "json", stdin=dump).stdout)
     assert report["nodes"][0]["pool"] == "default-nvidia"
     assert "a NodePool of their own" in next(each["fix"] for each in report["findings"] if each["code"] == "untainted")
+
+
+def test_a_type_that_cpu_nodes_share_identifies_no_pool():
+    nodes = [node("gpu", "k3s", devices={GPU: "1"}), node("cpu", "k3s")]
+    rules = discovered(*nodes)
+    assert (rules.pools, judge(pod(nodeName="cpu"), rules, snapshot(*nodes)).verdict) == ((), "untouched")
+    assert "can't be told from CPU nodes" in rules.inventory.notes[0]
+
+
+def test_another_clouds_nodepool_is_not_taken_to_launch_ec2_types():
+    assert discovered(nodepool("aks", need("karpenter.azure.com/sku-family", "In", "D"))).pools == ()
+
+
+@pytest.mark.parametrize(
+    "bad", [nodepool("a", need(INSTANCE_TYPE, "In", "m5.large", "g5.*")), nodepool("a" * 64, families("m5"))]
+)
+def test_a_nodepools_invalid_value_gets_into_no_pod(bad):
+    rules = discovered(bad, G5)
+    assert [judge(raw, rules).terms for raw in (pod(), GPU_POD)] == [None, None]
+    assert "is passed over" in rules.inventory.notes[0]
+
+
+def test_a_policy_that_changes_accelerators_excludes_no_pool_that_has_the_device():
+    narrowed = policy(accelerators={"nvidia": {"instanceTypes": ["g5.xlarge"]}})
+    assert judge(GPU_POD, discovered(CPU, nodepool("g6", families("g6")), rules=narrowed)).terms is None
+    shares = policy(
+        pool("s", "shares", instanceTypes=["g5.xlarge"], labels={"s": "1"}),
+        accelerators={"shares": {"resources": ["a.io/b"]}},
+    )
+    assert judge(GPU_POD, discovered(G5, rules=shares)).admits("g5.xlarge", {NODEPOOL: "g5"})
+
+
+@pytest.mark.parametrize("steering", ["open", "declared"])
+@pytest.mark.parametrize("taint", [RESEARCH, "team:NoSchedule"])
+def test_our_own_toleration_is_not_taken_for_the_authors_in_a_second_call(steering, taint):
+    rules = policy(
+        pool("a", labels={"role": "a"}, taints=[taint]),
+        pool("b", labels={"role": "b"}, reservedTaints=[taint]),
+        steering=steering,
+    )
+    assert [judge(GPU_POD, rules).admits(labels={"role": role}) for role in "ab"] == [True, False]
+    shared_claim = pod({GPU: 1}, resourceClaims=[{"name": "a", "resourceClaimName": "a"}])  # so it gets no affinity
+    assert not tolerates(judge(shared_claim, rules), taint)

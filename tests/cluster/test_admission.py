@@ -244,3 +244,12 @@ def test_predictions_for_public_workloads_match_the_pods_that_their_controllers_
             clear_namespace(plane, namespace)
     print(f"compared {compared}; not valid here:", *refused, sep="\n")
     assert compared >= 30
+
+
+def test_a_plain_pods_fence_is_lifted_when_a_later_webhook_adds_the_gpu(plane, enforcing):
+    add_nodes(plane, [node("gpu", "g5.12xlarge", devices={GPU: "4"}), node("cpu", "m5.large")])
+    namespace = enforcing()
+    wait_for(lambda: "NotIn" in dry_run(plane, namespace, pod()).text, "the untainted pool to be discovered")
+    with other_webhook(plane, namespace, add_a_gpu):
+        wait_for(lambda: f'"{GPU}":"1"' in dry_run(plane, namespace, pod()).text, "the other webhook")
+        assert bound_to(plane, namespace, create(plane, namespace, pod()).json()["metadata"]["name"]) == "gpu"

@@ -22,16 +22,26 @@ def excluding(policy: Policy, accelerator: Accelerator, closed: Shapes) -> Affin
     right = index.pools_in(own & ~closed)
     needs = [need for pool in index.pools_in(closed) for need in _off_closed_pool(pool, right)]
     # Only EC2's own accelerators are known to come with certain instance types, and with no others.
-    if accelerator.instance_types and accelerator.resources:
+    if accelerator.has_known_types:
         lacking = [name for name, can in policy.inventory.nodepools if can is not None and accelerator.name not in can]
         needs += [Requirement(NODEPOOL_LABEL, "NotIn", lacking)] if lacking else []
-        needs += [need for pool in index.pools_in(index.in_pools & ~own) for need in _off_other_pool(pool, policy)]
+        needs += [
+            need
+            for pool in index.pools_in(index.in_pools & ~own)
+            for need in _off_other_pool(pool, accelerator, policy)
+        ]
     return Affinity.of(merged(needs)) if needs else None
 
 
-def _off_other_pool(pool: Pool, policy: Policy) -> Iterator[Requirement]:
+def _off_other_pool(pool: Pool, accelerator: Accelerator, policy: Policy) -> Iterator[Requirement]:
     """Another accelerator's. A NodePool speaks for itself, since it may launch this one's types too."""
-    if not pool.nodepool and (types := list(filter(policy.accelerators.of_instance_type, pool.instance_types))):
+    types = [
+        name
+        for name in pool.instance_types
+        if policy.accelerators.of_instance_type(name) not in (None, accelerator)
+        and name not in accelerator.instance_types
+    ]
+    if types and not pool.nodepool:
         yield Requirement(INSTANCE_TYPE, "NotIn", types)
 
 

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from webhook.decision.affinity import Affinity
 from webhook.decision.view import PodView
+from webhook.kube.pods import containers
+from webhook.kube.quantity import UNKNOWN_SIZE, Size
 from webhook.kube.selectors import ANYWHERE, Requirement, Term
 from webhook.policy.accelerators import is_on
 from webhook.policy.index import Shapes
-from webhook.policy.inventory import CpuPool
+from webhook.policy.inventory import OS, CpuPool
 from webhook.policy.model import Policy
 
 
@@ -26,14 +28,27 @@ def merged(needs: Iterable[Requirement]) -> Term:
 
 
 def has_somewhere_to_go(pod: PodView, devices: set[str], fence: Affinity, policy: Policy) -> bool:
-    """Whether a known CPU pool or node could take the pod once it is fenced, if it has room."""
-    selector, terms = pod.selection
-    return any(
-        devices <= pool.devices
-        and not pod.tolerations.stopped_by(pool.taints)
-        and (pod.selection is ANYWHERE or (pool.could_meet(selector) and any(map(pool.could_meet, terms))))
-        for pool in policy.derived(_cpu_pools_within, fence)
-    )
+    """Whether a known CPU pool or node could take the pod once it is fenced, if it were empty."""
+    return any(devices <= pool.devices and _could_take(pool, pod) for pool in policy.derived(_cpu_pools_within, fence))
+
+
+def _could_take(pool: CpuPool, pod: PodView) -> bool:
+    selection = pod.selection
+    if pool.taints and pod.tolerations.stopped_by(pool.taints):
+        return False
+    if selection is not ANYWHERE and not (
+        pool.could_meet(selection.selector) and any(map(pool.could_meet, selection.terms))
+    ):
+        return False
+    if pool.is_windows and all(need.key != OS for need in selection.requirements):
+        return False
+    return pool.largest == UNKNOWN_SIZE or pool.largest.holds(_size_of(pod))
+
+
+def _size_of(pod: PodView) -> Size:
+    """At least. The API server has copied limits to requests, which a file may not have."""
+    main = [each for each in containers(pod.spec) if each.group == "containers"]
+    return Size.of(*(each.amounts("limits") | each.amounts("requests") for each in main))
 
 
 def _cpu_pools_within(policy: Policy, fence: Affinity) -> tuple[CpuPool, ...]:

@@ -32,11 +32,15 @@ def opening_for(policy: Policy, shapes: Shapes, usable: Shapes) -> Opening:
         if pool.source is Source.POLICY
         or (taint.blocks and (last_resort or taint not in _unusual_taints(pool, policy)))
     )
+    return opening_with(policy, tuple(taints))
+
+
+def opening_with(policy: Policy, taints: tuple[Taint, ...]) -> Opening:
     foreign = [taint for taint in taints if not is_own(taint, policy)]
     added = Tolerations(taint.toleration() for taint in foreign)
-    reserved = [(pool, taint) for pool in policy.pools for taint in pool.reserved_taints if added.tolerate(taint)]
-    also_opened = policy.index.of_pools({id(pool): pool for pool, _ in reserved}.values())
-    return Opening(tuple(taints), tuple(dict.fromkeys(taint for _, taint in reserved)), also_opened)
+    opened = [pool for pool in policy.pools if any(map(added.tolerate, pool.reserved_taints))]
+    keys = {taint.key for pool in opened for taint in pool.reserved_taints}
+    return Opening(taints, tuple(taint for taint in foreign if taint.key in keys), policy.index.of_pools(opened))
 
 
 def _unusual_taints(pool: Pool, policy: Policy) -> list[Taint]:

@@ -7,7 +7,7 @@ from webhook.decision.affinity import Affinity
 from webhook.decision.codes import Code
 from webhook.decision.demand import Demand
 from webhook.decision.exclusion import excluding
-from webhook.decision.opening import opening_for
+from webhook.decision.opening import Opening, opening_for
 from webhook.decision.record import AFFINITY, OPENED, POOLS
 from webhook.decision.result import Reason
 from webhook.decision.steering import steering_to
@@ -65,12 +65,13 @@ def _off_wrong_pools(pod: PodView, demand: Demand, candidates: _Candidates, poli
         affinity = _safe_affinity(pod, [wrong] if wrong else [])
     if affinity:
         record.append((AFFINITY, affinity.signature))
-    if opening.also_opened and (opened := pod.authors_tolerations.lacking(opening.shared_taints)):
-        record.append((OPENED, ",".join(map(str, opened))))
+    taints, opened = _tolerated(pod, candidates, opening, affinity)
     # Karpenter treats a preference as required, whatever its NodePools' weights and prices.
     preference = None if policy.inventory.karpenter else _marker_preference(pod, demand)
     warning = None if usable else _no_pool(pod, candidates, own & policy.index.in_pools, policy)
-    return Placement(amounts, usable, conventional, bool(usable), opening.taints, affinity, preference, record, warning)
+    return Placement(
+        amounts, usable, conventional, bool(usable), taints, affinity, preference, record + opened, warning
+    )
 
 
 def _to_declared_pools(pod: PodView, candidates: _Candidates, policy: Policy) -> Placement:
@@ -82,17 +83,30 @@ def _to_declared_pools(pod: PodView, candidates: _Candidates, policy: Policy) ->
 
     usable = selectable & holding
     steering = policy.derived(steering_to, usable or selectable, declared & ~(allowed & holding))
-    if not usable:  # the figures may be wrong (time-slicing), so the pod still gets the tolerations
-        return Placement(
-            amounts, 0, conventional, taints=steering.taints, warning=_no_pool(pod, candidates, declared, policy)
-        )
+    confined = (
+        bool(usable)
+        and pod.selection is not ANYWHERE
+        and any(pod.selection.implies(each.alternatives) for each in steering.choices)
+    )
+    affinity = _safe_affinity(pod, steering.choices) if usable & match.surely and not confined else None
+    # Also with no usable pool, since the figures may be wrong (time-slicing).
+    taints, record = _tolerated(pod, candidates, steering.opening, affinity)
+    if affinity:
+        record = [(POOLS, steering.names), *([(AFFINITY, affinity.signature)] if affinity.signature else []), *record]
+    warning = None if usable else _no_pool(pod, candidates, declared, policy)
+    return Placement(amounts, usable, conventional, confined or bool(affinity), taints, affinity, None, record, warning)
 
-    if pod.selection is not ANYWHERE and any(pod.selection.implies(each.alternatives) for each in steering.choices):
-        return Placement(amounts, usable, conventional, True, steering.taints)
-    if not (usable & match.surely and (affinity := _safe_affinity(pod, steering.choices))):
-        return Placement(amounts, usable, conventional, False, steering.taints)
-    record = [(POOLS, steering.names), *([(AFFINITY, affinity.signature)] if affinity.signature else [])]
-    return Placement(amounts, usable, conventional, True, steering.taints, affinity, None, record)
+
+def _tolerated(
+    pod: PodView, candidates: _Candidates, opening: Opening, affinity: Affinity | None
+) -> tuple[Sequence[Taint], list[tuple[str, str]]]:
+    """The taints to tolerate, and the record by which a second call tells our tolerations from the author's."""
+    if not opening.also_opened or not (ours := pod.authors_tolerations.lacking(opening.shared_taints)):
+        return opening.taints, []
+    exposed = opening.also_opened & candidates.reserved & candidates.match.possibly
+    if exposed and affinity is None and pod.takes_affinity:  # nothing would keep it off the reserved pool
+        return [taint for taint in opening.taints if taint not in ours], []
+    return opening.taints, [(OPENED, ",".join(map(str, ours)))]
 
 
 def _safe_affinity(pod: PodView, choices: Sequence[Affinity]) -> Affinity | None:

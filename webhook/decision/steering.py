@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from webhook.decision.affinity import Affinity
+from webhook.decision.opening import Opening, opening_with
 from webhook.kube.selectors import INSTANCE_TYPE, Requirement, Term
 from webhook.kube.taints import Taint
 from webhook.policy.accelerators import EFA_TAINT_KEYS
@@ -14,7 +15,7 @@ from webhook.text import listed
 
 class Steering(NamedTuple):
     names: str
-    taints: tuple[Taint, ...]
+    opening: Opening
     choices: tuple[Affinity, ...]  # best first; a later one has fewer alternatives
 
 
@@ -25,7 +26,7 @@ def steering_to(policy: Policy, shapes: Shapes, unfit: Shapes) -> Steering:
     choices = [Affinity.of(*(_term(group, others) for group in _by_label_keys(pools)))]
     if len(choices[0].alternatives) > 1 and all(pool.instance_types for pool in pools):
         choices.append(Affinity.of([_of_types(pools)]))
-    return Steering(listed(pool.name for pool in pools), _taints(pools, policy), tuple(choices))
+    return Steering(listed(pool.name for pool in pools), opening_with(policy, _taints(pools, policy)), tuple(choices))
 
 
 def _taints(pools: list[Pool], policy: Policy) -> tuple[Taint, ...]:

@@ -25,7 +25,10 @@ def placed_by_kueue(pod: PodView, aimed: bool, policy: Policy) -> Reason | None:
         return None
     cause = "Kueue places this pod, so it may run on an accelerator node without requesting a device"
     return Reason(
-        Code.KUEUE, f"metadata.labels[{max(labels)}]", cause, "To keep it off, cover cpu with a flavor that names no nodes."
+        Code.KUEUE,
+        f"metadata.labels[{max(labels)}]",
+        cause,
+        "To keep it off, cover cpu with a flavor that names no nodes.",
     )
 
 

@@ -44,7 +44,10 @@ class PodView(NamedTuple):
     def authors_tolerations(self) -> Tolerations:
         if OPENED not in self.record:
             return self.tolerations
-        ours = [Taint.parse(text).toleration() for text in self.record[OPENED].split(",", 64)]
+        taints = map(Taint.parse, self.record[OPENED].split(",", 64))
+        ours = [
+            taint._replace(value=value).toleration() for taint in taints for value in (taint.value, taint.value or None)
+        ]
         return Tolerations(each for each in self.spec.get("tolerations") or () if each not in ours)
 
     @property

@@ -34,7 +34,8 @@ class Changes:
                     self._count(node, step)
 
     def _count(self, node: Node, step: int) -> None:
-        key = hash((frozenset(group_labels(node).items()), tuple(node.lasting_taints), frozenset(node.devices.items())))
+        labels, devices = frozenset(group_labels(node).items()), frozenset(node.devices.items())
+        key = hash((labels, devices, tuple(node.lasting_taints), node.size, node.takes_pods))
         self._counts[key] += step
         if not self._counts[key]:
             del self._counts[key], self._examples[key]

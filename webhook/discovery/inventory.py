@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import filterfalse
 
 from webhook.discovery.declared import beyond_the_declared
 from webhook.discovery.group import Group
@@ -9,11 +10,13 @@ from webhook.discovery.karpenter import cpu_pool, launchable, nodepool_group
 from webhook.discovery.nodes import accelerator_groups, cpu_pools
 from webhook.discovery.pools import SPEAKS_OF_ACCELERATORS, cpu_labels, pools_of
 from webhook.kube.nodepools import NODEPOOL_LABEL, TOLERATE_ANNOTATION, NodePool
+from webhook.kube.selectors import Requirement
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.policy.inventory import Inventory
 from webhook.policy.model import Policy
 from webhook.policy.pools import GROUP_LABELS, Pool, Source, is_restricted
-from webhook.text import listed
+from webhook.policy.settings import is_label_key, is_label_value
+from webhook.text import listed, quoted
 
 
 def with_discovery(policy: Policy, snapshot: Snapshot) -> Policy:
@@ -23,7 +26,7 @@ def with_discovery(policy: Policy, snapshot: Snapshot) -> Policy:
 
 def discover(declared: Policy, snapshot: Snapshot, nodes: list[Node]) -> Inventory:
     """`declared` has no inventory of its own. One of each set of nodes that are alike is enough."""
-    nodepools = [each for _, each in sorted(snapshot.all("NodePool").items())]
+    nodepools = [_checked(each) for _, each in sorted(snapshot.all("NodePool").items())]
     karpenter = bool(nodepools) or "NodePool" in snapshot.served or any(NODEPOOL_LABEL in it.labels for it in nodes)
     if not declared.settings.discovery:
         return Inventory(karpenter)
@@ -44,12 +47,14 @@ def discover(declared: Policy, snapshot: Snapshot, nodes: list[Node]) -> Invento
         for found in pools_of(group, declared.accelerators, shared):
             left, lacking = beyond_the_declared(replace(found, source=source), group, declared)
             drift += [lacking] if lacking and declared.steering == "declared" else []
-            if left and next(left.ambiguities(declared.accelerators), None):
+            if left and not _can_be_told_apart(left, declared):
                 notes.append(f"the nodes of {left.name} can't be told from CPU nodes; declare them as a pool")
             elif left:
                 pools.append(left)
 
-    usable = [each for each in nodepools if each.name in by_name and not each.switched_off]
+    usable = [
+        each for each in nodepools if each.name in by_name and not (each.switched_off or _is_reserved_capacity(each))
+    ]
     homes = [*(cpu_pool(each) for each in usable if by_name[each.name].has_cpu_types), *cpu_pools(cpu_nodes)]
     return Inventory(
         karpenter,
@@ -59,6 +64,28 @@ def discover(declared: Policy, snapshot: Snapshot, nodes: list[Node]) -> Invento
         tuple(drift),
         (*notes, *_reservations(pools)),
         seen=bool(nodes or nodepools),
+    )
+
+
+def _checked(nodepool: NodePool) -> NodePool:
+    """Its words go into other people's pods, and the API server would refuse those for a bad one."""
+    keys = [*nodepool.labels, *(it.key for it in nodepool.requirements), *(it.key for it in nodepool.taints)]
+    values = [*nodepool.labels.values(), *(value for it in nodepool.requirements for value in it.values)]
+    values += [taint.value or "" for taint in nodepool.taints]
+    if bad := [*filterfalse(is_label_key, keys), *filterfalse(is_label_value, values)]:
+        return nodepool._replace(problem=f"{quoted(bad[0])} can't be in a label or a taint; correct it")
+    return nodepool
+
+
+def _is_reserved_capacity(nodepool: NodePool) -> bool:
+    """Then only its reservation says what it launches, and that is mostly GPUs."""
+    return any(it == Requirement("karpenter.sh/capacity-type", "In", ("reserved",)) for it in nodepool.requirements)
+
+
+def _can_be_told_apart(pool: Pool, policy: Policy) -> bool:
+    """Outside EC2, CPU and GPU nodes may have the same instance type: on k3s it is always "k3s"."""
+    return bool(
+        pool.labels or (pool.instance_types and all(map(policy.accelerators.of_instance_type, pool.instance_types)))
     )
 
 

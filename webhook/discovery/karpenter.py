@@ -54,10 +54,16 @@ def nodepool_group(nodepool: NodePool, accelerators: Accelerators) -> Group:
 
 def launchable(nodepool: NodePool, accelerators: Accelerators) -> frozenset[str] | None:
     """The accelerators that it can launch. None unless a requirement rules out types that the table doesn't have."""
+    if not nodepool.on_ec2:
+        return None
     if not any(_names_known_hardware(need, accelerators) or _requires_a_device(need) for need in nodepool.requirements):
         return None
-    found = filter(None, map(accelerators.of_instance_type, _types(nodepool, accelerators)))
-    return frozenset([*(each.name for each in found), *_named(nodepool, accelerators)])
+    types = _types(nodepool, accelerators)
+    found = [accelerators.of_instance_type(name) for name in types]
+    found += [
+        each for each in accelerators.all if not set(each.instance_types).isdisjoint(types)
+    ]  # a type may have two
+    return frozenset([*(each.name for each in found if each), *_named(nodepool, accelerators)])
 
 
 def cpu_pool(nodepool: NodePool) -> CpuPool:
@@ -94,7 +100,10 @@ def _named(nodepool: NodePool, accelerators: Accelerators) -> Iterator[str]:
 def _types(nodepool: NodePool, accelerators: Accelerators) -> list[str]:
     """Its accelerator types: those in the table, and newer ones that it names."""
     needs, table = nodepool.requirements, instance_table()
-    named = next((need.values for need in needs if need.key in TYPE_KEYS and need.operator == "In"), table)
+    named = next(
+        (need.values for need in needs if need.key in TYPE_KEYS and need.operator == "In"),
+        table if nodepool.on_ec2 else (),
+    )
     deciding = [need for need in needs if need.key in _TABLE_KEYS or _requires_a_device(need)]
     return [
         name

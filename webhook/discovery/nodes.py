@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from webhook.discovery.group import Group
+from webhook.kube.quantity import Size
 from webhook.kube.selectors import Requirement, Term
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint
@@ -86,11 +87,13 @@ def _resources(nodes: list[Node], accelerator: str, policy: Policy) -> dict[str,
 def cpu_pools(nodes: Iterable[Node]) -> Iterator[CpuPool]:
     members: dict[tuple[str, tuple[Taint, ...]], list[Node]] = {}
     for node in nodes:
-        if node.labels.get("eks.amazonaws.com/compute-type") != "fargate":  # such a node is one pod's alone
+        # A Fargate node is one pod's alone.
+        if node.takes_pods and node.labels.get("eks.amazonaws.com/compute-type") != "fargate":
             members.setdefault((_group_name(node), tuple(sorted(node.lasting_taints, key=str))), []).append(node)
     for (name, taints), alike in sorted(members.items(), key=lambda item: str(item[0])):
         devices = frozenset(resource for node in alike for resource, amount in node.devices.items() if amount > 0)
-        yield CpuPool(name or "nodes", _label_values(alike), taints, devices)
+        largest = Size(max(node.size.cpu for node in alike), max(node.size.memory for node in alike))
+        yield CpuPool(name or "nodes", _label_values(alike), taints, devices, largest)
 
 
 def _label_values(nodes: list[Node]) -> dict[str, Term]:

@@ -19,7 +19,10 @@ _SCHEMA = {
         "template": {"metadata": METADATA, "spec": {"requirements": EXPRESSIONS, "taints": TAINTS}},
         "limits": AMOUNTS,
     },
+    "status": {"conditions": [{"type": str, "status": str}]},
 }
+_ANY_NODE = ("cpu", "memory", "nodes")  # every node counts against these limits
+_WITH_EC2_TYPES = (None, "karpenter.k8s.aws", "eks.amazonaws.com", "karpenter.kwok.sh")  # kwok imitates a cloud
 _INCLUSIVE = {"Gte": ("Gt", -1), "Lte": ("Lt", 1)}  # Karpenter's own operators
 
 
@@ -29,7 +32,8 @@ class NodePool(NamedTuple):
     requirements: tuple[Requirement, ...] = ()
     taints: tuple[Taint, ...] = ()  # without its startupTaints, which pods need not tolerate
     tolerate: frozenset[str] = frozenset()  # the keys of the taints that are no reservation
-    switched_off: bool = False  # by a limit or a replica count of zero
+    switched_off: bool = False  # by a limit or a replica count of zero, or by not being Ready
+    on_ec2: bool = True
     problem: str = ""  # why it can't be understood
 
 
@@ -46,14 +50,19 @@ def read_nodepool(raw: Json) -> NodePool:
         return NodePool(name, {}, problem=str(error))
     labels = {key: value or "" for key, value in (dig(template, "metadata", "labels") or {}).items()}
     keys = (dig(raw, "metadata", "annotations", TOLERATE_ANNOTATION) or "").split(",")
-    limits = [parse_quantity(dig(raw, "spec", "limits", key) or 1) for key in ("cpu", "memory", "nodes")]
+    limits = [parse_quantity(amount) for key, amount in (dig(raw, "spec", "limits") or {}).items() if key in _ANY_NODE]
+    unready = any(
+        (it.get("type"), it.get("status")) == ("Ready", "False") for it in dig(raw, "status", "conditions") or ()
+    )
+    provider = dig(template, "spec", "nodeClassRef", "group")
     return NodePool(
         name,
         labels | {NODEPOOL_LABEL: name},
         requirements,
         tuple(map(Taint.of, dig(template, "spec", "taints") or ())),
         frozenset(filter(None, map(str.strip, keys))),
-        0 in (*limits, dig(raw, "spec", "limits", "cpu"), dig(raw, "spec", "replicas")),
+        unready or 0 in (*limits, dig(raw, "spec", "replicas")),
+        provider in _WITH_EC2_TYPES and not any("karpenter.azure.com/" in need.key for need in requirements),
     )
 
 

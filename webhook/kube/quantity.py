@@ -1,7 +1,10 @@
 """Resource quantities: `1`, `500m`, `2Gi`, `1e3`."""
 
+import math
 import re
+from collections.abc import Mapping
 from decimal import Decimal
+from typing import NamedTuple
 
 from webhook.errors import InputError
 from webhook.text import quoted
@@ -38,3 +41,22 @@ def parse_quantity(value: object) -> float:
 
 def differ(one: object, other: object) -> bool:
     return one != other and parse_quantity(one) != parse_quantity(other)
+
+
+class Size(NamedTuple):
+    cpu: float
+    memory: float
+
+    @classmethod
+    def of(cls, *amounts: Mapping[str, object]) -> "Size":
+        return cls(*(sum(parse_quantity(each.get(name)) for each in amounts) for name in cls._fields))
+
+    def rounded_up(self) -> "Size":
+        """Nodes of one type differ by a few KiB."""
+        return Size(self.cpu, math.ceil(self.memory / 2**28) * 2**28)
+
+    def holds(self, other: "Size") -> bool:
+        return self.cpu >= other.cpu and self.memory >= other.memory
+
+
+UNKNOWN_SIZE = Size(math.inf, math.inf)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from webhook.kube import Json, dig
 from webhook.kube.nodepools import read_nodepool
-from webhook.kube.quantity import parse_quantity
+from webhook.kube.quantity import UNKNOWN_SIZE, Size, parse_quantity
 from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, OLD_INSTANCE_TYPE
 from webhook.kube.store import Kind, Store
 from webhook.kube.taints import Taint
@@ -23,6 +23,7 @@ class Node(NamedTuple):
     labels: dict[str, str]
     taints: tuple[Taint, ...]
     devices: dict[str, float]  # allocatable extended resources
+    size: Size = UNKNOWN_SIZE
 
     @classmethod
     def of(cls, raw: Json) -> "Node":
@@ -34,11 +35,17 @@ class Node(NamedTuple):
             {sys.intern(key): sys.intern(value or "") for key, value in labels.items()},
             tuple(map(Taint.of, dig(raw, "spec", "taints") or ())),
             {sys.intern(name): parse_quantity(amount) for name, amount in allocatable.items() if "/" in name},
+            Size.of(allocatable).rounded_up() if allocatable.get("cpu") and allocatable.get("memory") else UNKNOWN_SIZE,
         )
 
     @property
     def lasting_taints(self) -> list[Taint]:
         return [taint for taint in self.taints if not taint.is_transient]
+
+    @property
+    def takes_pods(self) -> bool:
+        """False while it is cordoned, or not ready."""
+        return not any(taint.blocks and taint.key.startswith("node.kubernetes.io/") for taint in self.taints)
 
     @property
     def instance_type(self) -> str:

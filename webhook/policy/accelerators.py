@@ -66,6 +66,7 @@ class Accelerator:
         self.families = () if own_types else settings.families
         in_table = tuple(row.name for row in instance_table().values() if row.vendor == settings.vendor)
         self.instance_types = settings.instance_types if own_types else in_table
+        self.has_known_types = bool(in_table) and not own_types  # no other type in the table has it
         self.is_resource = matcher(self.resource_patterns)
         self.is_device_class = matcher(self.device_classes)
         self.is_label = matcher(self.label_patterns)

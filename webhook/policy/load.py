@@ -84,6 +84,10 @@ def _conflicts(settings: PolicySettings) -> Iterator[str]:
         if pool.accelerator not in accelerators.by_name:
             fix = f"the nearest valid one is {nearest(pool.accelerator, accelerators.by_name)}"
             yield f"{field}.accelerator: unknown accelerator {quoted(pool.accelerator)}; {fix}"
+        elif keys := {taint.key for taint in pool.reserved_taints}.intersection(
+            accelerators.by_name[pool.accelerator].taint_keys
+        ):
+            yield f"{field}.reservedTaints: every {pool.accelerator} pod tolerates {min(keys)}; use another key"
         if both := set(pool.taints) & set(pool.reserved_taints):
             yield f"{field}.reservedTaints: {min(map(str, both))} is under taints too; keep it in one of them"
         yield from (f"{field}{key}: {why}" for key, why in pool.ambiguities(accelerators))

@@ -28,6 +28,14 @@ _SHORT_PREFIX = r"(?=[^/]{1,253}(?:/|$))"
 _KEY = rf"{_SHORT_PREFIX}(?:{_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}"
 
 
+def is_label_key(text: str) -> bool:
+    return re.fullmatch(_KEY, text) is not None
+
+
+def is_label_value(text: str) -> bool:
+    return not text or re.fullmatch(_NAME, text) is not None
+
+
 def _as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, int | float) else value
 
@@ -51,7 +59,7 @@ def _taint(value: Any) -> Taint:
         taint = Taint.parse(value)
     else:
         raise ValueError('write a taint as "key=value:Effect", or as a mapping of key, value and effect')
-    if not re.fullmatch(_KEY, taint.key) or not re.fullmatch(f"({_NAME})?", taint.value or "") or not taint.effect:
+    if not (is_label_key(taint.key) and is_label_value(taint.value or "") and taint.effect):
         raise ValueError(f'{quoted(value)} is not a taint; write one like "nvidia.com/gpu=true:NoSchedule"')
     if taint.effect not in EFFECTS:
         raise ValueError(f"unknown effect {quoted(taint.effect)}; did you mean {nearest(taint.effect, EFFECTS)}?")

@@ -3,11 +3,14 @@
 from webhook.cel.changes import MOVES_A_POD, REAPPLIES_A_POD, WRITES_A_TEMPLATE
 from webhook.cel.sent import EVERY_POD
 from webhook.cel.syntax import any_of
+from webhook.decision.record import FENCE, RECORD
 from webhook.kube import Json
 
 OURS = "// Written by the accelgate server.\n"
 _MOST_CONDITIONS = 64  # that the API server takes
 
+# The API server calls again only a webhook that it has called, and a later one may add a GPU to a pod that we fenced.
+_FENCED = f"object.metadata.?annotations[?'{RECORD}'].orValue('').startsWith('{FENCE}=')"
 # A DaemonSet's pods are never denied.
 _WORKLOADS = {
     "": ["replicationcontrollers"],
@@ -46,7 +49,7 @@ def webhook_fields(name: str, needs: list[Json]) -> Json:
             return _calls(rules, "template-changes", WRITES_A_TEMPLATE)
         # These webhooks always fail open: somebody's new NodePool must not make every pod depend on us.
         case "plain" if sent and any(each.get("plain") for each in needs):
-            return _calls([_rule("", ["pods"], "CREATE")], "every-other-pod", f"!({sent})")
+            return _calls([_rule("", ["pods"], "CREATE")], "every-other-pod", any_of([f"!({sent})", _FENCED]))
         case "update" | "workloads" | "plain":
             return {"rules": [], "matchConditions": []}
     # The first release's chart rendered a condition of this name, so a rollback to it replaces ours.

@@ -19,6 +19,7 @@ class PolicySource:
         self._state, self._path = state, path or ""
         self._file = WatchedFiles(path) if path else None
         self._changes, self._karpenter_served = Changes(state.snapshot), False
+        self._stale = True  # until a rebuild succeeds
         settings = parse_settings(self._file.contents[0], self._path) if self._file else PolicySettings()
         state.policy = self._declared = Policy(settings, own_namespace)
         if path:
@@ -30,15 +31,17 @@ class PolicySource:
     def refresh(self) -> None:
         state, reloaded = self._state, self._reload()
         was_served, self._karpenter_served = self._karpenter_served, "NodePool" in state.snapshot.served
-        if not (self._changes.take() or reloaded or was_served != self._karpenter_served):
+        self._stale |= self._changes.take() or reloaded or was_served != self._karpenter_served
+        if not self._stale:
             return
         before, inventory = (
             state.policy.inventory,
             discover(self._declared, state.snapshot, self._changes.distinct_nodes()),
         )
-        if reloaded or inventory != before:
+        if self._declared.settings is not state.policy.settings or inventory != before:
             state.policy = replace(self._declared, inventory=inventory)
             self._report(before, inventory)
+        self._stale = False
         if reloaded:
             state.metrics.policy_reloads.labels("success").inc()
             log("info", "policy-reloaded", pools=len(self._declared.pools))

@@ -23,7 +23,7 @@ spec:
       replicas stay. A lone replica on the host's network would be stopped first, so it only reloads. */}}
       {{- $roll := or (not .Values.hostNetwork) (gt (int .Values.replicaCount) 1) }}
       {{- $checksum := dict "accelgate.io/policy-checksum" (ternary (toJson .Values.policy | sha256sum) "" $roll) }}
-      annotations: {{ merge $checksum .Values.podAnnotations | toJson }}
+      annotations: {{ merge $checksum (.Values.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false  # they would set ACCELGATE_PORT to the Service's address
