@@ -93,3 +93,9 @@ def test_a_patch_creates_each_missing_parent_once(root):
 
 def test_durations():
     assert [parse_duration(text) for text in ("1h30m", "0s", "1.5s", "", "5", "1d")] == [5400, 0, 1.5, None, None, None]
+
+
+def test_durations_in_every_spelling_that_go_takes():
+    good = {"0": 0, "+0": 0, ".5h": 1800, "1.m": 60, "+2s": 2, "1000000\u00b5s": 1, "1m.5s": 60.5}
+    assert {text: parse_duration(text) for text in good} == good
+    assert {parse_duration(text) for text in (".s", "00", "+", "1h 1m", "-1s", "1s\n", "9999999h")} == {None}
