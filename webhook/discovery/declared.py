@@ -14,7 +14,7 @@ from webhook.text import listed
 
 def beyond_the_declared(found: Pool, group: Group, policy: Policy) -> tuple[Pool | None, Drift | None]:
     """What is left of a discovered pool, and how the policy falls short of it."""
-    same = [pool for pool in policy.declared_pools if _is_the_same(pool, found, group)]
+    same = standing_for(found, group, policy)
     if not same:
         return found, Drift(found.name, f"the {found.accelerator} pool {found.name} is not declared")
     rest = tuple(name for name in found.instance_types if not any(_covers(pool, name) for pool in same))
@@ -24,6 +24,10 @@ def beyond_the_declared(found: Pool, group: Group, policy: Policy) -> tuple[Pool
     if rest and not any(pool.labels for pool in same):  # otherwise their labels lead pods to the rest too
         return left, Drift(found.name, f"{found.name} has the type {listed(rest)}, which pool {same[0].name} lacks")
     return left, None
+
+
+def standing_for(found: Pool, group: Group, policy: Policy) -> list[Pool]:
+    return [pool for pool in policy.declared_pools if _is_the_same(pool, found, group)]
 
 
 def _is_the_same(declared: Pool, found: Pool, group: Group) -> bool:
