@@ -58,4 +58,6 @@ def creator_of(raw: Json) -> str | None:
     metadata = metadata_of(raw)
     if MIRROR_ANNOTATION in (metadata.get("annotations") or {}):
         return f"system:node:{raw['spec'].get('nodeName')}"
-    return CONTROLLERS.get((controller_of(metadata) or {}).get("kind", ""))
+    owner = controller_of(metadata) or {}
+    # OpenKruise and Volcano have a DaemonSet and a Job of their own.
+    return None if "." in str(owner.get("apiVersion")) else CONTROLLERS.get(owner.get("kind", ""))
