@@ -8,7 +8,7 @@ from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.manifests import argo
 from webhook.manifests.objects import Object
-from webhook.manifests.operators import SPARK_KINDS, kserve_templates, spark_templates
+from webhook.manifests.operators import SPARK_KINDS, kserve_templates, spark_doubt, spark_templates
 from webhook.manifests.template import SCHEDULING_FIELDS, Template, mapping, mappings
 from webhook.text import nearest
 
@@ -74,7 +74,15 @@ def _built_in_template(raw: Json, path: str) -> Template:
     spec = holder.get("spec")
     if not dig(spec, "containers"):
         return Template(path, unknown=f"{path}.spec has no containers; if this is a patch, check the whole".lstrip("."))
-    return Template(path, holder.get("metadata"), spec, spec_home=mapping(spec), metadata_home=holder)
+    doubt = "" if path or dig(raw, "metadata", "uid") else _template_doubt(spec)
+    return Template(path, holder.get("metadata"), spec, doubt=doubt, spec_home=mapping(spec), metadata_home=holder)
+
+
+def _template_doubt(spec: Any) -> str:
+    """Spark and Airflow keep their pod templates in files of kind Pod."""
+    if not any(each.get("image") for each in mappings(dig(spec, "containers"))):
+        return spark_doubt(spec) or "with no image it is a template, and its tool may add devices"
+    return spark_doubt(spec)
 
 
 def _is_pod_spec(value: Any) -> bool:

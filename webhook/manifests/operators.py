@@ -16,7 +16,10 @@ _MODEL_CONTAINER = "kserve-container"
 def kserve_templates(raw: Json) -> Iterator[Template]:
     for path in ("predictor", "predictor.workerSpec", "transformer", "explainer"):
         if part := mapping(dig(raw, "spec", *path.split("."))):
-            yield _kserve_pod(raw, part, f"spec.{path}")
+            pod = _kserve_pod(raw, part, f"spec.{path}")
+            if path.startswith("predictor") and isinstance(dig(raw, "spec", "predictor", "workerSpec"), dict):
+                pod.gets_devices = "KServe works out its GPUs from workerSpec and the ServingRuntime"
+            yield pod
 
 
 def _kserve_pod(raw: Json, part: Json, path: str) -> Template:
@@ -38,6 +41,14 @@ def _kserve_pod(raw: Json, part: Json, path: str) -> Template:
         annotations_inline=True,
         container_homes={} if model is None else {_MODEL_CONTAINER: model},
     )
+
+
+def spark_doubt(spec: object) -> str:
+    """For a Pod that is only the template from which Spark builds its pods."""
+    names = [each.get("name") for each in mappings(dig(spec, "containers"))]
+    if "spark-kubernetes-driver" in names or "spark-kubernetes-executor" in names:
+        return "it looks like a Spark pod template, and Spark adds the devices that its settings ask for"
+    return ""
 
 
 def spark_templates(raw: Json) -> Iterator[Template]:

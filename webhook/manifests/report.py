@@ -42,6 +42,7 @@ class Result:
     patch: list[Json] = field(default_factory=list)
     submitted: Json | None = None  # the pod as the webhook gets it
     pod: Json | None = None  # and as it is stored
+    namespace: str = ""
 
     @property
     def fails(self) -> bool:
@@ -53,6 +54,7 @@ class Result:
         return {
             "source": self.object.source,
             "line": self.object.line,
+            "namespace": self.namespace,
             "kind": self.object.kind,
             "name": self.object.name,
             "template": self.template.path,
@@ -72,7 +74,9 @@ def judge_all(inputs: Inputs, assume: Assumptions) -> Iterator[Result]:
             if each.kind == "AdmissionReview":
                 yield _judge_review(each, assume)
             else:
-                yield from (_judge_template(each, template, assume) for template in templates_of(each))
+                namespace = str(dig(each.raw, "metadata", "namespace") or assume.namespace)
+                for template in templates_of(each):
+                    yield replace(_judge_template(each, template, namespace, assume), namespace=namespace)
         except InputError as error:
             inputs.errors.append(str(each.error(error)))
 
@@ -85,14 +89,15 @@ def _judge_review(each: Object, assume: Assumptions) -> Result:
     """Its pod has been through the API server already."""
     request = read_review(each.raw)
     if request.pod is None:
-        return Result(each, Template(""), Verdict.UNTOUCHED, [Reason(Code.NOT_A_POD, "request", "creates no pod")])
+        reason = Reason(Code.NOT_A_POD, "request", "creates no pod")
+        return Result(each, Template(""), Verdict.UNTOUCHED, [reason], namespace=request.namespace)
     pod = conform(request.pod, POD, "request.object")
     named = each._replace(raw={"kind": "Pod", "metadata": {"name": display_name(metadata_of(pod))}})
     template = Template("", pod.get("metadata"), pod["spec"], spec_home=pod["spec"], metadata_home=pod)
     return _judge(named, template, submit.clone(pod), request.namespace, request.requester, assume)
 
 
-def _judge_template(each: Object, template: Template, assume: Assumptions) -> Result:
+def _judge_template(each: Object, template: Template, namespace: str, assume: Assumptions) -> Result:
     if template.unknown:
         return _unknown(each, template, template.unknown)
     built_in, is_pod = is_built_in(each), is_built_in(each) and each.kind == "Pod"
@@ -104,7 +109,6 @@ def _judge_template(each: Object, template: Template, assume: Assumptions) -> Re
         if built_in:
             raise
         return _unknown(each, template, str(error))  # its operator may fill in placeholders
-    namespace = str(dig(each.raw, "metadata", "namespace") or assume.namespace)
     pod["metadata"]["namespace"] = namespace
     faults = [
         Reason(Code.API_SERVER_REFUSES, where, "is not text, so the API server refuses it", "Put it in quotes.")
@@ -113,7 +117,8 @@ def _judge_template(each: Object, template: Template, assume: Assumptions) -> Re
 
     requester: str | None = ""
     if is_pod and pod["metadata"].get("uid"):  # from `kubectl get`, so its owner is real
-        pod, requester = resubmitted(pod)
+        again, requester = resubmitted(pod)
+        pod = pod if submit.was_created_with_its_node(pod) else again
     elif not is_pod:
         pod["metadata"].setdefault("generateName", each.name.removesuffix("-") + "-")
     if built_in and not is_pod:
@@ -125,6 +130,8 @@ def _judge_template(each: Object, template: Template, assume: Assumptions) -> Re
     result = _judge(each, template, pod, namespace, requester, assume)
     if result.verdict is Verdict.REJECTED and template.doubt:
         return _unknown(each, template, f"it would be rejected as written, but {template.doubt}")
+    if result.verdict is not Verdict.ACCELERATED and template.gets_devices:
+        return _unknown(each, template, template.gets_devices)
     if result.pod and not faults and result.verdict is not Verdict.REJECTED:
         faults += submit.refusals(result.pod["spec"], "the pod")
     if built_in and not is_pod:
@@ -160,7 +167,7 @@ def _judge(
     if patch and assume.toleration_plugin:  # the API server runs its plugins again after a webhook's change
         submit.apply_toleration_plugin(stored["spec"])
     advice = [*near_misses(pod, assume.policy), *filter(None, [elastic_inference(pod)])]
-    return Result(each, template, decision.verdict, decision.reasons + advice, patch, pod, stored)
+    return Result(each, template, decision.verdict, decision.reasons + advice, patch, pod, stored, namespace)
 
 
 def _unknown(each: Object, template: Template, why: str) -> Result:

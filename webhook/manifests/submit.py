@@ -7,11 +7,12 @@ import orjson
 
 from webhook.decision.codes import Code
 from webhook.decision.result import Reason
-from webhook.kube import Json
+from webhook.kube import Json, dig
 from webhook.kube.pods import CONTROLLERS, containers, extended_asks
 from webhook.kube.quantity import differ
 from webhook.kube.taints import Taint
 from webhook.kube.wire import PodSpec, Toleration
+from webhook.manifests.template import mappings
 from webhook.text import brief
 
 # The kind that owns the pods of each built-in workload.
@@ -36,6 +37,12 @@ def submit_as_controller(pod: Json, kind: str, name: str) -> str:
         for condition in conditions:
             _tolerate(pod["spec"], f"node.kubernetes.io/{condition}", "NoSchedule")
     return CONTROLLERS.get(owner, "")
+
+
+def was_created_with_its_node(pod: Json) -> bool:
+    """Such a nodeName has a field manager. One from the scheduler's binding has none."""
+    entries = mappings(dig(pod, "metadata", "managedFields"))
+    return any(dig(each, "fieldsV1", "f:spec", "f:nodeName") is not None for each in entries)
 
 
 def apply_defaults(pod: Json, toleration_plugin: bool) -> None:

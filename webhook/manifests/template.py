@@ -15,6 +15,7 @@ class Template:
     spec: Any = None
     unknown: str = ""  # why its pod can't be worked out
     doubt: str = ""  # why a rejection might be wrong
+    gets_devices: str = ""  # why it has devices although it may show none
     # Where changes are written back. The containers in `spec` are the object's own dicts.
     spec_home: Json = field(default_factory=dict)
     metadata_home: Json = field(default_factory=dict)
