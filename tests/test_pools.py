@@ -4,34 +4,41 @@ import pytest
 import yaml
 
 from tests.builders import (
+    CORE,
+    DEFAULT,
     EFA,
     EXAMPLES,
     GPU,
     GPU_TOLERATION,
     NEURON,
     PRESENT,
-    accelgate,
     need,
     node,
     pool,
 )
+from tests.in_process import accelgate
 from webhook.documents.reader import read_documents
 from webhook.documents.scalars import as_written
 from webhook.documents.yaml_writer import as_yaml
 from webhook.kube.selectors import INSTANCE_TYPE
-from webhook.manifests.objects import objects_in
-from webhook.nodegroups.derive import derive_policy
+from webhook.manifests.files import File, Search
+from webhook.nodegroups import derive as deriving
+from webhook.nodegroups.sources import groups_in
 from webhook.policy.load import parse_policy
 
 TAG = "k8s.io/cluster-autoscaler/node-template"
+GPU_LABEL = {"k8s.amazonaws.com/accelerator": "nvidia-a10g"}
+TAINTED = {"taints": [GPU_TAINT := {"key": GPU, "value": "true", "effect": "NoSchedule"}]}
 
 
-def derive(*objects):
-    inputs = objects_in(read_documents(json.dumps(objects).encode(), "in", as_written))
-    derived, warnings = derive_policy(inputs)
-    assert inputs.errors == []
-    assert len(parse_policy(as_yaml(derived).encode(), "out").pools) == len(derived["pools"])
-    return derived["pools"], "\n".join(warnings)
+def derive(*documents):
+    """The pools, and the warnings as one text."""
+    data = "\n".join(map(json.dumps, documents)).encode()
+    found = groups_in([File("in", read_documents(data, "in", as_written), False)], DEFAULT, Search())
+    derived = deriving.derive(found.groups, DEFAULT.accelerators)
+    assert found.errors + derived.errors == []
+    assert len(parse_policy(as_yaml(derived.policy).encode(), "out").pools) == len(derived.pools)
+    return derived.policy["pools"], "\n".join(found.warnings + derived.warnings)
 
 
 def eksctl(*managed, unmanaged=()):
@@ -71,10 +78,10 @@ def test_a_label_that_cpu_groups_have_or_may_have_is_shared():
         "taints": [{"key": GPU, "value": True, "effect": "NoSchedule"}],
     }
     [found], warnings = derive(eksctl({"name": "cpu", "instanceType": "m5.large", "labels": {"role": "worker"}}, gpu))
-    assert (found["labels"], found["sharedLabels"], warnings) == (
+    assert len(warnings.splitlines()) == 1
+    assert (found["labels"], found["sharedLabels"]) == (
         {"job": "train", PRESENT: "true"},
         {"role": "worker", "lifecycle": "spot"},
-        "",
     )
     assert derive(eksctl(gpu))[0][0]["labels"] == {PRESENT: "true"}
 
@@ -165,3 +172,118 @@ def test_a_sick_node_does_not_shape_its_pool():
     )
     assert found == [pool("p4d.24xlarge", instanceTypes=["p4d.24xlarge"])]
     assert "only some of its nodes" in warnings
+
+
+def test_a_group_that_tells_the_autoscaler_everything_gets_no_warning():
+    tags = {f"{TAG}/label/{key}": value for key, value in GPU_LABEL.items()} | {f"{TAG}/taint/{GPU}": "true:NoSchedule"}
+    group = {"name": "g", "instanceType": "g5.xlarge", "minSize": 0, "labels": GPU_LABEL, **TAINTED}
+    assert derive(eksctl(unmanaged=[group | {"tags": tags}]))[1] == ""
+    assert derive(eksctl(unmanaged=[group]) | {"metadata": {"tags": tags}})[1] == ""
+
+
+def test_propagated_tags_do_not_make_a_taint_known():
+    group = {"name": "g", "instanceType": "g5.xlarge", "labels": GPU_LABEL, "propagateASGTags": True, **TAINTED}
+    [warning] = derive(eksctl(unmanaged=[group]))[1].splitlines()
+    assert "propagateASGTags leaves out the effect" in warning
+    assert warning.endswith(f'{TAG}/taint/{GPU}: "true:NoSchedule"')
+    assert derive(eksctl(group))[1] == ""  # EKS describes a managed group's taints
+
+
+@pytest.mark.parametrize(
+    ("sizes", "to_zero"),
+    [
+        ({"desiredCapacity": 0}, True),
+        ({"minSize": 0, "desiredCapacity": 1}, True),
+        ({"minSize": 1}, False),
+        ({}, False),
+    ],
+)
+def test_the_minimum_defaults_to_the_desired_capacity(sizes, to_zero):
+    [found], warnings = derive(eksctl({"name": "g", "instanceType": "p5.48xlarge", "efaEnabled": True, **sizes}))
+    assert ("efa" not in found, f"resources/{EFA}" in warnings) == (to_zero, to_zero)
+
+
+def in_every_source(types, tags):
+    labels, taints = {"role": "ml"}, [GPU_TAINT | {"effect": "NO_SCHEDULE"}]
+    common = {"labels": labels, "tags": tags}
+    described = {"nodegroupName": "g", "instanceTypes": types, "scalingConfig": {"minSize": 0}, "taints": taints}
+    values = {"node_group_name": "g", "instance_types": types, "scaling_config": [{"min_size": 0}], "taint": taints}
+    resource = {"address": "aws_eks_node_group.g", "type": "aws_eks_node_group", "values": values | common}
+    return [
+        eksctl({"name": "g", "instanceTypes": types, "minSize": 0, **TAINTED, **common}),
+        {"nodegroup": described | common},
+        {"format_version": "1.0", "values": {"root_module": {"resources": [resource]}}},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("types", "words", "cure"),
+    [
+        (["g6.xlarge", "g5.xlarge"], "knows only its first type, g6.xlarge", None),
+        (["g6f.large"], "counts the fractional GPU of g6f.large as none", GPU),
+        (["trn1.2xlarge"], f"can't scale from zero for {CORE};", CORE),
+        (["trn1.2xlarge"], f"can't scale from zero for {NEURON};", NEURON),
+        (["g6.xlarge"], "eks:DescribeNodegroup", None),
+        (["g6.xlarge"], "add the label k8s.amazonaws.com/accelerator", None),
+    ],
+)
+def test_every_source_gives_the_same_pool_and_autoscaler_warnings(types, words, cure):
+    first, *others = map(derive, in_every_source(types, {}))
+    assert words in first[1]
+    assert others == [first, first]
+    for source in in_every_source(types, {f"{TAG}/resources/{cure}": "1"}) if cure else ():
+        assert words not in derive(source)[1]
+
+
+@pytest.mark.parametrize("placeholder", ["${tier}", "$TIER", "{{ .Values.tier }}", "<tier>"])
+def test_a_placeholder_costs_only_its_own_value(placeholder):
+    raw = nodepool(need(INSTANCE_TYPE, "In", "g6.xlarge"), need("topology.kubernetes.io/zone", "In", placeholder))
+    raw["spec"]["template"]["metadata"] = {"labels": {"tier": placeholder, "role": "gpu"}}
+    group = {"name": "g", "instanceType": "g6.xlarge", "labels": {"tier": placeholder, "role": "gpu"}}
+    for source in (raw, eksctl(group | {"minSize": placeholder})):
+        [found], warnings = derive(source)
+        assert (found["instanceTypes"], found["labels"]["role"], "tier" in str(found)) == (["g6.xlarge"], "gpu", False)
+        assert "labels[tier] is an unrendered placeholder" in warnings
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ({"apiVersion": "v1", "kind": "Service"}, "no node group was understood"),
+        (
+            nodepool(need(INSTANCE_TYPE, "In", "${TYPE}"), **TAINTED) | {"metadata": {"name": "$N"}},
+            "requirements[0] is",
+        ),
+        (eksctl({"name": "g", "instanceType": "${TYPE}"}), "instanceType is an unrendered placeholder"),
+        (eksctl({"name": "g", "instanceType": "g6.xlarge", "labels": {"gpu": "a b"}}), "<stdin>:1: g: labels"),
+        ({"nodegroups": ["a"]}, "describe-nodegroup"),
+        ({"nodegroupName": "g", "taints": [{"key": "a", "effect": "Never"}]}, 'taints: "Never" is no effect'),
+        ({"format_version": "1.0"}, "no node group was understood"),
+    ],
+)
+def test_an_input_of_which_nothing_is_understood_exits_2(source, words):
+    done = accelgate("pools", "-", stdin=json.dumps(source))
+    assert (done.returncode, "accelerator:" in done.stdout) == (2, False)
+    assert words in done.stderr
+
+
+def test_check_shows_what_the_policy_lacks(tmp_path):
+    groups, stored = [{"name": "a", "instanceType": "g6.xlarge", **TAINTED}], tmp_path / "policy.yaml"
+    stored.write_text(accelgate("pools", "-", stdin=json.dumps(eksctl(*groups))).stdout)
+    unchanged = accelgate("pools", "-", "--check", stored, stdin=json.dumps(eksctl(*groups)))
+    assert (unchanged.returncode, unchanged.stdout) == (0, f"{stored} has 1 of 1 pool in full\n")
+
+    groups[0]["taints"] = [GPU_TAINT, {"key": "team", "value": "ml", "effect": "NoSchedule"}]
+    groups.append({"name": "b", "instanceType": "inf2.xlarge"})
+    done = accelgate("pools", "-", "--check", stored, stdin=json.dumps(eksctl(*groups)))
+    assert done.returncode == 1
+    assert "a has the taint team=ml:NoSchedule, which pool a lacks" in done.stdout
+    added = [line[2:].strip() for line in done.stdout.splitlines() if line[0] == "+"]
+    assert added[:3] == ["- team=ml:NoSchedule", "- name: b", "accelerator: neuron"]
+
+
+def test_check_knows_a_pool_by_the_label_that_eks_gives_its_nodes(tmp_path):
+    declared = pool("mine", labels={"eks.amazonaws.com/nodegroup": "a"})
+    (tmp_path / "policy.yaml").write_text(json.dumps({"pools": [declared]}))
+    source = json.dumps(eksctl({"name": "a", "instanceType": "g6.xlarge", **TAINTED}))
+    assert accelgate("pools", "-", "--check", tmp_path / "policy.yaml", stdin=source).returncode == 0

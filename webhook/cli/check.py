@@ -1,31 +1,39 @@
 """accelgate check"""
 
 import difflib
-from collections import Counter
+from dataclasses import replace
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from webhook.cli.common import BAD_INPUT, FINDING, PolicyFile, complain, print_json, read_policy, say
-from webhook.decision.record import RECORD
+from webhook.cli.common import (
+    BAD_INPUT,
+    FINDING,
+    Context,
+    Kubeconfig,
+    PolicyFile,
+    complain,
+    print_json,
+    read_policy,
+    say,
+)
+from webhook.cli.results import print_result, tally, title
 from webhook.decision.result import Verdict
 from webhook.discovery.inventory import with_discovery
 from webhook.documents.yaml_writer import as_yaml
-from webhook.kube import dig
+from webhook.errors import InputError
 from webhook.kube.snapshot import Snapshot
-from webhook.manifests.objects import Inputs, add_to_snapshot, read_objects, read_some_objects
+from webhook.manifests.files import Search
+from webhook.manifests.objects import Inputs, add_to_snapshot, read_objects
 from webhook.manifests.report import Assumptions, Result, judge_all, report_json
+from webhook.manifests.unrendered import pass_over_unrendered
 from webhook.manifests.write_back import write_back
 from webhook.text import counted
 
-_COLOURS = {
-    Verdict.ACCELERATED: "green",
-    Verdict.REJECTED: "bold red",
-    Verdict.FENCED: "yellow",
-    Verdict.UNKNOWN: "magenta",
-}
-_INDENT = " " * 13
+Exclude = Annotated[
+    list[str] | None, typer.Option(metavar="PATTERN", help="Files or folders to leave out. It can be repeated.")
+]
 
 
 class Output(StrEnum):
@@ -36,59 +44,83 @@ class Output(StrEnum):
 
 
 def check(
-    files: Annotated[list[str], typer.Argument(metavar="FILE|DIR|-...", help="Manifests or saved AdmissionReviews.")],
+    invocation: typer.Context,
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILE|DIR|-]...", help="Manifests or saved AdmissionReviews.")
+    ] = None,
+    live: Annotated[bool, typer.Option("--live", help="Check the workloads of a cluster instead of files.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     policy: PolicyFile = None,
     nodes: Annotated[
         str | None, typer.Option(metavar="FILE", help="Nodes and NodePools, to find the pools in.")
     ] = None,
-    namespace: Annotated[str, typer.Option("--namespace", "-n", help="For objects that name none.")] = "default",
+    namespace: Annotated[
+        str,
+        typer.Option(
+            "--namespace",
+            "-n",
+            show_default=False,
+            help="For objects that name none. With --live, the only one to check.",
+        ),
+    ] = "default",
+    exclude: Exclude = None,
     toleration_plugin: Annotated[
         bool, typer.Option(help="Whether ExtendedResourceToleration is on, as on EKS.")
     ] = True,
     output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
 ) -> None:
-    """Show what enforce mode would do with the pods in these files."""
-    rules, snapshot = read_policy(policy), Snapshot()
-    inputs = read_some_objects(files)
+    """Show what enforce mode would do with the pods of these files, or of a cluster. It changes nothing."""
+    if live:
+        from webhook.cli.preflight import check_live
+        from webhook.cluster.client import Cluster
+
+        if files or nodes or exclude or output in (Output.YAML, Output.DIFF):
+            raise InputError("--live reads the cluster, so it takes no files, --nodes, --exclude, -o yaml or -o diff")
+        source = invocation.get_parameter_source("namespace")
+        only = namespace if source and source.name != "DEFAULT" else None
+        cluster = Cluster(kubeconfig, context)
+        raise typer.Exit(check_live(cluster, only, policy, toleration_plugin, output is Output.JSON))
+    if kubeconfig or context:
+        raise InputError("--kubeconfig and --context choose the cluster for --live; add that, or leave them out")
+    if not files:
+        raise InputError("nothing to check; give files, folders, - for standard input, or --live for a cluster")
+    assume = Assumptions(read_policy(policy), Snapshot(), namespace, toleration_plugin)
+    raise typer.Exit(_check_files(files, Search(exclude or ()), nodes, assume, output))
+
+
+def _check_files(files: list[str], search: Search, nodes: str | None, assume: Assumptions, output: Output) -> int:
+    inputs = read_objects(files, search=search)
+    pass_over_unrendered(inputs, search)
+    if not inputs.objects and not inputs.errors:  # it is what a failed export or render leaves
+        inputs.errors.append(f"{', '.join(files)}: no Kubernetes object found")
     if nodes:
         known = read_objects([nodes])
-        if not add_to_snapshot(snapshot, known) & {"Node", "NodePool"} and not known.errors:
+        if not add_to_snapshot(assume.snapshot, known) & {"Node", "NodePool"} and not known.errors:
             known.errors.append(f"{nodes}: no Node or NodePool found; make it with: kubectl get nodes -o yaml")
         inputs.errors.extend(known.errors)
-        rules = with_discovery(rules, snapshot)
-    results = list(judge_all(inputs, Assumptions(rules, snapshot, namespace, toleration_plugin)))
+        assume = replace(assume, policy=with_discovery(assume.policy, assume.snapshot))
+    results = list(judge_all(inputs, assume))
 
     if output is Output.JSON:
-        print_json(report_json(results, inputs.errors))
+        passed_over = [{"source": name, "reason": why.value} for name, why in sorted(search.passed_over.items())]
+        print_json(report_json(results, inputs.errors) | {"passedOver": passed_over})
     elif output is Output.TEXT:
         _print_text(results, inputs)
     else:
         _print_objects(results, inputs, output)
+    if search.summary and output is not Output.JSON:
+        complain(f"{search.summary}; -o json lists them", "note")
     for error in inputs.errors:
         complain(error)
-    raise typer.Exit(BAD_INPUT if inputs.errors else FINDING if any(result.fails for result in results) else 0)
-
-
-def _title(result: Result) -> str:
-    usual = result.template.path in ("", "spec", "spec.template", "spec.jobTemplate.spec.template")
-    return f"{result.object.kind}/{result.object.name}" + ("" if usual else f" {result.template.path}")
+    return BAD_INPUT if inputs.errors else FINDING if any(result.fails for result in results) else 0
 
 
 def _print_text(results: list[Result], inputs: Inputs) -> None:
     for result in results:
-        place = f"  {result.object.source}:{result.object.line}"
-        say((f"{result.verdict:<13}", _COLOURS.get(result.verdict, "dim")), _title(result), (place, "dim"))
-        for reason in result.reasons:
-            if reason.fix or result.verdict is not Verdict.ACCELERATED:
-                say(_INDENT, f"{reason.field}: " if reason.field else "", reason.cause)
-            if reason.fix:
-                say(_INDENT, (reason.fix, "cyan"))
-        if result.patch and result.verdict is not Verdict.FENCED:
-            say(_INDENT, f"adds {dig(result.pod, 'metadata', 'annotations', RECORD)}")
+        print_result(result, f"{result.object.source}:{result.object.line}")
     if inputs.objects:
-        tally = ", ".join(f"{count} {verdict}" for verdict, count in Counter(it.verdict for it in results).items())
-        found = f"{counted(len(results), 'pod')} in {counted(len(inputs.objects), 'object')}"
-        say((f"{found}: {tally}" if tally else found, "bold"))
+        say((tally(f"{counted(len(results), 'pod')} in {counted(len(inputs.objects), 'object')}", results), "bold"))
 
 
 def _print_objects(results: list[Result], inputs: Inputs, output: Output) -> None:
@@ -98,7 +130,7 @@ def _print_objects(results: list[Result], inputs: Inputs, output: Output) -> Non
         # The objects can't show these.
         for reason in result.reasons:
             if reason.fix or result.verdict is Verdict.UNKNOWN:
-                complain(f"{result.object.source}: {_title(result)}: {reason.field}: {reason.message}", result.verdict)
+                complain(f"{result.object.source}: {title(result)}: {reason.field}: {reason.message}", result.verdict)
     if output is Output.YAML:
         print("---\n".join(as_yaml(each.raw) for each in inputs.objects), end="")
         return

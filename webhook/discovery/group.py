@@ -1,8 +1,25 @@
 """A node group, whichever tool described it."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from webhook.kube.taints import Taint
+
+Topic = Literal["name", "types", "labels", "taints", "tags", "other"]
+
+
+@dataclass
+class Scaling:
+    """What cluster-autoscaler can learn of an Auto Scaling group without seeing one of its nodes."""
+
+    to_zero: bool = False
+    tags: dict[str, str] = field(default_factory=dict)  # of the Auto Scaling group
+    # What EKS says of a managed group, to an autoscaler that may ask.
+    eks_labels: dict[str, str] = field(default_factory=dict)
+    eks_taints: list[Taint] = field(default_factory=list)
+    eks_tags: dict[str, str] = field(default_factory=dict)
+    propagated: bool = False  # eksctl's propagateASGTags wrote the tags for its labels and taints
+    efa: bool | None = None  # whether its nodes get EFA interfaces, if that is known
 
 
 @dataclass
@@ -21,3 +38,7 @@ class Group:
     efa_auto: bool = False
     notes: list[str] = field(default_factory=list)  # shown if it has accelerators
     doubt: str = ""  # shown if no accelerator is found
+    # Only files have these.
+    place: str = ""
+    scaling: Scaling | None = None
+    gaps: dict[Topic, list[str]] = field(default_factory=dict)  # the values that the file doesn't give

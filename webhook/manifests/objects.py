@@ -1,11 +1,9 @@
 """Kubernetes objects from files, folders and Lists."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from webhook.documents.reader import Document, read_bytes, read_documents
+from webhook.documents.reader import Document
 from webhook.documents.scalars import as_kubectl_reads
 from webhook.errors import InputError
 from webhook.kube import Json, dig
@@ -13,9 +11,8 @@ from webhook.kube.nodepools import read_nodepool
 from webhook.kube.pods import display_name, metadata_of
 from webhook.kube.schema import METADATA, SNAPSHOT_KINDS, conform
 from webhook.kube.snapshot import Snapshot
+from webhook.manifests.files import Search, Skip
 from webhook.text import brief
-
-_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Object(NamedTuple):
@@ -76,44 +73,20 @@ def _flatten(value: Any, implied_kind: str) -> Iterator[Any]:
         yield value
 
 
-def read_objects(names: Iterable[str], resolve: Callable[[str], Any] = as_kubectl_reads) -> Inputs:
-    """A bad file costs only its own objects."""
-    found = Inputs([], [])
-    for name in names:
-        folder = name != "-" and os.path.isdir(name)  # noqa: PTH112 - Path.is_dir raises on a name that is too long
-        paths = _manifests_under(Path(name)) if folder else [name]
-        if not paths:
-            found.errors.append(f"{name}: the folder has no .yaml, .yml or .json file")
-        for path in paths:
-            try:
-                documents = read_documents(
-                    read_bytes(path), "<stdin>" if path == "-" else path, resolve, errors=found.errors
-                )
-            except InputError as error:
-                found.errors.append(str(error))
-                continue
-            objects, errors = objects_in(documents, strict=not folder)  # a folder has values files and the like
-            found.objects.extend(objects)
-            found.errors.extend(errors)
+def read_objects(
+    names: Iterable[str], resolve: Callable[[str], Any] = as_kubectl_reads, search: Search | None = None
+) -> Inputs:
+    """`search` can exclude paths, and is told what was passed over."""
+    found, search = Inputs([], []), search or Search()
+    for file in search.read(names, resolve, found.errors):
+        objects, errors = objects_in(file.documents, strict=not file.in_folder)
+        if file.in_folder:  # a chart's values can have a key `kind` too
+            objects = [each for each in objects if not each.raw.keys().isdisjoint(("apiVersion", "metadata", "spec"))]
+            if not objects and not errors:
+                search.passed_over[file.name] = Skip.NO_MANIFEST
+        found.objects.extend(objects)
+        found.errors.extend(errors)
     return found
-
-
-def read_some_objects(names: list[str], resolve: Callable[[str], Any] = as_kubectl_reads) -> Inputs:
-    """Finding nothing at all is an error: it is what a failed export or render leaves."""
-    found = read_objects(names, resolve)
-    if not found.objects and not found.errors:
-        found.errors.append(f"{', '.join(names)}: no Kubernetes object found")
-    return found
-
-
-def _manifests_under(folder: Path) -> list[str]:
-    return sorted(
-        str(path)
-        for path in folder.rglob("*")
-        if path.suffix.lower() in _SUFFIXES
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
 
 
 def add_to_snapshot(snapshot: Snapshot, inputs: Inputs, namespace: str = "default") -> set[str]:

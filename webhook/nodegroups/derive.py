@@ -1,107 +1,105 @@
-"""Writes a policy for node groups."""
+"""Works out the pools of node groups, and what is wrong with the groups."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from pydantic import ValidationError
 
 from webhook.discovery.group import Group
-from webhook.discovery.karpenter import nodepool_group
-from webhook.discovery.nodes import accelerator_groups
 from webhook.discovery.pools import GENERAL_PURPOSE, cpu_labels, mixes_in_cpu_types, pools_of
-from webhook.errors import InputError
 from webhook.kube import Json
-from webhook.kube.nodepools import read_nodepool
-from webhook.kube.schema import SNAPSHOT_KINDS
-from webhook.kube.snapshot import Node
-from webhook.manifests.objects import Inputs
-from webhook.nodegroups.eksctl import eksctl_groups
+from webhook.nodegroups.autoscaler import autoscaler_warnings
 from webhook.policy.accelerators import Accelerators
 from webhook.policy.describe import describe_pool
 from webhook.policy.load import describe
-from webhook.policy.model import Policy
 from webhook.policy.pools import Pool
 from webhook.policy.settings import PoolSettings
-from webhook.text import listed
+from webhook.text import brief, listed
 
 
-class Derived(NamedTuple):
-    policy: Json
-    warnings: list[str]
+@dataclass
+class Derived:
+    pools: list[tuple[Group, Pool]] = field(default_factory=list)
+    in_doubt: list[Group] = field(default_factory=list)  # that may have a pool or a taint besides these
+    understood: bool = False  # whether any group gave a pool, or is known to have no accelerator
+    notes: dict[str, list[str]] = field(default_factory=dict)  # with the groups that each is about
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def policy(self) -> Json:
+        return {"version": 1, "steering": "open", "pools": [as_written(pool) for _, pool in self.pools]}
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{listed(names, 20)}: {note}" for note, names in self.notes.items()]
 
 
-def derive_policy(inputs: Inputs) -> Derived:
-    """What can't be read is added to `inputs.errors`."""
-    defaults, warnings = Policy(), list[str]()
-    accelerators, groups = defaults.accelerators, list(_read_groups(inputs, defaults, warnings))
+def derive(groups: list[Group], accelerators: Accelerators) -> Derived:
     on_cpu_nodes = cpu_labels(groups, accelerators)
-    saw_cpu_groups = any(mixes_in_cpu_types(it, accelerators) or not pools_of(it, accelerators, set()) for it in groups)
-    also_own = (lambda _key, value: not GENERAL_PURPOSE.search(value)) if saw_cpu_groups else None
+    with_cpu_nodes = [
+        it
+        for it in groups
+        if mixes_in_cpu_types(it, accelerators) or not (pools_of(it, accelerators, set()) or _doubts(it))
+    ]
+    saw_cpu_labels = with_cpu_nodes and not any("labels" in it.gaps for it in with_cpu_nodes)
+    also_own = (lambda _key, value: not GENERAL_PURPOSE.search(value)) if saw_cpu_labels else None
     found = [(group, pools_of(group, accelerators, on_cpu_nodes, also_own)) for group in groups]
-    everyone = [pool for _, pools in found for pool in pools]
-    written: dict[str, Json] = {}
+    everyone, derived = [pool for _, pools in found for pool in pools], Derived()
     for group, pools in found:
-        notes = (
-            [*group.notes, *_faults(group, accelerators)]
-            if pools
-            else [f"left out: {group.doubt}"]
-            if group.doubt
-            else []
-        )
+        notes = list(_notes(group, accelerators)) if pools else [f"left out: {why}" for why in _doubts(group)]
+        whole = not (_doubts(group) or (pools and group.gaps.keys() & {"labels", "taints"}))
         for pool in pools:
-            pool = _with_common_taints_open(replace(pool, name=_unused(pool.name, written)), everyone)
-            if problems := _problems(pool, accelerators):
-                notes += [f"left out: {problem}" for problem in problems]
-                continue
-            written[pool.name] = _as_written(pool)
-            if reserved := listed(str(taint) for taint in pool.reserved_taints if taint.blocks):
-                notes.append(
-                    f"{reserved} looks like a reservation, so it is under reservedTaints; "
-                    "move it to taints to open the pool to all"
-                )
-        warnings += [f"{group.name}: {note}" for note in dict.fromkeys(notes)]
-    if not written:
-        warnings.append("found no accelerator node group, so the policy declares no pool")
-    return Derived({"version": 1, "steering": "open", "pools": list(written.values())}, warnings)
+            name = _unused(pool.name, [each.name for _, each in derived.pools])
+            pool = _with_common_taints_open(replace(pool, name=name), everyone)
+            if problems := _invalid_values(pool):
+                derived.errors += [f"{group.place or 'Nodes'}: {brief(group.name)}: {it}" for it in problems]
+            elif ambiguities := [f"left out: {why}" for _, why in pool.ambiguities(accelerators)]:
+                notes, whole = notes + ambiguities, False
+            else:
+                derived.pools.append((group, pool))
+                notes += _reservation(pool)
+        derived.understood |= whole or bool(derived.pools)
+        derived.in_doubt += [] if whole else [group]
+        for note in notes:
+            derived.notes.setdefault(note, []).append(group.name)
+    return derived
 
 
-def _read_groups(inputs: Inputs, policy: Policy, warnings: list[str]) -> Iterator[Group]:
-    nodes, others = [], []
-    for each in inputs.objects:
-        try:
-            if each.kind == "ClusterConfig":
-                yield from eksctl_groups(each, policy.accelerators)
-            elif each.kind == "NodePool":
-                if (nodepool := read_nodepool(each.raw)).problem:
-                    raise InputError(nodepool.problem)
-                yield nodepool_group(nodepool, policy.accelerators)
-            elif each.kind == "Node":
-                each.conform(SNAPSHOT_KINDS["Node"])
-                nodes.append(Node.of(each.raw))
-            elif not each.kind.endswith("NodeClass"):
-                others.append(each.kind)
-        except InputError as error:
-            inputs.errors.append(str(error if str(error).startswith(each.source) else each.error(error)))
-    if others:
-        warnings.append(f"passed over {listed(others)}: only ClusterConfig, NodePool and Node describe node groups")
-    yield from (
-        Group(node.name, labels=node.labels, cpu_only=True) for node in nodes if not policy.accelerator_of(node)
-    )
-    yield from accelerator_groups(nodes, policy)
+def as_written(pool: Pool) -> Json:
+    return {key: value for key, value in describe_pool(pool).items() if value and (key, value) != ("efa", "off")}
 
 
-def _faults(group: Group, accelerators: Accelerators) -> Iterator[str]:
+def _doubts(group: Group) -> list[str]:
+    """Why we can't tell all that it launches."""
+    return [*filter(None, [group.doubt]), *group.gaps.get("types", ())]
+
+
+def _notes(group: Group, accelerators: Accelerators) -> Iterator[str]:
+    yield from group.notes
+    yield from filter(None, [group.doubt])
+    yield from (f"{gap}, so the pool is written without it" for gap in dict.fromkeys(chain(*group.gaps.values())))
+    yield from autoscaler_warnings(group, accelerators)
     if group.has_cpu_types:  # a taint would be on its CPU nodes too
         yield "it can launch accelerator types beside CPU ones, so plain pods are fenced by instance type"
         return
     if mixes_in_cpu_types(group, accelerators):
         yield "it mixes CPU and accelerator instance types, so its labels prove nothing; split the group"
+    if "taints" in group.gaps:
+        return
     if not any(taint.blocks for taint in group.taints):
         yield "untainted: no taint stops plain pods, so accelgate must fence every pod; add a NoSchedule taint"
     elif not any(taint.effect == "NoSchedule" for taint in group.taints):
         yield "it has no NoSchedule taint, and many controllers tolerate every NoExecute taint; add one"
+
+
+def _reservation(pool: Pool) -> Iterator[str]:
+    if reserved := listed(str(taint) for taint in pool.reserved_taints if taint.blocks):
+        yield (
+            f"{reserved} looks like a reservation, so it is under reservedTaints; "
+            "move it to taints to open the pool to all"
+        )
 
 
 def _with_common_taints_open(pool: Pool, everyone: list[Pool]) -> Pool:
@@ -111,18 +109,14 @@ def _with_common_taints_open(pool: Pool, everyone: list[Pool]) -> Pool:
     return replace(pool, taints=tuple(it for it in pool.all_taints if it not in reserved), reserved_taints=reserved)
 
 
-def _as_written(pool: Pool) -> Json:
-    return {key: value for key, value in describe_pool(pool).items() if value and (key, value) != ("efa", "off")}
-
-
-def _problems(pool: Pool, accelerators: Accelerators) -> list[str]:
+def _invalid_values(pool: Pool) -> list[str]:
     try:
-        PoolSettings.model_validate(_as_written(pool))
+        PoolSettings.model_validate(as_written(pool))
     except ValidationError as error:
         return list(map(describe, error.errors()))
-    return [why for _, why in pool.ambiguities(accelerators)]
+    return []
 
 
-def _unused(wanted: str, taken: Json) -> str:
+def _unused(wanted: str, taken: Collection[str]) -> str:
     base = re.sub(r"[^A-Za-z0-9_.-]", "-", wanted)[:58].strip("-_.") or "pool"
     return next(name for name in (base, *(f"{base}-{n}" for n in range(2, len(taken) + 2))) if name not in taken)

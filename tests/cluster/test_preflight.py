@@ -1,0 +1,178 @@
+"""`check --live` beside what the API server and its controllers really do after the switch."""
+
+import json
+
+import pytest
+
+from devcluster.objects import add_nodes, apply, pods_in, settled_pods
+from devcluster.process import wait_for
+from devcluster.release import FAIL_CLOSED, NAMESPACE
+from tests.builders import EVERYTHING, GPU, GPU_TOLERATION, node, pod, pool, workload
+from tests.cluster.helpers import AIMED, create, wait_for_snapshot
+from tests.in_process import accelgate
+
+POLICY = {
+    "steering": "open",
+    "pools": [pool(labels={"hardware": "big"}, taints=[f"{GPU}:NoSchedule"])],
+    "exemptions": [{"labels": {"app": "excused"}}],
+}
+OPERATOR = "/apis/preflight.example.com/v1"
+
+
+def preflight(kubeconfig, *arguments):
+    done = accelgate("check", "--live", "--kubeconfig", kubeconfig, "--context=local", "-o", "json", *arguments)
+    return done.returncode, json.loads(done.stdout)
+
+
+def named(report, namespace, verdict):
+    results = [it for it in report["results"] if (it["namespace"], it["verdict"]) == (namespace, verdict)]
+    return sorted(f"{it['kind']}/{it['name']}" for it in results)
+
+
+def deployment(name, template, replicas=1):
+    raw = workload("Deployment", template, name)
+    raw["spec"]["replicas"] = replicas
+    return raw
+
+
+def cron_job(name, template):
+    job = {"spec": {"template": {"spec": template["spec"] | {"restartPolicy": "Never"}}}}
+    spec = {"schedule": "@yearly", "suspend": True, "jobTemplate": job}
+    return {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": name}, "spec": spec}
+
+
+def owned(raw, owner):
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
+    reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
+    return raw | {"metadata": raw["metadata"] | {"ownerReferences": [reference]}}
+
+
+@pytest.fixture(scope="module")
+def new_run(plane):
+    """Makes an object of a kind that only an operator would know."""
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    names = {"kind": "Run", "plural": "runs"}
+    spec = {"group": "preflight.example.com", "scope": "Namespaced", "names": names, "versions": [version]}
+    definitions, name = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", "runs.preflight.example.com"
+    plane.call("POST", definitions, {"metadata": {"name": name}, "spec": spec})
+    wait_for(lambda: plane.http.get(f"{OPERATOR}/runs").is_success and plane.http.get(OPERATOR).is_success, "the kind")
+
+    def make(namespace, name, owner=None):
+        raw = {"apiVersion": OPERATOR.removeprefix("/apis/"), "kind": "Run", "metadata": {"name": name}}
+        return plane.call("POST", f"{OPERATOR}/namespaces/{namespace}/runs", owned(raw, owner) if owner else raw)
+
+    yield make
+    plane.call("DELETE", f"{definitions}/{name}")
+
+
+def test_it_names_exactly_the_workloads_whose_pods_are_denied_after_the_switch(plane, release, new_namespace, new_run):
+    release.use_policy(POLICY, FAIL_CLOSED)
+    team, clean = new_namespace("audit"), new_namespace()
+    discovered = node("gpu", "g5.xlarge", {"role": "gpu", "eks.amazonaws.com/nodegroup": "ml"}, [f"{GPU}:NoSchedule"])
+    add_nodes(plane, [node("cpu", "m5.large"), discovered])
+    wait_for_snapshot(release, "gpu")
+
+    def kubectl(*arguments):
+        return plane.tool("kubectl", "-n", team, *arguments)
+
+    apply(plane, clean, [deployment("web", pod()), deployment("drifts", pod(tolerations=EVERYTHING))])
+    apply(plane, team, [deployment("mended", AIMED, 0), cron_job("nightly", AIMED)])
+    kubectl("create", "job", "nightly-1", "--from=cronjob/nightly")
+    wait_for(lambda: "mended" in kubectl("get", "replicasets"), "the ReplicaSet that becomes history")
+    workloads = [
+        deployment("leftover", AIMED, 2),
+        deployment("asleep", AIMED, 0),
+        deployment("mended", pod(), 0),
+        deployment("by-policy", pod(nodeSelector={"hardware": "big"})),
+        deployment("by-discovery", pod(nodeSelector={"eks.amazonaws.com/nodegroup": "ml"})),
+        deployment("excused", AIMED),
+        deployment("trains", pod({GPU: 1})),
+        deployment("drifts", pod(tolerations=EVERYTHING)),
+        workload("StatefulSet", AIMED, "db"),
+        workload("DaemonSet", AIMED, "agent"),
+    ]
+    apply(plane, team, workloads)
+    schedule = new_run(team, "schedule")
+    of_operators = [
+        ("schedule", owned(AIMED, new_run(team, "first", schedule))),
+        ("schedule", owned(pod(), new_run(team, "second", schedule))),
+        ("pins", owned(pod(nodeName="gpu"), new_run(team, "pins"))),
+        (
+            "lands",
+            owned(pod(tolerations=EVERYTHING), new_run(team, "lands")),
+        ),
+    ]
+    for _, raw in of_operators:
+        create(plane, team, raw).raise_for_status()
+    settled_pods(plane, team, 15)
+
+    status, report = preflight(plane.kubeconfig)
+    assert (status, report["policy"], report["forbidden"]) == (1, "ConfigMap accelgate/accelgate", [])
+    assert [report["namespaces"][name] for name in (team, clean, NAMESPACE)] == ["denials", "safe", "excluded"]
+    assert named(report, team, "fenced") == ["Deployment/drifts", "Run/lands"]
+    text = accelgate("check", "--live", "--kubeconfig", plane.kubeconfig).stdout
+    assert f"Namespace {team}\nrejected" in text
+    assert clean in text.splitlines()[-1].removeprefix("Safe to switch to enforce: ").split(", ")
+    assert preflight(plane.kubeconfig, "-n", clean)[0] == 0
+
+    plane.tool("kubectl", "label", "namespace", team, "accelgate.io/mode=enforce", "--overwrite")
+    wait_for(lambda: create(plane, team, AIMED, dryRun="All").status_code == 403, "the switch")
+    kubectl("scale", "deployment", "asleep", "mended", "--replicas=1")
+    kubectl("create", "job", "nightly-2", "--from=cronjob/nightly")
+    plane.call("DELETE", f"/api/v1/namespaces/{team}/pods", gracePeriodSeconds="0")
+    denied = {name for name, raw in of_operators if create(plane, team, raw, dryRun="All").status_code == 403}
+    everyone = {each["metadata"]["name"] for each in workloads} | {"nightly"}
+
+    def refused_once_all_have_tried():
+        events = plane.call("GET", f"/api/v1/namespaces/{team}/events")["items"]
+        denials = [it["involvedObject"] for it in events if "denied the request" in it["message"]]
+        refused = {it["name"].rpartition("-")[0] or it["name"] for it in denials}  # without a hash or a number
+        running = {(it["metadata"].get("labels") or {}).get("app") for it in pods_in(plane, team)}
+        return refused if refused | running >= everyone else None
+
+    denied |= wait_for(refused_once_all_have_tried, "each controller to get a pod or a denial")
+    assert sorted(each.partition("/")[2] for each in named(report, team, "rejected")) == sorted(denied)
+    assert denied == {"leftover", "asleep", "by-policy", "by-discovery", "db", "nightly", "schedule", "pins"}
+    for plural in ("statefulsets", "cronjobs"):
+        kubectl("delete", plural, "--all", "--wait=false")
+
+
+def test_claims_are_read(plane, release, new_namespace):
+    if not plane.http.get("/apis/resource.k8s.io/v1").is_success:
+        pytest.skip("this Kubernetes has no DRA")
+    team = new_namespace()
+    claims = [{"name": "a", "resourceClaimTemplateName": "gpu"}]
+    apply(plane, team, [deployment("dra", pod(tolerations=[GPU_TOLERATION], resourceClaims=claims), 0)])
+    assert preflight(plane.kubeconfig, "-n", team)[1]["namespaces"] == {team: "unsure"}
+    devices = {"requests": [{"name": "a", "exactly": {"deviceClassName": "gpu.nvidia.com"}}]}
+    template = {"metadata": {"name": "gpu"}, "spec": {"spec": {"devices": devices}}}
+    plane.call("POST", f"/apis/resource.k8s.io/v1/namespaces/{team}/resourceclaimtemplates", template)
+    assert named(preflight(plane.kubeconfig, "-n", team)[1], team, "accelerated") == ["Deployment/dra"]
+
+
+def test_a_namespace_that_it_may_not_read_is_not_called_safe(plane, release, new_namespace, tmp_path):
+    own, other = new_namespace(), new_namespace()
+    apply(plane, other, [deployment("hidden", AIMED, 0)])
+    kubeconfig, policy = plane.kubeconfig_of(own, "default"), tmp_path / "policy.yaml"
+    policy.write_text("{}")
+
+    def allow(scope, role, resources):
+        rule = {"apiGroups": ["*"], "resources": resources, "verbs": ["list"]}
+        base, metadata = f"/apis/rbac.authorization.k8s.io/v1{scope}/{role.lower()}", {"name": f"{own}-{resources[0]}"}
+        subject = {"kind": "ServiceAccount", "namespace": own, "name": "default"}
+        plane.call("POST", f"{base}s", {"metadata": metadata, "rules": [rule]})
+        binding = {"metadata": metadata, "roleRef": {"kind": role, **metadata}, "subjects": [subject]}
+        plane.call("POST", f"{base}bindings", binding)
+
+    allow(f"/namespaces/{own}", "Role", ["*"])
+    for arguments, words in (([], "name yours with -n"), (["-n", own], "give it with --policy")):
+        done = accelgate("check", "--live", "--kubeconfig", kubeconfig, *arguments)
+        assert (done.returncode, words in done.stderr) == (2, True)
+    done = accelgate("check", "--live", "--kubeconfig", kubeconfig, "-n", own, "--policy", policy)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (2, "Safe to switch to enforce: none")
+    assert "Forbidden to list nodes" in done.stdout
+
+    allow("", "ClusterRole", ["namespaces", "nodes", "nodepools", "deviceclasses"])
+    status, report = preflight(kubeconfig, "--policy", policy)
+    assert (status, report["namespaces"][own], report["namespaces"][other]) == (2, "safe", "unsure")
+    assert {"resource": "deployments", "namespace": other} in report["forbidden"]

@@ -1,0 +1,97 @@
+"""accelgate check --live"""
+
+from dataclasses import replace
+from itertools import groupby
+
+from webhook.cli.common import BAD_INPUT, FINDING, complain, print_json, say
+from webhook.cli.results import print_result, tally, title
+from webhook.cluster.client import Cluster, ClusterError
+from webhook.cluster.installed import installed_policy
+from webhook.decision.result import Verdict
+from webhook.errors import InputError
+from webhook.kube import dig
+from webhook.manifests.report import report_json
+from webhook.policy.load import load_policy, parse_policy
+from webhook.policy.model import Policy
+from webhook.preflight.reader import Reader
+from webhook.preflight.report import Preflight, Readiness, preflight, preflight_json
+from webhook.text import counted, listed
+from webhook.verify.diagnose import MODE_LABEL, registrations
+
+_LISTED = (Verdict.REJECTED, Verdict.FENCED, Verdict.UNKNOWN)
+
+
+def check_live(
+    cluster: Cluster, namespace: str | None, policy_file: str | None, toleration_plugin: bool, as_json: bool
+) -> int:
+    """Returns the exit status."""
+    reader = Reader(cluster, namespace)
+    policy, source = _policy(cluster, policy_file)
+    report = preflight(reader, policy, toleration_plugin)
+    if as_json:
+        print_json(report_json(report.results, report.errors) | {"policy": source} | preflight_json(report))
+    else:
+        say((f"Judging {cluster.host} with {source}", "dim"))
+        _print_results(report)
+        _print_namespaces(report, reader)
+    for error in report.errors:
+        complain(error)
+    if any(result.fails for result in report.results):
+        return FINDING
+    return BAD_INPUT if report.forbidden or report.errors else 0
+
+
+def _policy(cluster: Cluster, path: str | None) -> tuple[Policy, str]:
+    """And where it is from."""
+    unreadable = InputError("can't read the installed policy; ask for the right to, or give it with --policy")
+    try:
+        webhooks = [each.webhook for found in registrations(cluster).values() for each in found]
+    except ClusterError as error:
+        if error.status != 403:
+            raise
+        if path is None:
+            raise unreadable from None
+        webhooks = []
+    if path is not None:
+        homes = (dig(each, "clientConfig", "service", "namespace") for each in webhooks)
+        return replace(load_policy(path), own_namespace=next(filter(None, homes), "")), path
+    if not webhooks:
+        return Policy(), "the default policy, as accelgate has no registration here"
+    if not (installed := installed_policy(cluster, webhooks)):
+        raise unreadable
+    return replace(parse_policy(installed.text, installed.source), own_namespace=installed.namespace), installed.source
+
+
+def _print_results(report: Preflight) -> None:
+    shown = (each for each in report.results if each.verdict in _LISTED or each.fails)
+    for namespace, results in groupby(shown, lambda each: each.namespace):
+        say("")
+        say((f"Namespace {namespace}", "bold"))
+        for result in results:
+            print_result(result, "" if result.object.source == title(result) else f"seen in {result.object.source}")
+    say("")
+    say((tally(counted(len(report.results), "workload"), report.results), "bold"))
+
+
+def _print_namespaces(report: Preflight, reader: Reader) -> None:
+    places: dict[str, list[str]] = {}
+    for resource, namespace in report.forbidden:
+        places.setdefault(resource, []).append(namespace)
+    for resource, names in places.items():
+        say(("Forbidden to list ", "magenta"), resource, f" in {listed(names, 10)}" if all(names) else "")
+
+    def having(readiness: Readiness) -> list[str]:
+        return [name for name, each in report.namespaces.items() if each is readiness]
+
+    labels = {name: dig(raw, "metadata", "labels", MODE_LABEL) for name, raw in reader.namespaces.items()}
+    enforced = [name for name in having(Readiness.SAFE) if labels[name] == "enforce"]
+    for heading, colour, names in (
+        ("Excluded, whatever their label", "dim", having(Readiness.EXCLUDED)),
+        ("Enforced already", "dim", enforced),
+        ("Pods would be denied in", "bold red", having(Readiness.DENIALS)),
+        ("Can't tell for", "magenta", having(Readiness.UNSURE)),
+    ):
+        if names:
+            say((f"{heading}: ", colour), ", ".join(names))
+    safe = [name for name in having(Readiness.SAFE) if name not in enforced]
+    say(("Safe to switch to enforce: ", "bold green"), ", ".join(safe) or "none")

@@ -1,0 +1,115 @@
+"""Finds and reads the files that a command was given. A repository has much that is no manifest."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from webhook.documents.reader import Document, read_bytes, read_documents
+from webhook.errors import InputError
+from webhook.text import counted
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+# Helm, Jinja and Terraform directives on a line of their own, and unquoted values.
+_DIRECTIVE = re.compile(rb"^[ \t]*(?:- )?(?:\{\{|\{%|%\{|\$\{)", re.MULTILINE)
+_UNQUOTED_VALUE = re.compile(rb"""^[^#"'\n]*(?:\{\{|[\[{][^#"'\n]*\$\{)""", re.MULTILINE)
+_MEANT_FOR_US = re.compile(rb"""\b(?:kind|apiVersion|format_version|nodegroupName)["']?\s*:""")
+_ERROR_LINE = re.compile(r":([0-9]+): ")
+
+
+class Skip(StrEnum):
+    TEMPLATE = "unrendered template"
+    NO_MANIFEST = "values or other file"
+    EXCLUDED = "excluded path"
+
+
+class File(NamedTuple):
+    name: str
+    documents: list[Document]
+    in_folder: bool  # and so not named by the user
+
+
+@dataclass
+class Search:
+    exclude: Sequence[str] = ()
+    passed_over: dict[str, Skip] = field(default_factory=dict)
+    in_folders: set[str] = field(default_factory=set)
+
+    @property
+    def summary(self) -> str:
+        counts = Counter(self.passed_over.values())
+        parts = [counted(counts[why], why) for why in Skip if counts[why]]
+        return f"passed over {', '.join(parts)}" if parts else ""
+
+    def read(self, names: Iterable[str], resolve: Callable[[str], Any], errors: list[str]) -> Iterator[File]:
+        """A bad file costs only its own documents."""
+        for name in names:
+            if name == "-" or not os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
+                paths, in_folder = [] if self._excludes(Path(name), Path()) else [name], False
+            else:
+                before, paths, in_folder = len(self.passed_over), self.files_under(Path(name), SUFFIXES), True
+                self.in_folders.update(paths)
+                if not paths and len(self.passed_over) == before:
+                    errors.append(f"{name}: the folder has no .yaml, .yml or .json file")
+            for path in paths:
+                try:
+                    data = read_bytes(path)
+                except InputError as error:
+                    errors.append(str(error))
+                    continue
+                documents, faults = _parse(data, "<stdin>" if path == "-" else path, resolve)
+                if in_folder and (why := _reason_to_skip(Path(path), data.replace(b"\0", b""), faults)):
+                    self.passed_over[path] = why
+                else:
+                    errors.extend(faults)
+                    yield from [File(path, documents, in_folder)] if documents or not faults else []
+
+    def files_under(self, folder: Path, suffixes: tuple[str, ...]) -> list[str]:
+        found = []
+        for parent, folders, files in os.walk(folder):
+            folders[:] = [it for it in folders if it[0] != "." and not self._excludes(Path(parent, it), folder)]
+            paths = (Path(parent, it) for it in files if it[0] != "." and it.lower().endswith(suffixes))
+            found += [str(path) for path in paths if not self._excludes(path, folder)]
+        return sorted(found)
+
+    def _excludes(self, path: Path, folder: Path) -> bool:
+        """A pattern fits the path as it is printed, or any run of its parts below the folder."""
+        parts = path.parts[len(folder.parts) :]
+        runs = ["/".join(parts[start:end]) for end in range(len(parts) + 1) for start in range(end)]
+        patterns = (Path(each).as_posix().removeprefix("**/").removesuffix("/**") for each in self.exclude)
+        if fits := any(fnmatchcase(text, pattern) for pattern in patterns for text in (path.as_posix(), *runs)):
+            self.passed_over[str(path)] = Skip.EXCLUDED
+        return fits
+
+
+def _parse(data: bytes, source: str, resolve: Callable[[str], Any]) -> tuple[list[Document], list[str]]:
+    faults: list[str] = []
+    try:
+        return read_documents(data, source, resolve, errors=faults), faults
+    except InputError as error:
+        return [], [*faults, str(error)]
+
+
+def _reason_to_skip(path: Path, data: bytes, faults: list[str]) -> Skip | None:
+    charts = (
+        [folder for folder in path.absolute().parents if (folder / "Chart.yaml").is_file()] if b"{{" in data else []
+    )
+    if any(path.absolute().is_relative_to(chart / "templates") for chart in charts):
+        return Skip.TEMPLATE
+    if not faults:
+        return None
+    if _DIRECTIVE.search(data) or _UNQUOTED_VALUE.search(_lines_at_fault(data, faults[-1].removeprefix(str(path)))):
+        return Skip.TEMPLATE
+    return Skip.NO_MANIFEST if path.stem.startswith("values") or not _MEANT_FOR_US.search(data) else None
+
+
+def _lines_at_fault(data: bytes, fault: str) -> bytes:
+    """Argo's scripts have {{ }} too, and that must not hide a fault elsewhere in the file."""
+    line = int(match[1]) if (match := _ERROR_LINE.match(fault)) else 0
+    return b"\n".join(data.split(b"\n")[max(0, line - 2) : line])
