@@ -1,6 +1,7 @@
 """What worked against the released commit still works. tests/cluster/test_upgrade.py does the same in a cluster."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ from devcluster.server import Server
 from tests.builders import EVERYTHING, GPU, GPU_TOLERATION, ROOT, node, pod, review
 
 EXAMPLES = ["demo", "eksctl-spot", "elastic-inference", "flyte", "shared-cluster", "trainium-efa"]
+TABLE, ADDED_FAMILIES = "webhook/policy/instance-types.csv", ("g2.", "g3.", "g3s.")
 OPTIONS = """
 import json, typer.main, webhook.cli
 print(json.dumps([
@@ -35,6 +37,15 @@ decision = decide(pod=pod, namespace="team", requester="me", policy=policy, snap
 verdict, reasons, patch = decision
 print(json.dumps([isinstance(decision, Decision), Decision._fields, verdict, [it[:2] for it in reasons], patch]))
 """
+
+
+@pytest.fixture(scope="module")
+def released(released, tmp_path_factory):
+    """With the instance types that were added since, as a fence lists them all."""
+    tree = shutil.copytree(released, tmp_path_factory.mktemp("with-added-types"), dirs_exist_ok=True)
+    old, new = ((each / TABLE).read_text().splitlines(keepends=True) for each in (tree, ROOT))
+    (tree / TABLE).write_text("".join(old + [row for row in new if row.startswith(ADDED_FAMILIES)]))
+    return tree
 
 
 def python(tree, *arguments):
