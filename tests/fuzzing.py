@@ -3,26 +3,20 @@
 python -m tests.fuzzing SECONDS     # for each reader; test_fuzzing.py runs a short seeded round
 """
 
-import base64
 import contextlib
 import copy
 import faulthandler
-import functools
-import gzip
 import io
 import json
 import random
 import sys
-import tempfile
 import time
 import traceback
-from pathlib import Path
 
 import orjson
 import yaml
 
 from tests.builders import (
-    DEFAULT,
     EVERYTHING,
     EXAMPLES,
     GPU,
@@ -38,25 +32,16 @@ from tests.builders import (
     review,
     snapshot,
 )
+from tests.fuzzing_files import USER_DATA, read_folder, read_node_groups, read_user_data, terraform_seeds
 from tests.strategies import POOL_NODES, POOLS
 from webhook.documents.reader import read_documents
-from webhook.documents.scalars import as_written
-from webhook.documents.yaml_writer import as_yaml
 from webhook.errors import InputError
-from webhook.kube import dig
 from webhook.kube.quantity import parse_quantity
 from webhook.manifests.changes import changes_in_words
-from webhook.manifests.files import File, Search
-from webhook.manifests.objects import objects_in, read_objects
+from webhook.manifests.objects import objects_in
 from webhook.manifests.report import Assumptions, judge_all
-from webhook.manifests.unrendered import pass_over_unrendered
 from webhook.manifests.write_back import write_back
-from webhook.nodegroups.compare import differences
-from webhook.nodegroups.derive import derive
-from webhook.nodegroups.gaps import Gaps
-from webhook.nodegroups.sources import groups_in
-from webhook.nodegroups.terraform import user_data
-from webhook.policy.load import parse_policy, parse_settings
+from webhook.policy.load import parse_policy
 from webhook.scan.collect import collect_dump
 from webhook.scan.facts import Facts
 from webhook.scan.report import build_report
@@ -220,61 +205,6 @@ def read_manifests(data):
         write_back(result)
 
 
-@functools.lru_cache(1024)  # most mutations leave the policy as it was
-def _problem_with(written_policy):
-    try:
-        parse_settings(written_policy.encode(), "out")
-    except InputError as error:
-        return error
-    return None
-
-
-def read_node_groups(data):
-    found = groups_in([File("fuzz", read_documents(data, "fuzz", as_written), False)], DEFAULT, Search())
-    derived = derive(found.groups, DEFAULT.accelerators)
-    assert _problem_with(as_yaml(derived.policy)) is None
-    list(differences(derived, POLICY))
-
-
-_UNREAD = ("provider_config", "provider_name", "provider_config_key", "object", "relevant_attributes", "schema_version")
-
-
-def _one_terraform_group(name):
-    """The whole file is too large for a mutation to hit what is read, so each seed has only what one group needs."""
-    whole = json.loads((ROOT / "tests" / "terraform" / name).read_text())
-
-    def reduced(value, types):
-        if isinstance(value, list):
-            return [reduced(it, types) for it in value if not dig(it, "address") or it.get("type", types[0]) in types]
-        if isinstance(value, dict):
-            return {
-                key: reduced(item, types)
-                for key, item in value.items()
-                if item not in (None, "", [], {}, False) and key not in _UNREAD
-            }
-        return value
-
-    return [
-        [reduced(whole, types)]
-        for types in (
-            ("aws_eks_node_group", "aws_launch_template", "aws_autoscaling_group_tag"),
-            ("aws_autoscaling_group", "aws_launch_template"),
-            ("kubernetes_manifest", "kubectl_manifest"),
-        )
-    ]
-
-
-def read_user_data(data):
-    user_data.read_user_data(base64.b64encode(data).decode(), "fuzz", Gaps())
-
-
-def read_folder(data):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "a.yaml").write_bytes(data)
-        search = Search()
-        pass_over_unrendered(read_objects([folder], search=search), search)
-
-
 def read_dump(data):
     facts = Facts(POLICY, 0, 0)
     collect_dump(facts, objects_in(read_documents(data, "fuzz")).objects, lambda *_: None)
@@ -294,11 +224,6 @@ _BUDGET = {
     "status": {"disruptionsAllowed": 0},
 }
 _PLUGIN = _documents(EXAMPLES / "flyte" / "device-plugin.yaml")[0]
-_USER_DATA = [
-    flags := b"bootstrap.sh --kubelet-extra-args '--node-labels=a=b,c=$D --register-with-taints=a=b:NoSchedule'",
-    gzip.compress(flags, mtime=0),
-    b'[settings.kubernetes]\nnode-labels = {a = "b"}\nnode-taints = {a = ["b:NoSchedule"]}',
-]
 READERS = {
     "review": (read_review, _seeded(*([review(each, userInfo={"username": "u"})] for each in PODS))),
     "quantity": (
@@ -322,9 +247,9 @@ READERS = {
         read_node_groups,
         _seeded(*_documents(EXAMPLES / "eksctl-spot" / "cluster.yaml", EXAMPLES / "flyte" / "nodes.yaml"), *_GROUPS),
     ),
-    "terraform": (read_node_groups, _seeded(*_one_terraform_group("plan.json"), *_one_terraform_group("state.json"))),
+    "terraform": (read_node_groups, _seeded(*terraform_seeds("plan.json"), *terraform_seeds("state.json"))),
     "describe-nodegroup": (read_node_groups, _seeded(*_documents(ROOT / "tests/terraform/describe-nodegroup.json"))),
-    "user-data": (read_user_data, lambda rng: mutate_bytes(rng.choice(_USER_DATA), rng)),
+    "user-data": (read_user_data, lambda rng: mutate_bytes(rng.choice(USER_DATA), rng)),
     "folder": (read_folder, _seeded(*([each] for each in PODS), *_GROUPS)),
     "dump": (read_dump, _seeded(*([POOL_NODES["small"], _BUDGET, *_PLUGIN, each] for each in PODS))),
 }

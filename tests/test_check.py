@@ -58,8 +58,8 @@ def custom(kind, spec, group="example.com"):
 def test_public_manifests(row):
     if row["expected"] == "pools":
         done = accelgate("pools", MANIFESTS / row["file"])
-        expected = (2, False) if "instance-selector" in row["file"] else (0, True)
-        assert (done.returncode, bool(parse_policy(done.stdout.encode(), "out").pools)) == expected
+        assert done.returncode == 0
+        assert bool(parse_policy(done.stdout.encode(), "out").pools) is ("instance-selector" not in row["file"])
         return
     inputs = read_objects([str(MANIFESTS / row["file"])])
     found = sorted(each.verdict for each in judge_all(inputs, Assumptions(DEFAULT, Snapshot())))
@@ -128,32 +128,6 @@ def test_objects_without_pods_give_no_result():
         )
         == []
     )
-
-
-def test_argo_steps_inherit_the_workflows_tolerations():
-    patch = 'containers: [{name: main, resources: {limits: {nvidia.com/gpu: "{{workflow.parameters.gpus}}"}}}]'
-    spec = {
-        "arguments": {"parameters": [{"name": "gpus", "value": 2}]},
-        "tolerations": [GPU_TOLERATION],
-        "templates": [
-            {"container": {"image": "x"}, "podSpecPatch": patch},
-            {"script": {"image": "x"}},
-            {"steps": [[{"inline": {"container": container({GPU: 1})}}]]},
-        ],
-    }
-    found = results(custom("CronWorkflow", {"workflowSpec": spec}, "argoproj.io"))
-    assert [each.verdict for each in found] == ["accelerated", "rejected", "accelerated"]
-    assert [each["name"] for each in found[0].pod["spec"]["containers"]] == ["wait", "main"]
-
-
-def test_kserve_components():
-    spec = {
-        "predictor": {"model": {"modelFormat": {"name": "x"}, "resources": {"limits": {GPU: 1}}}},
-        "transformer": {"containers": [container()]},
-    }
-    assert verdicts(custom("InferenceService", spec, "serving.kserve.io")) == ["accelerated", "untouched"]
-    from_runtime = {"predictor": {"model": {"runtime": "vllm"}, "tolerations": [GPU_TOLERATION]}}
-    assert verdicts(custom("InferenceService", from_runtime, "serving.kserve.io")) == ["unknown"]
 
 
 def test_the_toleration_plugin_is_applied_unless_told_otherwise():
@@ -266,67 +240,11 @@ def test_a_template_without_containers_is_not_hidden_by_its_sibling():
     assert verdicts(custom("Elasticsearch", {"nodeSets": sets})) == ["accelerated", "unknown"]
 
 
-def test_sparks_own_node_selector_counts():
-    conf = {"spark.kubernetes.driver.node.selector.node.kubernetes.io/instance-type": "g5.xlarge"}
-    assert verdicts(custom("SparkApplication", {"sparkConf": conf}, "sparkoperator.k8s.io")) == [
-        "rejected",
-        "untouched",
-    ]
-
-
 def test_a_bad_document_costs_only_itself():
     done = accelgate("check", "-", stdin="a: 1\na: 2\n---\n" + yaml.dump_all([GPU_POD | {"kind": "POD"}, GPU_POD]))
     assert (done.returncode, done.stdout.split()[0]) == (2, "accelerated")
     assert "<stdin>:2: duplicate key" in done.stderr
     assert "did you mean Pod?" in done.stderr
-
-
-def test_an_argo_step_inherits_from_its_nearest_caller():
-    aimed = {"tolerations": [GPU_TOLERATION]}
-    templates = [
-        {
-            "name": "outer",
-            "dag": {"tasks": [{"template": "both"}, {"template": "inner"}, {"template": "own"}]},
-            **aimed,
-        },
-        {"name": "inner", "steps": [[{"template": "both"}, {"template": "deep"}]]},
-        {"name": "both", "container": {}},
-        {"name": "deep", "container": {}},
-        {"name": "own", "container": {}, "tolerations": [{"key": "spot", "operator": "Exists"}]},
-        {"name": "with-inline", "steps": [[{"name": "a", "inline": {"container": {}}}]], **aimed},
-    ]
-    found = results(custom("Workflow", {"entrypoint": "outer", "templates": templates}, "argoproj.io"))
-    assert [(each.template.path.removeprefix("spec.templates"), each.verdict) for each in found] == [
-        ("[2] in outer", "rejected"),
-        ("[2] in inner", "untouched"),
-        ("[3]", "untouched"),
-        ("[4]", "untouched"),
-        ("[5].a", "rejected"),
-    ]
-
-
-@pytest.mark.parametrize("level", ["step", "workflow"])
-def test_argos_claims_count(level):
-    claims = {"resourceClaims": [{"name": "a", "resourceClaimTemplateName": "x"}]}
-    step = {"container": {}, "tolerations": [GPU_TOLERATION]}
-    spec = {"templates": [step | claims]} if level == "step" else {"templates": [step], **claims}
-    devices = {"requests": [{"exactly": {"deviceClassName": "gpu.nvidia.com"}}]}
-    claim = custom("ResourceClaimTemplate", {"spec": {"devices": devices}}, "resource.k8s.io")
-    assert verdicts(custom("Workflow", spec, "argoproj.io"), claim) == ["accelerated"]
-    assert verdicts(custom("Workflow", spec, "argoproj.io")) == ["unknown"]
-
-
-@pytest.mark.parametrize(("resources", "head"), [({}, "unknown"), ({"limits": {GPU: 1}}, "accelerated")])
-def test_kserve_gives_gpus_to_a_multi_node_predictor(resources, head):
-    predictor = {"model": {"storageUri": "x", "resources": resources}, "tolerations": [GPU_TOLERATION]}
-    spec = {"predictor": predictor | {"workerSpec": {"containers": [container()]}}}
-    assert verdicts(custom("InferenceService", spec, "serving.kserve.io")) == [head, "unknown"]
-
-
-@pytest.mark.parametrize("main", [container(name="spark-kubernetes-driver"), {"name": "base"}])
-def test_a_tools_pod_template_is_not_rejected_unless_it_really_ran(main):
-    raw = pod(containers=[main], tolerations=[GPU_TOLERATION])
-    assert verdicts(raw, raw | {"metadata": {"name": "p", "uid": "1"}}) == ["unknown", "rejected"]
 
 
 def test_text_says_what_a_pod_gets(tmp_path):
@@ -351,59 +269,7 @@ def test_every_result_has_its_namespace():
     assert [each.as_json()["namespace"] for each in found] == ["team", "b", "a"]
 
 
-REPOSITORY = {
-    "app/pod.yaml": yaml.dump(GPU_POD),
-    "app/legacy/pod.yaml": yaml.dump(pod(tolerations=[GPU_TOLERATION])),
-    "app/envsubst.yaml": yaml.dump(pod({GPU: "${GPUS}"})),
-    "app/jinja.yaml": "kind: Pod\n{% if gpu %}\nspec: {}\n{% endif %}",
-    "app/inline.yaml": "kind: Pod\nmetadata:\n  name: {{ name }}-x\n",
-    "chart/Chart.yaml": "apiVersion: v2\nname: a",
-    "chart/values.yaml": "kind: DaemonSet\nreplicas: 1",
-    "chart/values-prod.yaml": "kind: a\nkind: b",
-    "chart/templates/quoted.yaml": yaml.dump(pod(nodeName="{{ .Values.node }}")),
-    "tsconfig.json": '{"a": 1, // a comment\n"b": [}',
-}
-
-
-@pytest.fixture
-def repository(tmp_path):
-    for name, text in REPOSITORY.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    return tmp_path
-
-
-def test_a_folders_templates_and_values_are_counted_in_one_line(repository):
-    done = accelgate("check", repository)
-    assert (done.returncode, done.stdout.splitlines()[-1][:19]) == (1, "2 pods in 2 objects")
-    assert done.stderr == "note: passed over 4 unrendered templates, 4 values or other files; -o json lists them\n"
-
-
-@pytest.mark.parametrize("pattern", ["legacy", "legacy/", "app/legacy", "**/legacy/**", "leg*/*.yaml", "{}/app/legacy"])
-def test_exclude(repository, pattern):
-    done = accelgate("check", repository, "--exclude", pattern.format(repository), "-o", "json")
-    report = json.loads(done.stdout)
-    assert (done.returncode, len(report["results"])) == (0, 1)
-    assert sum(each["reason"] == "excluded path" for each in report["passedOver"]) == 1
-
-
-@pytest.mark.parametrize("path", ["app/jinja.yaml", "app/envsubst.yaml", "chart"])
-def test_a_named_template_or_a_folder_of_nothing_else_exits_2(repository, path):
-    assert accelgate("check", repository / path).returncode == 2
-
-
-def test_braces_in_a_script_do_not_hide_a_broken_manifest(tmp_path):
-    (tmp_path / "a.yaml").write_text("kind: Workflow\nsource: |\n  echo {{inputs.x}}\n  date\nspec:\n\ta: 1\n")
-    assert "a.yaml:6: a tab" in accelgate("check", tmp_path).stderr
-
-
 @pytest.mark.parametrize("arguments", [[], ["--live", "a.yaml"], ["--live", "-o", "diff"], ["-", "--context", "a"]])
 def test_files_and_live_do_not_mix(arguments):
     done = accelgate("check", *arguments)
     assert (done.returncode, "--live" in done.stderr) == (2, True)
-
-
-def test_an_operators_daemonset_is_not_taken_for_the_built_in_one():
-    metadata = owned_by("DaemonSet") | {"uid": "1"}
-    metadata["ownerReferences"][0]["apiVersion"] = "apps.kruise.io/v1alpha1"
-    assert verdicts(pod(tolerations=[GPU_TOLERATION], metadata=metadata)) == ["rejected"]

@@ -162,8 +162,9 @@ def _is_an_older_version(version: object, template: Resource) -> bool:
     latest = template.values.get("latest_version")
     used = template.values.get("default_version") if version in (None, "", "$Default") else version
     if isinstance(latest, Hidden):  # a new template is at version 1, and a changed one gets a version of its own
-        return isinstance(used, str | int) and not isinstance(template.values.get("id"), Hidden)
-    return None not in (latest, used) and not isinstance(used, Hidden) and str(used) != str(latest)
+        return isinstance(used, str | int | float) and not isinstance(template.values.get("id"), Hidden)
+    numbers = {str(each).removesuffix(".0") for each in (latest, used)}
+    return None not in (latest, used) and not isinstance(used, Hidden) and len(numbers) > 1
 
 
 def _known_tags(tags: object) -> dict[str, str]:
