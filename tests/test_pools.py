@@ -256,6 +256,7 @@ def test_a_placeholder_costs_only_its_own_value(placeholder):
         ),
         (eksctl({"name": "g", "instanceType": "${TYPE}"}), "instanceType is an unrendered placeholder"),
         (eksctl({"name": "g", "instanceType": "g6.xlarge", "labels": {"gpu": "a b"}}), "<stdin>:1: g: labels"),
+        ({"nodegroup": {"instanceTypes": ["g6.xlarge"]}}, "nodegroupName is missing"),
         ({"nodegroups": ["a"]}, "describe-nodegroup"),
         ({"nodegroupName": "g", "taints": [{"key": "a", "effect": "Never"}]}, 'taints: "Never" is no effect'),
         ({"format_version": "1.0"}, "no node group was understood"),

@@ -68,7 +68,12 @@ def derive(groups: list[Group], accelerators: Accelerators) -> Derived:
 
 
 def as_written(pool: Pool) -> Json:
-    return {key: value for key, value in describe_pool(pool).items() if value and (key, value) != ("efa", "off")}
+    """Its mappings are sorted, so that every source of a group gives the same text."""
+    return {
+        key: dict(sorted(value.items())) if isinstance(value, dict) else value
+        for key, value in describe_pool(pool).items()
+        if value and (key, value) != ("efa", "off")
+    }
 
 
 def _doubts(group: Group) -> list[str]:

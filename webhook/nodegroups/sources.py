@@ -81,6 +81,8 @@ def _groups_outside_kubernetes(value: Any, file: File, policy: Policy, faults: l
     described = [dig(each, "nodegroup") or each for each in (value if isinstance(value, list) else [value])]
     if described and all(dig(each, "nodegroupName") for each in described):
         return list(map(described_group, described))
+    if dig(value, "nodegroup") and not file.in_folder:
+        raise InputError("nodegroup.nodegroupName is missing; give the whole output of `aws eks describe-nodegroup`")
     if dig(value, "nodegroups") and not file.in_folder:
         raise InputError("this lists names only; give the output of `aws eks describe-nodegroup` for each")
     return None
