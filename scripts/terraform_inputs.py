@@ -60,6 +60,8 @@ def regenerate(prefix: Path, plane: Plane, aws: str) -> None:
     # The mock makes no Auto Scaling group for a managed group, so there is none to tag.
     tofu("apply", "-auto-approve", "-exclude=aws_autoscaling_group_tag.cores")
     save("state.json", tofu("show", "-json"))
+    tofu("plan", "-out=plan")
+    save("later-plan.json", tofu("show", "-json", "plan"))
     described = httpx.get(f"{aws}/clusters/main/node-groups/inference", headers=_AS_EKS, trust_env=False)
     save("describe-nodegroup.json", described.raise_for_status().text)
 

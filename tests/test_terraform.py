@@ -36,7 +36,7 @@ def values_of(state, address_end):
     return next(it["values"] for it in walk(state["values"]["root_module"]) if it["address"].endswith(address_end))
 
 
-@pytest.mark.parametrize("name", ["plan", "state"])
+@pytest.mark.parametrize("name", ["plan", "state", "later-plan"])
 def test_groups_through_nested_modules_with_their_launch_templates_and_tags(name):
     assert "hush" in json.dumps(load(name))
     found, warnings = pools(load(name))
