@@ -24,6 +24,12 @@ affinity:
           operator: NotIn
           values:
           - dl1.24xlarge
+          - g2.2xlarge
+          - g2.8xlarge
+          - g3.16xlarge
+          - g3.4xlarge
+          - g3.8xlarge
+          - g3s.xlarge
           - g4ad.16xlarge
           - g4ad.2xlarge
           - g4ad.4xlarge
