@@ -44,4 +44,4 @@ image-test: $(INSTALLED)
 	$(BIN)/python -m devcluster.image $(BASE_IMAGE)
 
 chart-data: $(INSTALLED)
-	$(BIN)/python scripts/chart_data.py
+	$(BIN)/python -m scripts.chart_data

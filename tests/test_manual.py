@@ -1,0 +1,64 @@
+"""The manual's examples do what it says."""
+
+import re
+
+import pytest
+import yaml
+
+from tests.builders import GPU, ROOT, discovered, families, judge, nodepool
+from tests.test_check import verdicts
+from webhook.decision.codes import Code
+from webhook.decision.result import Verdict
+from webhook.policy.load import parse_policy
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+def blocks(text, language="yaml"):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.mark.parametrize("verdict", Verdict)
+def test_each_verdict_has_a_pod_that_gets_it(verdict):
+    example = blocks(page("decisions").split(f"### {verdict}\n")[1])[0]
+    assert verdicts(yaml.safe_load(example)) == [verdict]
+
+
+def test_every_reason_code_is_listed():
+    rows = page("decisions").split("## Reason codes")[1].splitlines()
+    assert {code for row in rows if row.startswith("| `") for code in re.findall("`(.*?)`", row.split("|")[1])} == set(
+        Code
+    )
+
+
+def test_the_policies_open():
+    policies = [parse_policy(text.encode(), "docs/policy.md") for text in blocks(page("policy"))]
+    assert [bool(each.settings.as_written()) for each in policies] == [True] * 3
+
+
+def test_the_recipes_nodepool_is_discovered_and_its_pod_reaches_a_reserved_pool():
+    gpu, research = map(yaml.safe_load, blocks(page("recipes")))
+    rules = discovered(gpu, nodepool("p5", families("p5"), taints=[f"{GPU}:NoSchedule", "team=research:NoSchedule"]))
+    result = judge(research, rules)
+    assert [each.name for each in rules.pools] == ["gpu", "p5"]
+    assert (result.codes, result.tolerated, result.terms) == (["resource"], ["team", GPU], None)
+
+
+def test_the_python_example_runs(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec(blocks(page("architecture"), "python")[0], {})
+    assert capsys.readouterr().out.startswith("accelerated")
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", path.read_text()):
+        target = path.parent / file if file else path
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
