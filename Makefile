@@ -26,8 +26,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# All at the lowest priority: the dry run's process has it, and would starve beside the other tests.
 test: lint
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile
+	nice -n 19 $(BIN)/pytest --numprocesses=3 --dist=loadfile
 
 # Needs Go. A plain `pytest` leaves these tests out.
 autoscaler-test: $(INSTALLED)

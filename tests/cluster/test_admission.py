@@ -41,6 +41,11 @@ from webhook.policy.describe import describe_policy
 NODES = [*POOL_NODES.values(), *CPU_NODES]
 
 
+def wait_until_discovered(release, rules):
+    expected = json.loads(json.dumps(describe_policy(rules)))
+    wait_for(lambda: release.replicas[0].http.get("/policy").json() == expected, "discovery")
+
+
 def essence(raw):
     """What accelgate reads or writes."""
     spec = raw["spec"]
@@ -69,7 +74,7 @@ def test_generated_pods_get_the_predicted_answer_and_match_conditions_hide_none(
         release.replicas[0],
         set(),
     )
-    wait_for(lambda: server.http.get("/policy").json() == json.loads(json.dumps(describe_policy(rules))), "discovery")
+    wait_until_discovered(release, rules)
     release.wait_until_in_force(settled=True)
 
     @settings(max_examples=300)
@@ -176,18 +181,11 @@ def test_a_dra_gpu_pod_gets_its_toleration(plane, enforcing):
 
 
 @needs_manifests
-def test_predictions_for_public_workloads_match_the_pods_that_their_controllers_create(plane, enforcing):
-    namespace, compared, refused = enforcing(), 0, []
-    add_nodes(
-        plane,
-        [
-            node(
-                "any",
-                labels={"feature.node.kubernetes.io/pci-10de.present": "true", "kubernetes.io/arch": "amd64"},
-                instance_type="trn1.32xlarge",
-            )
-        ],
-    )
+def test_predictions_for_public_workloads_match_the_pods_that_their_controllers_create(plane, enforcing, release):
+    labels = {"feature.node.kubernetes.io/pci-10de.present": "true", "kubernetes.io/arch": "amd64"}
+    add_nodes(plane, [only := node("any", "trn1.32xlarge", labels)])
+    namespace, compared, refused, rules = enforcing(), 0, [], discovered(only)
+    wait_until_discovered(release, rules)
     for path in sorted(MANIFESTS.glob("*/*.y*ml")):
         objects = load(path)
         claims = [
@@ -218,12 +216,12 @@ def test_predictions_for_public_workloads_match_the_pods_that_their_controllers_
                     "kubectl", "create", "--validate=false", "-o=name", "-f", "-", stdin=json.dumps(raw)
                 ).strip()
             except RuntimeError as error:
-                (predicted, *_) = results(raw)
+                (predicted, *_) = results(raw, rules=rules)
                 if "denied the request" in str(error):
                     assert predicted.verdict == "rejected"
                 refused.append(f"{path.name}: {str(error)[:150]}")
                 continue
-            [predicted] = results(*claims, raw)
+            [predicted] = results(*claims, raw, rules=rules)
             if raw["kind"] == "CronJob":
                 plane.tool("kubectl", "create", "job", "now", f"--from={name.replace('.batch', '')}", "-n", namespace)
             if predicted.verdict == "rejected":

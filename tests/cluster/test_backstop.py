@@ -25,18 +25,15 @@ def by_the_backstop(response):
     return response.status_code == 403 and "ValidatingAdmissionPolicy" in response.text
 
 
-def test_it_stands_aside_for_a_live_webhook_and_stands_in_for_a_dead_one(plane, new_namespace):
+def test_it_stands_in_for_a_dead_webhook_and_stands_aside_for_a_live_one(plane, new_namespace):
     namespace, warned = new_namespace("enforce"), new_namespace("warn")
     add_nodes(plane, [node("gpu", "g5.xlarge", {"role": "gpu"}, [f"{GPU}:NoSchedule"])])
     with installed(plane, {}) as release:
         release.wait_until_called(warned)
+        wait_for(lambda: release.replicas[0].http.get("/policy").json()["pools"], "discovery")
         release.wait_until_in_force()
-        server = release.replicas[0]
-        assert "enforce.validate.accelgate.io" in create(plane, namespace, AIMED).json()["message"]
-        assert [each["action"] for each in server.events("admission")] == ["denied"]
-        assert server.metric("accelgate_admissions_total", webhook="validate", verdict="rejected") == 1
-
-        server.kill()
+        release.replicas[0].kill()
+        wait_for(lambda: by_the_backstop(dry_run(plane, namespace, pod(nodeSelector={"role": "gpu"}))), "the backstop")
         for raw, field in (
             (AIMED, "spec.tolerations"),
             (pod(nodeSelector={"role": "gpu"}), "spec.nodeSelector"),  # a discovered pool's label
@@ -52,6 +49,12 @@ def test_it_stands_aside_for_a_live_webhook_and_stands_in_for_a_dead_one(plane, 
             1,
             [f"not called  {namespace}: "[:20], "backstop    in force"],
         )
+
+        server = release.restart()
+        release.wait_until_called(namespace)
+        assert "enforce.validate.accelgate.io" in create(plane, namespace, AIMED).json()["message"]
+        assert [each["action"] for each in server.events("admission")] == ["denied"]
+        assert server.metric("accelgate_admissions_total", webhook="validate", verdict="rejected") == 1
 
 
 def delete_by_label(kinds):
@@ -126,6 +129,6 @@ def test_it_never_denies_a_pod_that_the_engine_admits(plane, new_namespace):
                 assert not denied or known.verdict == blind.verdict == "rejected", raw
                 if known.verdict == blind.verdict == "rejected" and not raw["spec"].get("nodeName"):
                     tally["aimed" if known.reasons[0].code.startswith("aimed") else "other", denied] += 1
-    assert plane.call("GET", BINDINGS)["items"] == []
+    assert not plane.call("GET", BINDINGS).get("items")
     print(f"the engine's denials that need no node, by whether the backstop catches them: {dict(tally)}")
     assert tally["aimed", True] >= 0.9 * (tally["aimed", True] + tally["aimed", False]) > 100

@@ -24,7 +24,7 @@ def test_an_upgrade_and_a_rollback_keep_the_ca_and_keep_guarding(plane, new_name
         assert wait_for(lambda: plane.call("GET", BACKSTOPS)["items"][0]["spec"].get("validations"), "the backstop")
 
         release.roll_back()
-        assert plane.call("GET", BACKSTOPS)["items"] == plane.call("GET", BINDINGS)["items"] == []
+        assert not any(plane.call("GET", path).get("items") for path in (BACKSTOPS, BINDINGS))
         assert [len(plane.call("GET", path)["webhooks"]) for path in REGISTRATIONS] == [3, 3]
         assert_guarding()
         release.restart(released)
