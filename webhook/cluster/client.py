@@ -1,6 +1,7 @@
 """Raw JSON through the `kubernetes` client, whose typed models drop unknown fields and cost memory."""
 
 import contextlib
+import itertools
 import json
 import logging
 import time
@@ -10,17 +11,21 @@ from typing import Any, NamedTuple
 import orjson
 import urllib3
 
+from webhook.cluster.kubeconfig import load_kubeconfig
 from webhook.errors import InputError
 from webhook.kube import Json, dig
+from webhook.kube.store import Kind
 from webhook.text import brief
 
 _CONNECT_SECONDS = 5
 _WATCH_SECONDS = 60
+_MOST_TRIES = 6
 
 
 class ClusterError(InputError):
-    def __init__(self, message: str, status: int = 0) -> None:
+    def __init__(self, message: str, status: int = 0, resume: str = "") -> None:
         super().__init__(message)
+        self.resume = resume  # with a 410, a token that goes on from the same place in a newer list
         self.status = status  # 0 where there was no HTTP answer
 
 
@@ -40,7 +45,7 @@ class Cluster:
             if in_cluster and not kubeconfig:
                 config.load_incluster_config(settings)
             else:
-                config.load_kube_config(kubeconfig, context, settings, persist_config=False)
+                context = load_kubeconfig(settings, kubeconfig, context)
         except Exception as error:  # the loader lets YAML, base64 and key errors through as they are
             where = kubeconfig or ("the pod's service account" if in_cluster else "the kubeconfig")
             raise InputError(f"{where}: can't be used: {brief(str(error).splitlines()[0], 200)}") from None
@@ -48,6 +53,7 @@ class Cluster:
         settings.connection_pool_maxsize = 8
         self.host: str = settings.host
         self.last_date: tuple[str, float] | None = None  # a Date header, and the monotonic time at which it came
+        self.name = context or self.host
         self._api = client.ApiClient(settings)
         self._failures = (
             urllib3.exceptions.HTTPError,
@@ -76,10 +82,23 @@ class Cluster:
             self.last_date = date, time.monotonic()
         return response
 
+    def _open_patiently(self, method: str, path: str, query: Json, body: Any, seconds: float) -> Any:
+        """Only a read waits out a 429: to an eviction, that is a budget's refusal."""
+        deadline = time.monotonic() + seconds
+        for tries in itertools.count(1):
+            response = self._open(method, path, query, body, seconds)
+            asked = response.headers.get("Retry-After", "")
+            pause = int(asked) if asked.isdecimal() else tries
+            if (method, response.status) != ("GET", 429) or tries == _MOST_TRIES or time.monotonic() + pause > deadline:
+                break
+            response.drain_conn()
+            time.sleep(pause)
+        return response
+
     def send(self, method: str, path: str, body: Any = None, seconds: float = 60, **query: object) -> Answer:
         """Any HTTP answer, a refusal too."""
         with self._own_errors():
-            response = self._open(method, path, query, body, seconds)
+            response = self._open_patiently(method, path, query, body, seconds)
             data = response.data
         try:
             parsed = dict(orjson.loads(data))
@@ -91,7 +110,8 @@ class Cluster:
     def call(self, method: str, path: str, body: Any = None, seconds: float = 60, **query: Any) -> Json:
         answer = self.send(method, path, body, seconds, **query)
         if answer.status >= 400:
-            raise ClusterError(f"{method} {path}: {brief(answer.body.get('message'), 300)}", answer.status)
+            message = f"{method} {path}: {brief(answer.body.get('message'), 300)}"
+            raise ClusterError(message, answer.status, dig(answer.body, "metadata", "continue") or "")
         return answer.body
 
     def get(self, path: str, seconds: float = 60) -> Json | None:
@@ -111,16 +131,38 @@ class Cluster:
             query["continue"] = token
 
     def items(self, path: str, **query: Any) -> Iterator[Json]:
-        for page in self.pages(path, **query):
-            yield from page.get("items") or ()
+        """Each object once, also when the list outlasts its continue token."""
+        seen: set[str] = set()
+        for tries in itertools.count(1):
+            try:
+                for page in self.pages(path, **query):
+                    for item in page.get("items") or ():
+                        if (key := f"{dig(item, 'metadata', 'namespace')}/{dig(item, 'metadata', 'name')}") not in seen:
+                            seen.add(key)
+                            yield item
+                return
+            except ClusterError as error:
+                if error.status != 410 or tries == _MOST_TRIES:
+                    raise
+                query["continue"] = error.resume
 
-    def events(self, path: str, version: str) -> Iterator[Json]:
+    def path_of(self, kind: Kind) -> str:
+        """Where its objects are listed. Empty if the cluster doesn't have the kind."""
+        scope = f"namespaces/{kind.only_in}/" if kind.only_in else ""
+        if not kind.group:
+            return f"/api/v1/{scope}{kind.plural}"
+        version = dig(self.get(f"/apis/{kind.group}"), "preferredVersion", "version")
+        # Alpha versions describe their objects differently.
+        return f"/apis/{kind.group}/{version}/{scope}{kind.plural}" if version and "alpha" not in version else ""
+
+    def events(self, path: str, version: str, **selectors: str) -> Iterator[Json]:
         """One watch request. It ends by itself after a minute, which also bounds a dead connection."""
         query = {
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": _WATCH_SECONDS,
+            **selectors,
         }
         with (
             self._own_errors(),

@@ -12,6 +12,10 @@ class InstalledPolicy(NamedTuple):
     text: bytes
 
 
+def our_webhooks(registration: Json) -> list[Json]:
+    return [it for it in registration.get("webhooks") or () if (it.get("name") or "").endswith(".accelgate.io")]
+
+
 def installed_policy(cluster: Cluster, webhooks: list[Json]) -> InstalledPolicy | None:
     """Its ConfigMap has the name of the webhooks' Service. None if there is none, or if we may not read it."""
     service = next(filter(None, (dig(each, "clientConfig", "service") for each in webhooks)), None)

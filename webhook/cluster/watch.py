@@ -5,7 +5,6 @@ import threading
 import time
 
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.kube import dig
 from webhook.kube.store import Kind, Store
 from webhook.log import log
 
@@ -45,7 +44,7 @@ class Watch(threading.Thread):
 
     def _follow(self) -> None:
         if not self._version:
-            while not (path := self._find_path()):
+            while not (path := self._cluster.path_of(self.kind)):
                 self._store.served.discard(self.kind.name)
                 self._store.replace(self.kind.name, {})
                 self._say_once("info", "kind-absent", "")
@@ -55,7 +54,7 @@ class Watch(threading.Thread):
             self._path = path
             self._store.served.add(self.kind.name)
             self._list()
-        for event in self._cluster.events(self._path, self._version):
+        for event in self._cluster.events(self._path, self._version, **self.kind.selectors):
             if event["type"] == "DELETED":
                 self._store.drop(self.kind.name, event["object"])
             elif event["type"] != "BOOKMARK":
@@ -69,16 +68,9 @@ class Watch(threading.Thread):
             self._last_said = event + detail
             log(level, event, kind=self.kind.name, **fields)
 
-    def _find_path(self) -> str:
-        if not self.kind.group:
-            return f"/api/v1/{self.kind.plural}"
-        version = dig(self._cluster.get(f"/apis/{self.kind.group}"), "preferredVersion", "version")
-        # Alpha versions describe their objects differently.
-        return f"/apis/{self.kind.group}/{version}/{self.kind.plural}" if version and "alpha" not in version else ""
-
     def _list(self) -> None:
         summaries, version = {}, ""
-        for page in self._cluster.pages(self._path, _PAGE):
+        for page in self._cluster.pages(self._path, _PAGE, **self.kind.selectors):
             summaries.update({self.kind.key(raw): self.kind.summarise(raw) for raw in page["items"] or ()})
             version = page["metadata"]["resourceVersion"]
         self._store.replace(self.kind.name, summaries)

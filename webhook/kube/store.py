@@ -15,6 +15,12 @@ class Kind(NamedTuple):
     plural: str
     summarise: Callable[[Json], Any]
     namespaced: bool = False
+    only_in: str = ""  # a namespace
+    only_named: str = ""
+
+    @property
+    def selectors(self) -> dict[str, str]:
+        return {"fieldSelector": f"metadata.name={self.only_named}"} if self.only_named else {}
 
     def key(self, raw: Json) -> str:
         name = dig(raw, "metadata", "name") or ""
