@@ -1,9 +1,10 @@
 """`accelgate scan` on large dumps."""
 
-import json
-import resource
+import itertools
+import os
 import subprocess
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import orjson
@@ -25,7 +26,7 @@ def synthetic_node(number: int) -> Json:
     labels = {f"example.com/label-{each}": f"value-{each}" for each in range(30)}
     labels |= {
         "kubernetes.io/hostname": name,
-        "node.kubernetes.io/instance-type": "g5.12xlarge" if gpus else "m5.4xlarge",
+        "node.kubernetes.io/instance-type": "g5.12xlarge" if gpus else "m6i.48xlarge",
     }
     return {
         "apiVersion": "v1",
@@ -34,8 +35,8 @@ def synthetic_node(number: int) -> Json:
         "spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}] if gpus else []},
         "status": {
             "allocatable": {
-                "cpu": "16",
-                "memory": "64Gi",
+                "cpu": "192",
+                "memory": "768Gi",
                 "vpc.amazonaws.com/pod-eni": "9",
                 "nvidia.com/gpu": str(4 * gpus),
             },
@@ -46,7 +47,7 @@ def synthetic_node(number: int) -> Json:
     }
 
 
-def _pod(number: int) -> Json:
+def synthetic_pod(number: int) -> Json:
     """Half of the GPU nodes are idle, and all their pods are strays."""
     node, app = number // PODS_A_NODE, f"app-{number % 997}"
     gpus = int(node % 10 == 0 and number % PODS_A_NODE < 4)
@@ -61,7 +62,10 @@ def _pod(number: int) -> Json:
         "metadata": {
             "name": f"{app}-5d-{number}",
             "namespace": f"team-{number % 997 % 50}",
-            "labels": {"app": app, "pod-template-hash": "5d"},
+            "uid": f"{number:036}",
+            "creationTimestamp": "2026-01-01T00:00:00Z",
+            # One pod in five has a label of its own, as those of Jobs and StatefulSets do.
+            "labels": {"app": app, "pod-template-hash": "5d"} | ({} if number % 5 else {"index": str(number)}),
             "ownerReferences": [owner],
         },
         "spec": pod_spec(gpus, containers=2, nodeName=f"node-{node}", tolerations=[{"operator": "Exists"}]),
@@ -69,7 +73,7 @@ def _pod(number: int) -> Json:
     }
 
 
-def _budget(number: int) -> Json:
+def synthetic_budget(number: int) -> Json:
     metadata, spec = (
         {"name": f"app-{number}", "namespace": f"team-{number % 50}"},
         {"selector": {"matchLabels": {"app": f"app-{number}"}}},
@@ -82,28 +86,29 @@ def _budget(number: int) -> Json:
     }
 
 
-def run(folder: Path) -> None:
-    rows = []
-    for nodes in (500, 5_000):
-        dump = folder / "dump.json"
-        items = [
-            *map(synthetic_node, range(nodes)),
-            *map(_pod, range(nodes * PODS_A_NODE)),
-            *map(_budget, range(nodes // 10)),
-        ]
-        dump.write_bytes(orjson.dumps({"kind": "List", "items": items}, option=orjson.OPT_INDENT_2))
-        del items
+def _write_dump(path: Path, items: Iterable[Json]) -> None:
+    with path.open("wb") as file:
+        for position, item in enumerate(items):
+            file.write(b",\n" if position else b'{"kind": "List", "items": [\n')
+            file.write(b"    " + orjson.dumps(item, option=orjson.OPT_INDENT_2).replace(b"\n", b"\n    "))
+        file.write(b"]}")
+
+
+def _measure(nodes: int, folder: Path) -> list[str]:
+    dump, report, pods = folder / "dump.json", folder / "report.json", nodes * PODS_A_NODE
+    # Pods first is the hard order: none can be dropped for being on a CPU node.
+    kinds = ((synthetic_pod, pods), (synthetic_budget, nodes // 10), (synthetic_node, nodes))
+    _write_dump(dump, itertools.chain.from_iterable(map(make, range(count)) for make, count in kinds))
+    with report.open("wb") as output:
         started = time.monotonic()
-        done = subprocess.run([*ACCELGATE, "scan", "--from", dump, "-o", "json"], stdout=subprocess.PIPE, check=False)
-        seconds, findings = time.monotonic() - started, len(json.loads(done.stdout)["findings"])
-        rows.append(
-            [
-                f"{nodes:,}",
-                f"{nodes * PODS_A_NODE:,}",
-                f"{dump.stat().st_size / 1e6:.0f} MB",
-                f"{findings:,}",
-                f"{seconds:.1f}",
-            ]
-        )
-    print_table("Scan of a JSON dump", ["nodes", "pods", "size", "findings", "seconds"], rows)
-    print(f"Peak resident memory: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20:.1f} GiB")
+        process = subprocess.Popen([*ACCELGATE, "scan", "--from", dump, "-o", "json"], stdout=output)
+        used = os.wait4(process.pid, 0)[2]
+        seconds = time.monotonic() - started
+    findings = len(orjson.loads(report.read_bytes())["findings"])
+    sizes = [f"{nodes:,}", f"{pods:,}", f"{dump.stat().st_size / 1e6:.0f} MB", f"{findings:,}"]
+    return [*sizes, f"{seconds:.1f}", f"{used.ru_utime + used.ru_stime:.1f}", f"{used.ru_maxrss / 1024:.0f}"]
+
+
+def run(folder: Path) -> None:
+    header = ["nodes", "pods", "size", "findings", "seconds", "CPU seconds", "peak MiB"]
+    print_table("Scan of a JSON dump", header, [_measure(nodes, folder) for nodes in (500, 5_000)])

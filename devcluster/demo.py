@@ -1,6 +1,7 @@
 """make demo: the same pods without and with accelgate, then a scan."""
 
 import contextlib
+import json
 import signal
 import subprocess
 import sys
@@ -71,7 +72,7 @@ def with_control_plane(pods: list[Json]) -> None:
             plane.call("POST", "/api/v1/namespaces/before/pods", load(EXAMPLE / "leftover.yaml")[0])
             settled_pods(plane, "before", 1)
             console.print("$ accelgate scan", style="bold")
-            subprocess.run([*ACCELGATE, "scan", "--kubeconfig", plane.kubeconfig, "--policy", POLICY], check=False)
+            subprocess.run([*ACCELGATE, "scan", "--kubeconfig", plane.kubeconfig], check=False)
 
 
 def without_control_plane(pods: list[Json]) -> None:
@@ -82,8 +83,11 @@ def without_control_plane(pods: list[Json]) -> None:
             result = server.http.post("/mutate", json=pod).json()["results"][0]
             table.add_row(result["name"], result["verdict"], "; ".join(reason["code"] for reason in result["reasons"]))
         console.print("", table, "")
-    console.print("$ accelgate scan --from examples/demo/nodes.yaml", style="bold")
-    subprocess.run([*ACCELGATE, "scan", "--from", EXAMPLE / "nodes.yaml", "--policy", POLICY], check=False)
+    [leftover] = load(EXAMPLE / "leftover.yaml")
+    leftover["spec"]["nodeName"] = "gpu"
+    dump = json.dumps([*load(EXAMPLE / "nodes.yaml"), leftover])
+    console.print("$ accelgate scan --from dump.json", style="bold")
+    subprocess.run([*ACCELGATE, "scan", "--from", "-", "--policy", POLICY], input=dump, text=True, check=False)
 
 
 def main() -> None:

@@ -44,12 +44,14 @@ from webhook.manifests.write_back import write_back
 from webhook.policy.load import parse_policy
 from webhook.scan.collect import collect_dump
 from webhook.scan.facts import Facts
+from webhook.scan.output import report_json
+from webhook.scan.prices import load_prices
 from webhook.scan.report import build_report
 from webhook.server.admission import admit
 from webhook.server.dry_run_worker import dry_run
 from webhook.server.state import State
 
-POLICY = policy(*POOLS)
+POLICY, PRICES = policy(*POOLS), load_prices()
 STATE = State(POLICY, snapshot(*POOL_NODES.values()))
 ODD_VALUES = [
     None,
@@ -206,9 +208,8 @@ def read_manifests(data):
 
 
 def read_dump(data):
-    facts = Facts(POLICY, 0, 0)
-    collect_dump(facts, objects_in(read_documents(data, "fuzz")).objects, lambda *_: None)
-    orjson.dumps(build_report(facts))
+    found = collect_dump("fuzz", objects_in(read_documents(data, "fuzz")).objects, lambda *_: None)
+    orjson.dumps(report_json(build_report(Facts(found, POLICY, PRICES, 2e9, 0), "fuzz")))
 
 
 def _seeded(*seeds):

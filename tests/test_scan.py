@@ -1,7 +1,5 @@
-import copy
 import json
 import re
-from datetime import UTC, datetime
 
 import pytest
 
@@ -27,66 +25,22 @@ from tests.builders import (
     required,
     workload,
 )
-from webhook.manifests.objects import Object
+from tests.scanned import (
+    CPU,
+    DO_NOT_DISRUPT,
+    JUST_NOW,
+    KARPENTER,
+    SAFE,
+    TAINT,
+    budget,
+    found,
+    gpu_node,
+    gpu_nodepool,
+    plugin,
+    running,
+    scan,
+)
 from webhook.policy.load import parse_policy
-from webhook.scan.collect import collect_dump
-from webhook.scan.facts import Facts
-from webhook.scan.report import build_report
-
-NOW, OLD, JUST_NOW = datetime(2026, 1, 2, tzinfo=UTC).timestamp(), "2026-01-01T00:00:00Z", "2026-01-01T23:58:00Z"
-TAINT = f"{GPU}=true:NoSchedule"
-KARPENTER = {"karpenter.sh/nodepool": "gpu", "karpenter.sh/initialized": "true"}
-SAFE, DO_NOT_DISRUPT = "cluster-autoscaler.kubernetes.io/safe-to-evict", "karpenter.sh/do-not-disrupt"
-CPU = node("cpu", "m5.large")
-
-
-def gpu_node(labels=None, taints=(TAINT,), devices=4, created=OLD, **metadata):
-    return node(
-        "gpu",
-        "g5.12xlarge",
-        {PRESENT: "true", **(labels or {})},
-        taints,
-        {GPU: devices},
-        creationTimestamp=created,
-        **metadata,
-    )
-
-
-def running(limits=None, owner="ReplicaSet", annotations=None, namespace="team", created=OLD, phase="Running", **spec):
-    metadata = {
-        "namespace": namespace,
-        "creationTimestamp": created,
-        "labels": {"app": "a"},
-        **(owned_by(owner) if owner else {}),
-    }
-    return pod(limits, annotations=annotations, metadata=metadata, **{"nodeName": "gpu", **spec}) | {
-        "status": {"phase": phase, "startTime": created}
-    }
-
-
-def budget(allowed, name="b", namespace="team"):
-    return {
-        "kind": "PodDisruptionBudget",
-        "metadata": {"name": name, "namespace": namespace},
-        "spec": {"selector": {"matchLabels": {"app": "a"}}},
-        "status": {"disruptionsAllowed": allowed},
-    }
-
-
-def plugin(name="nvidia-device-plugin", **spec):
-    return workload(
-        "DaemonSet", pod(**{"tolerations": [GPU_TOLERATION], "nodeSelector": {PRESENT: "true"}, **spec}), name
-    )
-
-
-def scan(*objects, rules=DEFAULT):
-    facts = Facts(rules, NOW, 600)
-    collect_dump(facts, [Object("dump", 1, copy.deepcopy(each)) for each in objects], lambda *_: None)
-    return build_report(facts)
-
-
-def found(code, *objects, **more):
-    return [each for each in scan(*objects, **more)["findings"] if each["code"] == code]
 
 
 def snippet(finding):
@@ -145,6 +99,12 @@ SCRATCH = [{"name": "scratch", "emptyDir": {}}]
         ([running(volumes=[{"name": "shm", "emptyDir": {"medium": "Memory"}}])], None, None),
         ([running(namespace="kube-system", created=JUST_NOW)], "kube-system", None),
         ([running(namespace="kube-system")], None, None),
+        ([running(namespace="kube-system", volumes=SCRATCH, annotations={SAFE: "false"})], None, None),
+        ([running(namespace="kube-system", owner=None)], "no controller", None),
+        ([running(namespace="kube-system", volumes=SCRATCH), budget(1, namespace="kube-system")], "local", None),
+        ([running(owner=None, priority=-11)], None, None),
+        ([running(owner=None, priority=-10)], "no controller", None),
+        ([running(owner="Agent", annotations={"cluster-autoscaler.kubernetes.io/daemonset-pod": "true"})], None, None),
         ([running(namespace="kube-system", created=JUST_NOW), budget(1, namespace="kube-system")], None, None),
         ([running(), budget(0)], "allows no disruption", "allows no disruption"),
         ([running(), budget(0, namespace="other")], None, None),
@@ -161,7 +121,7 @@ SCRATCH = [{"name": "scratch", "emptyDir": {}}]
 )
 def test_what_stops_each_autoscaler(objects, cluster_autoscaler, karpenter):
     for labels, name, rule in (({}, "cluster-autoscaler", cluster_autoscaler), (KARPENTER, "Karpenter", karpenter)):
-        messages = [each["message"] for each in found("scale-down-blocked", gpu_node(labels), *objects)]
+        messages = [each["message"] for each in found("scale-down-blocked", CPU, gpu_node(labels), *objects)]
         assert [message.startswith(name) and rule in message for message in messages] == ([True] if rule else [])
 
 
@@ -176,7 +136,7 @@ def test_what_stops_each_autoscaler(objects, cluster_autoscaler, karpenter):
     ],
 )
 def test_a_node_can_hold_itself(each, held):
-    assert scan(each, running(owner="DaemonSet"))["nodes"][0]["state"] == ("held" if held else "free")
+    assert scan(each, gpu_nodepool(), running(owner="DaemonSet"))["nodes"][0]["state"] == ("held" if held else "free")
 
 
 def test_devices_missing_after_the_start_up_time():
@@ -238,7 +198,10 @@ def test_undeclared_pool():
 
 
 def test_a_pod_admitted_while_the_webhook_was_down():
-    flyte, waiting = example_policy("flyte"), running({GPU: 1}, nodeName=None, tolerations=[GPU_TOLERATION])
+    flyte, waiting = (
+        example_policy("flyte"),
+        running({GPU: 1}, created=JUST_NOW, nodeName=None, tolerations=[GPU_TOLERATION]),
+    )
     [finding] = found("pending-pod", waiting, rules=flyte)
     assert "doesn't tolerate flyte.org/node-role=worker:NoSchedule. It wasn't patched" in finding["message"]
     assert not found("pending-pod", judge(waiting, flyte).pod, rules=flyte)
@@ -257,9 +220,9 @@ def test_retired_accelerator_on_any_node():
 
 def test_a_dump_without_a_kind_says_what_was_not_checked():
     done = accelgate("scan", "--from", "-", stdin=json.dumps({"kind": "List", "items": [gpu_node()]}))
-    assert (done.returncode, done.stdout.splitlines()[1].split()) == (
+    assert (done.returncode, done.stdout.splitlines()[3].split()[:6]) == (
         0,
-        ["gpu", "g5.12xlarge", "g5.12xlarge", "0/4", "unknown"],
+        ["gpu", "g5.12xlarge", "g5.12xlarge", "0/4", "$5.67", "unknown:"],
     )
     assert all(f"found no {kind}s" in done.stdout for kind in ("Pod", "DaemonSet", "PodDisruptionBudget"))
 
@@ -272,7 +235,7 @@ def test_findings_are_grouped_by_workload():
             "labels": {"pod-template-hash": "5d"},
             **owned_by("ReplicaSet", "web-5d"),
         }
-    done = accelgate("scan", "--from", "-", stdin=json.dumps([gpu_node(), *pods]))
+    done = accelgate("scan", "--from", "-", stdin=json.dumps([CPU, gpu_node(), *pods]))
     assert done.returncode == 1
     assert "Deployment team/web\n  stray-pod (2 pods on gpu)" in done.stdout
 

@@ -99,9 +99,12 @@ def scan(plane, *arguments):
     """Every live scan is also compared with a scan of the cluster's dump."""
     common = ["-o", "json", "--startup-time=0s", *arguments]
     live = accelgate("scan", "--kubeconfig", plane.kubeconfig, "--context=local", *common)
-    dump = plane.tool("kubectl", "get", "nodes,pods,daemonsets,pdb", "-A", "-o", "yaml")
+    kinds = "pods,nodes,daemonsets,pdb,namespaces,mutatingwebhookconfigurations"
+    dump = plane.tool("kubectl", "get", kinds, "-A", "-o", "yaml")
     from_dump = accelgate("scan", "--from", "-", *common, stdin=dump)
-    assert from_dump.stdout == live.stdout, from_dump.stderr + from_dump.stdout + live.stdout
-    report = json.loads(live.stdout)
+    report, same = json.loads(live.stdout), json.loads(from_dump.stdout)
+    assert all(report[key] == same[key] for key in ("nodes", "totals")), from_dump.stdout + live.stdout
+    # Only a live scan can be sure that accelgate is not installed, which is a step of some fixes.
+    assert [it | {"fix": ""} for it in report["findings"]] == [it | {"fix": ""} for it in same["findings"]]
     assert live.returncode == bool(report["findings"])
     return report

@@ -173,10 +173,8 @@ def test_running_the_printed_commands_clears_the_findings(plane, enforcing, new_
 
     def follow(code):
         findings = scan(plane, "--policy", EXAMPLES / "flyte" / "policy.yaml")["findings"]
-        fixes = [each["fix"] for each in findings if each["code"] == code]
-        for program, *arguments in (
-            shlex.split(it) for fix in fixes for it in re.findall(r"(?:kubectl|accelgate verify) [^,]+", fix)
-        ):
+        fixes = [each["commands"] for each in findings if each["code"] == code]
+        for program, *arguments in (shlex.split(command) for fix in fixes for command in fix):
             if program == "kubectl":
                 plane.tool(program, *arguments)
             else:

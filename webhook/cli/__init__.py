@@ -1,6 +1,9 @@
 """The `accelgate` command. Each command imports what it needs when it runs, so that the others start quickly."""
 
+import functools
+import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -10,9 +13,33 @@ from webhook.cli import check, pools, scan, serve, verify
 from webhook.cli.common import BAD_INPUT, complain
 from webhook.errors import InputError
 
+_CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE ended
+
+
+def _failing_cleanly(command: Callable[..., None]) -> Callable[..., None]:
+    """Python and Typer would exit with 1 on these, which means a finding."""
+
+    @functools.wraps(command)
+    def run(**options: object) -> None:
+        try:
+            try:
+                command(**options)
+            finally:
+                sys.stdout.flush()
+        except MemoryError:
+            raise InputError("out of memory; give it more, or less input at a time") from None
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again as it exits
+            if isinstance(error, BrokenPipeError):
+                raise typer.Exit(_CLOSED_PIPE) from None
+            raise InputError(f"{error.filename or 'the output'}: {error.strerror or error}") from None
+
+    return run
+
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (serve.serve, check.check, pools.pools, scan.scan, verify.verify):
-    app.command()(command)
+    app.command()(_failing_cleanly(command))
 
 
 def _show_version(asked: bool) -> None:

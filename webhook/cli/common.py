@@ -3,9 +3,9 @@
 import sys
 from typing import Annotated
 
-import orjson
 import typer
 
+from webhook.documents.json_writer import as_json
 from webhook.policy.load import load_policy
 from webhook.policy.model import Policy
 from webhook.text import printable
@@ -16,6 +16,9 @@ PolicyFile = Annotated[
     str | None, typer.Option("--policy", metavar="FILE", envvar="ACCELGATE_POLICY", help="The policy file.")
 ]
 Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="As in kubectl.")]
+PricesFile = Annotated[
+    str | None, typer.Option("--prices", metavar="FILE", help="Your own prices: a CSV of instance_type,usd_per_hour.")
+]
 Context = Annotated[str | None, typer.Option(metavar="NAME", help="As in kubectl.")]
 
 
@@ -41,4 +44,4 @@ def say(*parts: str | tuple[str, str]) -> None:
 
 
 def print_json(value: object) -> None:
-    sys.stdout.buffer.write(orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+    sys.stdout.buffer.write(as_json(value))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from webhook.decision.aim import aimed_selection
 from webhook.decision.demand import Demand, read_demand
 from webhook.decision.engine import decide
 from webhook.decision.exemptions import names_its_own_node
@@ -30,6 +31,11 @@ class Running(NamedTuple):
     def is_stray(self) -> bool:
         """On an accelerator node: it has no use for the device, and doesn't come and go with the node."""
         return not (self.uses_device or self.view.from_daemonset or self.is_mirror)
+
+    def selects_accelerators(self, policy: Policy, snapshot: Snapshot) -> bool:
+        """Whether its author left it no other nodes, be it exempt or not."""
+        raw, _ = resubmitted({"metadata": self.view.metadata, "spec": self.view.spec})
+        return bool(aimed_selection(self.view._replace(spec=raw["spec"]), policy, snapshot))
 
     def replacement(self, policy: Policy, snapshot: Snapshot) -> Decision:
         raw, requester = resubmitted({"metadata": self.view.metadata, "spec": self.view.spec})

@@ -1,12 +1,13 @@
 """Documents from files as people save them, with errors that give the file, the line and the cause."""
 
 import codecs
+import contextlib
 import math
 import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from webhook import limits
 from webhook.documents.json_reader import check_value_count, parse_plain_json, split_json_stream
@@ -36,8 +37,15 @@ class Document(NamedTuple):
 
 
 def read_bytes(name: str) -> bytes:
+    with opened(name) as file:
+        return file.read()
+
+
+@contextlib.contextmanager
+def opened(name: str) -> Iterator[BinaryIO]:
     try:
-        return sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+        with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
+            yield file
     except FileNotFoundError:
         raise InputError(f"{name}: no such file; check the path") from None
     except OSError as error:
@@ -51,33 +59,46 @@ def read_documents(
     *,
     bounded: bool = False,
     errors: list[str] | None = None,
+    first_line: int = 1,
 ) -> list[Document]:
     """`bounded` adds the limits on size, for input that comes over the network.
 
     With `errors`, a document that has a repeated key is reported there, and the rest of the stream is still read.
     """
+    before = first_line - 1
     try:
         documents = []
         for line, value in _values(_as_utf8(data), resolve, bounded):
             if not isinstance(value, LineError):
-                documents.append(Document(source, line, value))
+                documents.append(Document(source, before + line, value))
             elif errors is None:
                 raise value
             else:
-                errors.append(f"{source}:{value.line}: {value}")
+                errors.append(f"{source}:{before + value.line}: {value}")
             if bounded and len(documents) > limits.DOCUMENTS:
                 raise LineLimitError(line, f"more than {limits.DOCUMENTS:,} documents; send fewer at a time")
     except LineError as error:
         kind = LimitError if isinstance(error, LimitError) else InputError
-        raise kind(f"{source}:{error.line}: {error}") from None
+        raise kind(f"{source}:{before + error.line}: {error}") from None
     return documents
 
 
-def _as_utf8(data: bytes) -> bytes:
+def read_text(name: str) -> str:
+    """For tables, whose cells that matter are ASCII in any encoding."""
+    data = read_bytes(name)
+    return data.decode(encoding_of(data) or "utf-8-sig", errors="replace")
+
+
+def encoding_of(data: bytes) -> str | None:
+    """None for UTF-8."""
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
     if encoding is None and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    if encoding:
+    return encoding
+
+
+def _as_utf8(data: bytes) -> bytes:
+    if encoding := encoding_of(data):
         data = _decode(data, encoding).encode()
     # Files that were joined with `cat` keep a mark each.
     return _INNER_MARK.sub(b"", data) if codecs.BOM_UTF8 in data else data

@@ -1,123 +1,116 @@
-"""Gathers the facts from a dump or a live cluster, keeping only the pods that a rule needs."""
+"""Fills a store from a dump or a live cluster, and chooses the policy to judge it by."""
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.decision.advice import elastic_inference
-from webhook.discovery.inventory import with_discovery
-from webhook.kube import Json, dig
-from webhook.kube.schema import EXPRESSIONS, METADATA, POD, SNAPSHOT_KINDS, STRINGS
-from webhook.kube.snapshot import NODE
-from webhook.kube.wire import Metadata, PodSpec
-from webhook.manifests.objects import Object
-from webhook.scan.facts import AcceleratorNode, Facts, ScannedPod, Scheduled, timestamp
+from webhook.cluster.installed import installed_policy, our_webhooks
+from webhook.documents.reader import opened
+from webhook.documents.stream import stream_documents
+from webhook.errors import InputError
+from webhook.kube.schema import METADATA
+from webhook.kube.store import Kind, Store
+from webhook.manifests.objects import Inputs, Object, objects_in, read_objects
+from webhook.policy.load import load_policy, parse_policy
+from webhook.policy.model import Policy
+from webhook.registration.objects import MUTATING
+from webhook.scan.kinds import KINDS, SCHEMAS
 
 Progress = Callable[[str, int], None]
 
-# NodePools and Nodes come first, because they decide which pods are kept.
-PATHS = {
-    "NodePool": "/apis/karpenter.sh/v1/nodepools",
-    "Node": "/api/v1/nodes",
-    "DaemonSet": "/apis/apps/v1/daemonsets",
-    "PodDisruptionBudget": "/apis/policy/v1/poddisruptionbudgets",
-    "Pod": "/api/v1/pods",
-}
-_CONDITIONS = {"conditions": [{"type": str, "status": str}]}
-_SCHEMAS: dict[str, Json] = {
-    "Node": SNAPSHOT_KINDS["Node"] | {"status": SNAPSHOT_KINDS["Node"]["status"] | _CONDITIONS},
-    "NodePool": {"metadata": METADATA},
-    "DaemonSet": {"metadata": METADATA, "spec": {"template": POD}},
-    "PodDisruptionBudget": {
-        "metadata": METADATA,
-        "spec": {"selector": {"matchLabels": STRINGS, "matchExpressions": EXPRESSIONS}},
-        "status": {"disruptionsAllowed": int},
-    },
-    "Pod": {
-        "metadata": METADATA,
-        "spec": POD["spec"] | {"volumes": [{"name": str, "emptyDir": {"medium": str}}]},
-        "status": _CONDITIONS,
-    },
-}
+DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,pdb,namespaces -A -o json"
 _REPORT_EVERY = 500
 
 
-def collect_dump(facts: Facts, objects: list[Object], progress: Progress) -> None:
-    for kind in PATHS:
-        _collect(facts, kind, (each for each in objects if each.kind == kind), progress)
+@dataclass
+class Collected:
+    source: str
+    store: Store = field(default_factory=lambda: Store(KINDS))
+    live: bool = False
+    known: set[str] = field(default_factory=set)  # the kinds that were listed, or of which a dump has some
+    forbidden: set[str] = field(default_factory=set)
 
 
-def collect_live(facts: Facts, cluster: Cluster, progress: Progress) -> None:
-    for kind, path in PATHS.items():
-        try:
-            _collect(facts, kind, (Object(path, 1, raw | {"kind": kind}) for raw in cluster.items(path)), progress)
-        except ClusterError as error:
-            if error.status == 403:
-                facts.forbidden.add(kind)
-            elif (kind, error.status) != ("NodePool", 404):
-                raise
+def read_dump(name: str) -> Iterator[Object]:
+    if os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
+        yield from _all_or_error(read_objects([name]))
+        return
+    with opened(name) as file:
+        for document in stream_documents(file, "<stdin>" if name == "-" else name):
+            yield from _all_or_error(objects_in([document]))
 
 
-def _collect(facts: Facts, kind: str, objects: Iterable[Object], progress: Progress) -> None:
-    nodes: list[Json] = []
+def _all_or_error(inputs: Inputs) -> list[Object]:
+    if inputs.errors:
+        raise InputError(inputs.errors[0])
+    return inputs.objects
+
+
+def collect_dump(source: str, objects: Iterable[Object], progress: Progress) -> Collected:
+    found = Collected(source)
     for count, each in enumerate(objects):
         if count % _REPORT_EVERY == 0:
-            facts.seen.add(kind)
-            progress(kind, count)
-        if kind == "Pod" and not _may_matter(each, facts):
-            continue
-        each.conform(_SCHEMAS[kind])
-        metadata: Metadata = each.raw.get("metadata") or {}
-        if kind in ("Node", "NodePool"):
-            facts.snapshot.put(kind, each.raw)
-            if kind == "Node":
-                nodes.append({"metadata": metadata, "status": {"conditions": dig(each.raw, "status", "conditions")}})
-        elif kind == "Pod":
-            _add_pod(facts, ScannedPod(each.raw, facts.policy, facts.snapshot))
-        elif kind == "DaemonSet":
-            facts.daemonsets.append(Scheduled(metadata, dig(each.raw, "spec", "template", "spec") or PodSpec()))
-        else:
-            facts.budgets.setdefault(metadata.get("namespace") or "default", []).append(each.raw)
-    if kind == "Node":
-        facts.policy = with_discovery(facts.policy, facts.snapshot)
-        for raw in nodes:
-            _add_node(facts, raw)
+            progress(each.kind, count)
+        if (kind := found.store.kinds.get(each.kind)) and _is_wanted(each, kind):
+            _put(found.store, each)
+            found.known.add(kind.name)
+    return found
 
 
-def _may_matter(each: Object, facts: Facts) -> bool:
-    pod = each.raw
-    if dig(pod, "status", "phase") in ("Succeeded", "Failed") or dig(pod, "metadata", "deletionTimestamp"):
-        return False
+def _is_wanted(each: Object, kind: Kind) -> bool:
+    if kind.only_named:
+        return kind.key(each.raw) == f"{kind.only_in}/{kind.only_named}"
+    return each.group in ("", kind.group)
+
+
+def _put(store: Store, each: Object) -> None:
+    schema = SCHEMAS.get(each.kind, {"metadata": METADATA})
+    if each.kind != "Pod":  # a pod's summary checks only what it keeps, once for all replicas
+        each.conform(schema)
     try:
-        node = dig(pod, "spec", "nodeName")
-        return not node or node in facts.accelerator_nodes or elastic_inference(pod) is not None
-    except (AttributeError, TypeError):
-        return True  # so that the schema names the field
+        store.put(each.kind, each.raw)
+    except (AttributeError, TypeError, InputError) as error:
+        each.conform(schema)  # to name the field
+        raise each.error(f"can't be read: {error}") from None
 
 
-def _add_node(facts: Facts, raw: Json) -> None:
-    node = facts.snapshot.node(NODE.key(raw))
-    if node and (accelerator := facts.policy.accelerator_of(node)):
-        ready = [
-            it.get("lastTransitionTime") for it in dig(raw, "status", "conditions") or () if it.get("type") == "Ready"
-        ]
-        moments = filter(None, map(timestamp, [dig(raw, "metadata", "creationTimestamp"), *ready]))
-        annotations = dig(raw, "metadata", "annotations") or {}
-        pool = facts.policy.pool_of(node)
-        facts.accelerator_nodes[node.name] = AcceleratorNode(
-            node, accelerator, pool, annotations, min(moments, default=None)
-        )
+def collect_live(cluster: Cluster, progress: Progress) -> Collected:
+    found = Collected(cluster.name, live=True)
+    for kind in KINDS:
+        try:
+            path = cluster.path_of(kind)
+            for count, raw in enumerate(cluster.items(path, **kind.selectors) if path else ()):
+                if count % _REPORT_EVERY == 0:
+                    progress(kind.name, count)
+                found.store.put(kind.name, raw)
+        except ClusterError as error:
+            if kind.name == "Node" and error.status in (401, 403):
+                raise InputError(
+                    f"{cluster.name}: no node could be read; check who you are signed in as: {error}"
+                ) from None
+            if error.status == 403:
+                found.forbidden.add(kind.name)
+                continue
+            if not (kind.group and error.status == 404):
+                raise
+        found.known.add(kind.name)
+    return found
 
 
-def _add_pod(facts: Facts, pod: ScannedPod) -> None:
-    node = pod.spec.get("nodeName")
-    if node in facts.accelerator_nodes:
-        facts.accelerator_nodes[node].pods.append(pod)
-    elif (
-        not node
-        and pod.running.demand.accelerators
-        and not pod.running.view.from_daemonset
-        and not pod.spec.get("schedulingGates")
-    ):
-        facts.pending.append(pod)
-    if elastic_inference(pod.raw):
-        facts.retired.append(pod)
+def choose_policy(path: str | None, cluster: Cluster | None) -> tuple[Policy, str]:
+    """The policy, and where it is from."""
+    if path is not None:
+        return load_policy(path), path
+    if cluster is None:
+        return Policy(), "the default"
+    try:
+        webhooks = [each for registration in cluster.items(MUTATING) for each in our_webhooks(registration)]
+    except ClusterError as error:
+        if error.status not in (401, 403, 404):
+            raise
+        return Policy(), "the default, as an installed one may not be looked for"
+    if not (installed := installed_policy(cluster, webhooks)):
+        why = "the installed one can't be read" if webhooks else "accelgate is not installed"
+        return Policy(), f"the default, as {why}"
+    return replace(parse_policy(installed.text, installed.source), own_namespace=installed.namespace), installed.source

@@ -1,134 +1,147 @@
 """A cluster as the scan's rules see it."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import NamedTuple
+from functools import cached_property
 
-from webhook.decision.running import read_running
-from webhook.kube import Json, dig
-from webhook.kube.pods import controller_of, display_name
-from webhook.kube.selectors import Selection, label_selector_matches, required_terms
+from webhook.discovery.inventory import with_discovery
+from webhook.kube import Json
+from webhook.kube.nodepools import NODEPOOL_LABEL
+from webhook.kube.selectors import label_selector_matches
 from webhook.kube.snapshot import Node, Snapshot
-from webhook.kube.taints import Taint, Tolerations
-from webhook.kube.wire import Metadata, PodSpec
 from webhook.policy.accelerators import Accelerator
 from webhook.policy.model import Policy
 from webhook.policy.pools import Pool
+from webhook.scan.collect import Collected
+from webhook.scan.kinds import AS_IN_A_SNAPSHOT, REGISTRATION, Budget, NodeGroup, NodePoolSummary, NodeSummary
+from webhook.scan.pod_summary import PodSummary
+from webhook.scan.prices import Prices
+from webhook.scan.workloads import Constraints, DaemonSet, PodReader, ScannedPod
 
-
-class Workload(NamedTuple):
-    kind: str
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}"
-
-
-class Finding(NamedTuple):
-    code: str
-    node: str | None
-    pod: str | None
-    workload: Workload | None  # what the finding is grouped under; None for the nodes themselves
-    message: str
-    fix: str
-
-
-def timestamp(value: object) -> float | None:
-    try:
-        moment = datetime.fromisoformat(str(value))
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-class Scheduled:
-    """A pod or a DaemonSet: something with a pod spec that decides where it can run."""
-
-    def __init__(self, metadata: Metadata, spec: PodSpec) -> None:
-        self.metadata, self.spec = metadata, spec
-        self.name = display_name(metadata)
-        self.namespace: str = metadata.get("namespace") or "default"
-        self.id = f"{self.namespace}/{self.name}"
-
-    @property
-    def workload(self) -> Workload:
-        return Workload("DaemonSet", self.namespace, self.name)
-
-    def selects(self, node: Node) -> bool:
-        return Selection.of(self.spec, required_terms(self.spec)).admits(node.name, node.labels)
-
-    def stopped_by(self, taints: list[Taint]) -> list[Taint]:
-        return Tolerations(self.spec.get("tolerations") or ()).stopped_by(taints)
-
-    def can_run_on(self, node: Node) -> bool:
-        return self.selects(node) and not self.stopped_by(node.lasting_taints)
-
-
-class ScannedPod(Scheduled):
-    def __init__(self, raw: Json, policy: Policy, snapshot: Snapshot) -> None:
-        super().__init__(raw.get("metadata") or {}, raw.get("spec") or {})
-        self.raw = {"metadata": self.metadata, "spec": self.spec}
-        self.status: Json = raw.get("status") or {}
-        self.owner = controller_of(self.metadata) or {}
-        self.running = read_running(self.raw, self.namespace, policy, snapshot)
-        self.annotations = self.running.view.annotations
-
-    @property
-    def workload(self) -> Workload:
-        kind, name = self.owner.get("kind") or "Pod", self.owner.get("name") or self.name
-        revision = dig(self.metadata, "labels", "pod-template-hash")
-        if kind == "ReplicaSet" and revision and name.endswith(f"-{revision}"):
-            kind, name = "Deployment", name.removesuffix(f"-{revision}")
-        return Workload(kind, self.namespace, name)
+MODE_LABEL = "accelgate.io/mode"
+MODES = ("off", "audit", "warn", "enforce")
+STARTUP_SECONDS = 600.0
 
 
 @dataclass
 class AcceleratorNode:
-    node: Node
+    summary: NodeSummary
     accelerator: Accelerator
     pool: Pool | None
-    annotations: Json
-    started_at: float | None
+    hourly_cost: float | None
+    last_pod_event: float | None  # from Karpenter's NodeClaim
     pods: list[ScannedPod] = field(default_factory=list)
+    past_pods: list[ScannedPod] = field(default_factory=list)  # ended or terminating
+
+    @property
+    def node(self) -> Node:
+        return self.summary.node
 
     @property
     def name(self) -> str:
         return self.node.name
 
     @property
+    def nodepool(self) -> str | None:
+        return self.node.labels.get(NODEPOOL_LABEL)
+
+    @cached_property
+    def users(self) -> list[ScannedPod]:
+        return [pod for pod in self.pods if pod.running.uses_device]
+
+    @cached_property
+    def strays(self) -> list[ScannedPod]:
+        return [pod for pod in self.pods if pod.running.is_stray]
+
+    @property
     def busy(self) -> bool:
-        return any(pod.running.uses_device for pod in self.pods)
-
-    def finding(self, code: str, message: str, fix: str) -> Finding:
-        return Finding(code, self.name, None, None, message, fix)
+        return bool(self.users)
 
 
-@dataclass
 class Facts:
-    policy: Policy
-    now: float
-    startup_seconds: float
-    complete: bool = False  # a live cluster, where a kind that lists no objects has none
-    snapshot: Snapshot = field(default_factory=Snapshot)
-    accelerator_nodes: dict[str, AcceleratorNode] = field(default_factory=dict)
-    pending: list[ScannedPod] = field(default_factory=list)
-    retired: list[ScannedPod] = field(default_factory=list)
-    daemonsets: list[Scheduled] = field(default_factory=list)
-    budgets: dict[str, list[Json]] = field(default_factory=dict)  # by namespace
-    seen: set[str] = field(default_factory=set)  # kinds
-    forbidden: set[str] = field(default_factory=set)
+    def __init__(
+        self, found: Collected, policy: Policy, prices: Prices, now: float, startup_seconds: float = STARTUP_SECONDS
+    ) -> None:
+        store = found.store
+        self.found, self.prices, self.now, self.startup_seconds = found, prices, now, startup_seconds
+        self.nodes: dict[str, NodeSummary] = dict(sorted(store.all("Node").items()))
+        self.nodepools: dict[str, NodePoolSummary] = store.all("NodePool")
+        self.node_groups: tuple[NodeGroup, ...] = next(iter(store.all("ConfigMap").values()), ())
+        self.snapshot = Snapshot(
+            {kind.name: store.all(kind.name) for kind in AS_IN_A_SNAPSHOT}
+            | {"Node": {name: each.node for name, each in self.nodes.items()}}
+            | {"NodePool": {name: each.nodepool for name, each in self.nodepools.items()}}
+        )
+        self.policy = with_discovery(policy, self.snapshot)
+        self.reader = PodReader(self.policy, self.snapshot)
+        self.daemonsets = [
+            DaemonSet(*_split(key), spec, Constraints.of(spec)) for key, spec in sorted(store.all("DaemonSet").items())
+        ]
+        self._namespaces: dict[str, Json] = store.all("Namespace")
+        self._modes: list[tuple[str, Json]] = [each for modes in store.all(REGISTRATION).values() for each in modes]
+        self._budgets: dict[str, list[Budget]] = defaultdict(list)
+        for key, budget in sorted(store.all("PodDisruptionBudget").items()):
+            self._budgets[_split(key)[0]].append(budget)
+        self._covering: dict[object, list[Budget]] = {}
 
-    def has_started(self, each: AcceleratorNode) -> bool:
-        return each.started_at is None or self.now - each.started_at >= self.startup_seconds
+        self.accelerator_nodes = self._accelerator_nodes(dict(store.all("NodeClaim").values()))
+        self.requested: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by node
+        self.pending: list[ScannedPod] = []
+        self.retired: list[ScannedPod] = []
+        pods = store.all("Pod")
+        for key in sorted(pods):
+            self._add_pod(key, pods[key])
+
+    def _accelerator_nodes(self, pod_events: dict[str, float | None]) -> dict[str, AcceleratorNode]:
+        policy, prices = self.policy, self.prices.hourly
+        return {
+            name: AcceleratorNode(
+                each, accelerator, policy.pool_of(each.node), prices.get(each.node.instance_type), pod_events.get(name)
+            )
+            for name, each in self.nodes.items()
+            if (accelerator := policy.accelerator_of(each.node))
+        }
+
+    def _add_pod(self, key: str, summary: PodSummary) -> None:
+        pod, is_active = ScannedPod(key, summary, self.reader), summary.is_active
+        if each := self.accelerator_nodes.get(summary.node):
+            (each.pods if is_active else each.past_pods).append(pod)
+        if not is_active:
+            return
+        if summary.spec.retired:
+            self.retired.append(pod)
+        if not summary.node:
+            self.pending.append(pod)
+            return
+        requested = self.requested[summary.node]
+        for resource, amount in summary.spec.requests:
+            requested[resource] += amount
 
     def knows(self, kind: str) -> bool:
-        return kind in self.seen or (self.complete and kind not in self.forbidden)
+        return kind in self.found.known
 
-    def budgets_of(self, pod: ScannedPod) -> list[Json]:
-        labels = pod.metadata.get("labels") or {}
-        return [
-            it
-            for it in self.budgets.get(pod.namespace, ())
-            if label_selector_matches(dig(it, "spec", "selector"), labels)
-        ]
+    def is_past_startup(self, since: float | None) -> bool:
+        return since is None or self.now - since >= self.startup_seconds
+
+    @property
+    def is_not_installed(self) -> bool:
+        return self.knows(REGISTRATION) and not self._modes
+
+    def mode_of(self, namespace: str) -> str | None:
+        """None if the namespace wasn't seen."""
+        if (labels := self._namespaces.get(namespace)) is None:
+            return None
+        if self._modes:  # they also know a default mode for the whole cluster
+            return next((mode for mode, selector in self._modes if label_selector_matches(selector, labels)), "off")
+        return str(labels[MODE_LABEL]) if labels.get(MODE_LABEL) in MODES else "off"
+
+    def budgets_of(self, pod: ScannedPod) -> list[Budget]:
+        if (key := (pod.namespace, pod.summary.metadata)) not in self._covering:
+            labels, budgets = pod.metadata.get("labels") or {}, self._budgets.get(pod.namespace, ())
+            self._covering[key] = [each for each in budgets if label_selector_matches(each.selector, labels)]
+        return self._covering[key]
+
+
+def _split(key: str) -> tuple[str, str]:
+    namespace, _, name = key.partition("/")
+    return namespace, name

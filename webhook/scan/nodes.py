@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from webhook.kube.taints import Taint
 from webhook.policy.pools import Source
-from webhook.scan.facts import AcceleratorNode, Facts, Finding
+from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.findings import Finding
 from webhook.scan.plugins import tolerations_for
 from webhook.text import listed
 
@@ -16,12 +17,16 @@ def untainted(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
     fix = f"Add the taint {taint} to its node group."
     if each.pool and each.pool.nodepool in [pool.name for pool in facts.policy.inventory.cpu_pools if pool.is_nodepool]:
         fix = f"Its NodePool has CPU types too. Give the others a NodePool of their own, with the taint {taint}."
-    if shut_out := sorted(it.id for it in facts.daemonsets if it.stopped_by([taint]) and it.selects(each.node)):
+    if shut_out := sorted(
+        it.id for it in facts.daemonsets if it.constraints.stopped_by([taint]) and it.constraints.selects(each.node)
+    ):
         fix += (
             f" That shuts out the DaemonSets {listed(shut_out, 30)}, so first add to their "
             f"tolerations: {tolerations_for([taint], facts)}"
         )
-    yield each.finding("untainted", "has no taint, so any pod that accelgate doesn't fence can land on it", fix)
+    yield Finding.on_node(
+        "untainted", each.name, "has no taint, so any pod that accelgate doesn't fence can land on it", fix
+    )
 
 
 def undeclared(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
@@ -29,12 +34,14 @@ def undeclared(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
         return
     if each.pool is None or each.pool.source is not Source.POLICY:
         fix = "Set steering: open, or declare its group; this prints it: kubectl get nodes -o yaml | accelgate pools -"
-        yield each.finding(
-            "undeclared-pool", "is in no declared pool, so accelerated pods may be steered away from it", fix
+        yield Finding.on_node(
+            "undeclared-pool", each.name, "is in no declared pool, so accelerated pods may be steered away from it", fix
         )
         return
     # Any value is tolerated under an accelerator's own key.
     declared = {it._replace(value=None) if it.key in each.accelerator.taint_keys else it for it in each.pool.all_taints}
     if lacking := [str(it) for it in each.node.lasting_taints if declared.isdisjoint({it, it._replace(value=None)})]:
         message = f"has the taint {listed(lacking)}, which pool {each.pool.name} lacks"
-        yield each.finding("undeclared-pool", message, f"Add {listed(lacking)} to the taints of pool {each.pool.name}.")
+        yield Finding.on_node(
+            "undeclared-pool", each.name, message, f"Add {listed(lacking)} to the taints of pool {each.pool.name}."
+        )

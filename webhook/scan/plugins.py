@@ -10,7 +10,9 @@ from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint
 from webhook.policy.accelerators import EFA
 from webhook.policy.instances import find_instance
-from webhook.scan.facts import AcceleratorNode, Facts, Finding, Scheduled
+from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.findings import Finding, advice
+from webhook.scan.workloads import DaemonSet, ScannedPod
 from webhook.text import listed
 
 _EFA = "EFA"
@@ -19,10 +21,10 @@ _EFA_PLUGIN = re.compile(r"(^|[-/])efa-.*device-plugin")
 _COMPANION = re.compile(r"feature-discovery|mps-control|validator")  # from the plugin's own chart and image
 _DRA_DRIVER = re.compile(r"(nvidia|neuron|amd).*dra-driver|dra-driver.*(gpu|neuron)")
 
-Plugins = dict[str, list[Scheduled]]
+Plugins = dict[str, list[DaemonSet]]
 
 
-def _names(each: Scheduled) -> list[str]:
+def _names(each: DaemonSet | ScannedPod) -> list[str]:
     return [each.name, *(container.raw.get("image") or "" for container in containers(each.spec))]
 
 
@@ -37,15 +39,20 @@ def find_plugins(facts: Facts) -> Plugins:
 
 def devices_missing(each: AcceleratorNode, plugins: Plugins, facts: Facts) -> Iterator[Finding]:
     accelerator = each.accelerator
-    advertised = any(amount > 0 and accelerator.is_resource(name) for name, amount in each.node.devices.items())
+    # A plugin for passthrough names the resource after the card, in the same domain.
+    domain = accelerator.resource.partition("/")[0] + "/"
+    offered = [name for name, amount in each.node.devices.items() if amount > 0]
+    advertised = any(accelerator.is_resource(name) or name.startswith(domain) for name in offered)
+    if advertised or not accelerator.resource or not facts.is_past_startup(each.summary.started_at):
+        return
     # A DRA driver publishes its devices elsewhere.
     uses_dra = any(pod.spec.get("resourceClaims") or any(map(_DRA_DRIVER.search, _names(pod))) for pod in each.pods)
-    if advertised or uses_dra or not accelerator.resource or not facts.has_started(each):
+    if uses_dra:
         return
     own = plugins[accelerator.name]
-    if running := [plugin for plugin in own if plugin.can_run_on(each.node)]:
+    if running := [plugin for plugin in own if plugin.constraints.can_run_on(each.node)]:
         fix = f"Read the log of the device plugin {running[0].id} on this node, and check that the AMI has the driver."
-    elif blocked := [plugin for plugin in own if plugin.selects(each.node)]:
+    elif blocked := [plugin for plugin in own if plugin.constraints.selects(each.node)]:
         fix = f"Let the device plugin {blocked[0].id} tolerate the node's taints."
     elif own:
         fix = f"The device plugin {own[0].id} doesn't select this node; change its selector, or label the node group."
@@ -54,8 +61,9 @@ def devices_missing(each: AcceleratorNode, plugins: Plugins, facts: Facts) -> It
         fix = f"No {accelerator.name} device plugin was found. Install it" + (
             f", tolerating {listed(map(str, taints))}." if taints else "."
         )
-    yield each.finding(
+    yield Finding.on_node(
         "devices-missing",
+        each.name,
         f"advertises no {accelerator.resource}, so no pod can use it and the autoscaler may call it unready",
         fix,
     )
@@ -80,13 +88,13 @@ def plugin_findings(plugins: Plugins, facts: Facts) -> Iterator[Finding]:
             has_device = (
                 _has_efa(node, facts) if device == _EFA else each is not None and each.accelerator.name == device
             )
-            running = [plugin for plugin in daemonsets if plugin.can_run_on(node)]
+            running = [plugin for plugin in daemonsets if plugin.constraints.can_run_on(node)]
             if not has_device:
                 # CPU types have EFA too, and we have no list of them: trust a plugin that selects by type.
                 wrong = [it for it in running if device != _EFA or "instance-type" not in str(it.spec.get("affinity"))]
                 yield from (_on_wrong_node(plugin, device, node, selector_fix) for plugin in wrong)
             elif not running:
-                yield from (_blocked(plugin, node, facts) for plugin in daemonsets if plugin.selects(node))
+                yield from (_blocked(plugin, node, facts) for plugin in daemonsets if plugin.constraints.selects(node))
 
 
 def tolerations_for(taints: list[Taint], facts: Facts) -> str:
@@ -96,16 +104,16 @@ def tolerations_for(taints: list[Taint], facts: Facts) -> str:
     )
 
 
-def _blocked(plugin: Scheduled, node: Node, facts: Facts) -> Finding:
-    taints = plugin.stopped_by(node.lasting_taints)
+def _blocked(plugin: DaemonSet, node: Node, facts: Facts) -> Finding:
+    taints = plugin.constraints.stopped_by(node.lasting_taints)
     message = f"the device plugin doesn't tolerate {listed(map(str, taints))}, so it can't run here"
     fix = f"Add to its tolerations: {tolerations_for(taints, facts)}"
-    return Finding("plugin-blocked-by-taint", node.name, None, plugin.workload, message, fix)
+    return Finding("plugin-blocked-by-taint", node.name, None, plugin.workload, message, advice(fix))
 
 
-def _on_wrong_node(plugin: Scheduled, device: str, node: Node, fix: str) -> Finding:
+def _on_wrong_node(plugin: DaemonSet, device: str, node: Node, fix: str) -> Finding:
     message = f"the device plugin runs on a node with no {device} device"
-    return Finding("plugin-on-wrong-nodes", node.name, None, plugin.workload, message, fix)
+    return Finding("plugin-on-wrong-nodes", node.name, None, plugin.workload, message, advice(fix))
 
 
 def _selector_fix(device: str, facts: Facts) -> str:

@@ -1,100 +1,159 @@
-"""The scan's report: a row for each accelerator node, then the findings."""
+"""The scan's report: a row for each accelerator node, the dearest held ones first, and then the findings."""
 
-import math
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from webhook.kube import Json
-from webhook.kube.pods import effective_amounts
-from webhook.policy.accelerators import MIG_PREFIX, NEURON_CORE
 from webhook.scan import nodes, plugins, pods
-from webhook.scan.autoscalers import Blocker, autoscaler_of, blockers
-from webhook.scan.facts import AcceleratorNode, Facts, Finding
+from webhook.scan.devices import Usage, usage
+from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.findings import Blocker, Finding
+from webhook.scan.kinds import AUTOSCALER_STATUS, REGISTRATION
+from webhook.scan.pending import pending
+from webhook.scan.states import Judged, State, judge_nodes
 
 _NEEDS = {
     "Node": "any node",
-    "NodePool": "pools that have no nodes",
+    "NodePool": "pools that have no nodes, or Karpenter's disruption settings",
     "Pod": "stray, blocking or pending pods",
     "DaemonSet": "device plugins, or what a new taint would shut out",
     "PodDisruptionBudget": "disruption budgets",
+    "Namespace": "which mode each is in",
+    "NodeClaim": "since when Karpenter's nodes have been idle",
+    "ResourceClaim": "which devices claims are for",
+    "ResourceClaimTemplate": "which devices claims are for",
+    "DeviceClass": "which devices claims are for",
+    REGISTRATION: "whether accelgate is installed",
 }
+_IN_EVERY_CLUSTER = ("Node", "Pod", "DaemonSet", "PodDisruptionBudget")
 
 
-def build_report(facts: Facts) -> Json:
+class Row(NamedTuple):
+    name: str
+    pool: str | None
+    instance_type: str | None
+    accelerator: str
+    usage: Usage
+    autoscaler: str
+    state: State
+    held_by: list[str]
+    namespaces: list[str]  # that hold it
+    used_by: list[str]
+    unseen: list[str]
+    strays: int
+    hourly_cost: float | None
+    idle_since: float | None
+
+
+class Gap(NamedTuple):
+    kind: str
+    forbidden: bool
+    message: str
+
+
+class Report(NamedTuple):
+    cluster: str
+    policy: str
+    prices: str
+    rows: list[Row]
+    findings: list[Finding]
+    unchecked: list[Gap]
+
+    @property
+    def held(self) -> list[Row]:
+        return [row for row in self.rows if row.state is State.HELD]
+
+    @property
+    def held_cost(self) -> float:
+        return sum(row.hourly_cost or 0 for row in self.held)
+
+    @property
+    def held_cost_by_namespace(self) -> dict[str, float]:
+        """The dearest first."""
+        costs: dict[str, float] = defaultdict(float)
+        for row in self.held:
+            for namespace in row.namespaces if row.hourly_cost is not None else ():
+                costs[namespace] += (row.hourly_cost or 0) / len(row.namespaces)
+        return dict(sorted(costs.items(), key=lambda item: (-item[1], item[0])))
+
+
+def build_report(facts: Facts, policy_source: str) -> Report:
     found_plugins = plugins.find_plugins(facts)
-    findings = [*plugins.plugin_findings(found_plugins, facts), *pods.pending(facts), *pods.retired(facts)]
-    rows = []
-    for _, each in sorted(facts.accelerator_nodes.items()):
-        held = [] if each.busy else blockers(each, facts)
-        strays = list(pods.strays(each, {it.pod.id for it in held if it.pod}, facts))
-        findings += strays + [_blocked(each, blocker) for blocker in held]
+    findings = [*plugins.plugin_findings(found_plugins, facts), *pending(facts), *pods.retired(facts)]
+    rows, shared = [], dict[object, object]()
+    for judged in judge_nodes(facts):
+        each, strays = judged.each, list(pods.strays(judged, facts))
+        blocked = [_blocked(judged, blocker) for blocker in judged.outlook.blockers]
+        findings += (_sharing(finding, shared) for finding in strays + blocked)
         findings += [
+            *pods.stuck(each, facts),
             *plugins.devices_missing(each, found_plugins, facts),
             *nodes.untainted(each, facts),
             *nodes.undeclared(each, facts),
         ]
-        rows.append(_row(each, held, len(strays), facts))
-    printed = [finding._asdict() | {"workload": str(finding.workload or "Nodes")} for finding in findings]
-    printed.sort(key=lambda it: (it["workload"], it["code"], it["node"] or "", it["pod"] or "", it["message"]))
-    return {"nodes": rows, "findings": printed, "unchecked": _unchecked(facts)}
+        rows.append(_row(judged, len(strays)))
+    rows.sort(key=lambda row: (list(State).index(row.state), -(row.hourly_cost or 0), row.name))
+    findings.sort(key=lambda it: (it.workload or ("Nodes",), it.code, it.node or "", it.pod or "", it.message))
+    return Report(facts.found.source, policy_source, facts.prices.source, rows, findings, list(_unchecked(facts)))
 
 
-def _blocked(each: AcceleratorNode, blocker: Blocker) -> Finding:
-    message = f"{autoscaler_of(each)} can't remove the idle node: {blocker.rule}"
-    finding = each.finding("scale-down-blocked", message, blocker.fix)
-    return finding._replace(pod=blocker.pod.id, workload=blocker.pod.workload) if blocker.pod else finding
-
-
-def _devices(each: AcceleratorNode) -> tuple[str, float, float]:
-    """The resource that the pods use, and how much of it is taken and offered."""
-    accelerator, offered = each.accelerator, each.node.devices
-    used: dict[str, float] = defaultdict(float)
-    for pod in each.pods:
-        for resource, amount in effective_amounts(pod.running.demand.asks).items():
-            used[resource] += amount
-    names = sorted(
-        name for name in {*offered, *used} if accelerator.is_resource(name) and (offered.get(name) or used[name])
+def _sharing(finding: Finding, shared: dict[Any, Any]) -> Finding:
+    """Thousands of pods get the same words."""
+    return finding._replace(
+        message=shared.setdefault(finding.message, finding.message), fix=shared.setdefault(finding.fix, finding.fix)
     )
-    slices = [name for name in names if name.startswith(MIG_PREFIX)]
-    if len(slices) > 1:
-        slices += [accelerator.resource]
-        return f"{MIG_PREFIX}*", sum(used[name] for name in slices), sum(offered.get(name, 0) for name in slices)
-    if used[accelerator.resource] and used[NEURON_CORE] and offered.get(NEURON_CORE):  # two views of the same devices
-        used[accelerator.resource] += math.ceil(
-            used[NEURON_CORE] * offered.get(accelerator.resource, 0) / offered[NEURON_CORE]
+
+
+def _blocked(judged: Judged, blocker: Blocker) -> Finding:
+    pod, message = blocker.pod, f"{judged.autoscaler} can't remove the idle node: {blocker.rule}"
+    pod_id, workload = (pod.id, pod.workload) if pod else (None, None)
+    return Finding(
+        "scale-down-blocked", judged.each.name, pod_id, workload, message, blocker.fix, judged.each.hourly_cost
+    )
+
+
+def _row(judged: Judged, strays: int) -> Row:
+    each, outlook = judged
+    return Row(
+        each.name,
+        each.pool.name if each.pool else None,
+        each.node.instance_type or None,
+        each.accelerator.name,
+        usage(each, each.users),
+        judged.autoscaler,
+        judged.state,
+        sorted({str(it.pod.workload) if it.pod else it.rule for it in outlook.blockers}),
+        judged.namespaces,
+        sorted({str(pod.workload) for pod in each.users}),
+        list(dict.fromkeys(outlook.doubts)),
+        strays,
+        each.hourly_cost,
+        None if each.busy else _idle_since(each),
+    )
+
+
+def _idle_since(each: AcceleratorNode) -> float | None:
+    ends = [pod.summary.trouble.ended_at for pod in each.past_pods if pod.running.uses_device]
+    if None in ends:  # it is still stopping, or doesn't say when it ended
+        return each.last_pod_event
+    return max(filter(None, [each.last_pod_event, *ends]), default=None)
+
+
+def _unchecked(facts: Facts) -> Iterator[Gap]:
+    found, on_nodes = facts.found, facts.accelerator_nodes.values()
+    expected = {*_IN_EVERY_CLUSTER, *(["NodePool"] if facts.policy.inventory.karpenter else [])}
+    if any(pod.running.demand.unresolved and pod.spec.get("resourceClaims") for it in on_nodes for pod in it.users):
+        expected.add("ResourceClaim")
+    for kind, what in _NEEDS.items():
+        if kind in found.forbidden:
+            yield Gap(kind, True, f"listing {kind}s is forbidden, so the scan could not check {what}")
+        elif kind in expected and not facts.knows(kind):
+            yield Gap(kind, False, f"found no {kind}s; if the cluster has some, the scan could not check {what}")
+    if not facts.node_groups and any(each.nodepool is None and not each.busy for each in on_nodes):
+        forbidden = "ConfigMap" in found.forbidden
+        message = (
+            f"{'may not read' if forbidden else 'found no groups in'} the ConfigMap kube-system/{AUTOSCALER_STATUS}"
         )
-    resource = max(
-        names, key=lambda name: (bool(used[name]), name == accelerator.resource), default=accelerator.resource
-    )
-    return resource, used[resource], offered.get(resource, 0)
-
-
-def _row(each: AcceleratorNode, held: list[Blocker], strays: int, facts: Facts) -> Json:
-    resource, used, offered = _devices(each)
-    return {
-        "name": each.name,
-        "pool": each.pool.name if each.pool else None,
-        "instanceType": each.node.instance_type or None,
-        "accelerator": each.accelerator.name,
-        "resource": resource or None,
-        "devicesUsed": int(used),
-        "devicesTotal": int(offered),
-        "autoscaler": autoscaler_of(each),
-        "state": "busy" if each.busy else "held" if held else "free" if facts.knows("Pod") else "unknown",
-        "heldBy": sorted({str(it.pod.workload) if it.pod else it.rule for it in held}),
-        "strayPods": strays,
-    }
-
-
-def _unchecked(facts: Facts) -> list[Json]:
-    return [
-        {
-            "kind": kind,
-            "forbidden": kind in facts.forbidden,
-            "message": f"listing {kind}s is forbidden, so the scan could not check {what}"
-            if kind in facts.forbidden
-            else f"found no {kind}s; if the cluster has some, the scan could not check {what}",
-        }
-        for kind, what in _NEEDS.items()
-        if kind not in facts.seen
-        and (kind != "NodePool" or kind in facts.forbidden or facts.policy.inventory.karpenter)
-    ]
+        yield Gap(
+            "ConfigMap", forbidden, f"{message}, so the scan takes it that cluster-autoscaler runs, with minimums of 0"
+        )

@@ -1,0 +1,101 @@
+"""Reads a file of any size. A large JSON list comes an item at a time, so that it is never in memory whole."""
+
+import codecs
+import contextlib
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from typing import Any, BinaryIO
+
+import ijson
+
+from webhook.documents.reader import Document, encoding_of, read_documents
+from webhook.errors import InputError
+from webhook.text import brief
+
+_CHUNK = 64 * 1024
+_SMALL = 1024 * 1024  # up to here the usual reader takes a value, since its errors say more
+_JSON_START = re.compile(rb'\s*(\{\s*"|\[\s*\{\s*")')
+# Within one JSON value a comma would stand between these, and no string holds a line break.
+_NEXT_VALUE = re.compile(rb"(?<=[}\]])\s*\n(?=[{\[])")
+
+
+def stream_documents(file: BinaryIO, source: str) -> Iterator[Document]:
+    head = file.read(_SMALL)
+    if len(head) < _SMALL or not _JSON_START.match(next(_as_utf8([head[:_CHUNK]], source))):
+        yield from read_documents(head + file.read(), source)
+        return
+    chunks = _as_utf8(itertools.chain([head], iter(lambda: file.read(_CHUNK), b"")), source)
+    for line, pieces in itertools.groupby(_by_value(chunks), itemgetter(0)):
+        yield from _read_value(map(itemgetter(1), pieces), source, line)
+
+
+def _as_utf8(chunks: Iterable[bytes], source: str) -> Iterator[bytes]:
+    rest = iter(chunks)
+    first = next(rest)
+    if not (encoding := encoding_of(first)):
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from rest
+        return
+    try:
+        yield from map(str.encode, map(codecs.getincrementaldecoder(encoding)().decode, itertools.chain([first], rest)))
+    except UnicodeError:
+        raise InputError(f"{source}: not valid {encoding.upper()} text; save the file as UTF-8") from None
+
+
+def _by_value(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Each piece with the line on which its value starts. `cat` and `jq` put several values in a file."""
+    first_line = line = 1
+    held_back = b""
+    for chunk in chunks:
+        data = held_back + chunk
+        start, end = 0, len(data.rstrip(b"}] \t\r\n"))  # the gap between two values is never cut
+        for gap in _NEXT_VALUE.finditer(data, 0, end) if b"\n{" in data or b"\n[" in data else ():
+            yield first_line, data[start : gap.end()]
+            first_line = line = line + data.count(b"\n", start, gap.end())
+            start = gap.end()
+        yield first_line, data[start:end]
+        line, held_back = line + data.count(b"\n", start, end), data[end:]
+    yield first_line, held_back
+
+
+def _read_value(pieces: Iterator[bytes], source: str, line: int) -> Iterator[Document]:
+    head = b""
+    while len(head) < _SMALL and (piece := next(pieces, None)) is not None:
+        head += piece
+    if len(head) < _SMALL:
+        yield from read_documents(head, source, first_line=line)
+        return
+    prefix, kind = _shape(head)
+    count = 0
+    try:
+        for item in _items(itertools.chain([head], pieces), prefix):
+            count += 1
+            yield Document(source, line, {"kind": kind, "items": [item]})
+    except (ijson.JSONError, UnicodeError) as error:
+        cause = brief(str(error).partition("\n")[0])
+        raise InputError(f"{source}:{line}: not valid JSON after item {count:,} ({cause}); export it again") from None
+
+
+def _shape(head: bytes) -> tuple[str, str]:
+    """Where the items are, and the list's kind, which the items of a PodList leave out."""
+    kind = "List"
+    with contextlib.suppress(ijson.JSONError, UnicodeError):
+        for prefix, event, value in ijson.parse(head):
+            if event == "start_array" and prefix in ("", "items"):
+                return f"{prefix}.item".lstrip("."), kind
+            if (prefix, event) == ("kind", "string") and value.endswith("List"):
+                kind = value
+    return "", kind
+
+
+def _items(pieces: Iterable[bytes], prefix: str) -> Iterator[Any]:
+    found = ijson.sendable_list()
+    parser = ijson.items_coro(found, prefix, use_float=True)
+    for piece in filter(None, pieces):  # an empty one would end the input
+        parser.send(piece)
+        yield from found
+        found.clear()
+    parser.close()
+    yield from found

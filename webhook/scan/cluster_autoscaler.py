@@ -1,0 +1,134 @@
+"""What stops cluster-autoscaler from removing a node, with its default flags."""
+
+import re
+from collections.abc import Iterator
+
+from webhook.kube import dig
+from webhook.kube.pods import owned_by_daemonset
+from webhook.kube.snapshot import Node
+from webhook.policy.pools import GROUP_LABELS
+from webhook.scan import fixes
+from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.findings import Blocker, Outlook, advice
+from webhook.scan.kinds import NodeGroup
+from webhook.scan.workloads import ScannedPod
+from webhook.text import listed
+
+NAME = "cluster-autoscaler"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+_SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+_SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+_DAEMONSET_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+_GPU_LABELS = ("k8s.amazonaws.com/accelerator", "cloud.google.com/gke-accelerator", "accelerator")
+_REPLICATED_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
+_SYSTEM_POD_SECONDS = 3600  # --blocking-system-pod-distruption-timeout, as it is spelled
+_EXPENDABLE_BELOW = -10  # --expendable-pods-priority-cutoff
+_UTILIZATION = 0.5  # --scale-down-utilization-threshold
+# The names that EKS and eksctl give the Auto Scaling group of a node group.
+_GROUP_IN_ASG = re.compile(
+    r"eks-(.+)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|eksctl-.+-nodegroup-(.+)-NodeGroup-\w+"
+)
+
+
+def outlook(each: AcceleratorNode, facts: Facts) -> Outlook:
+    found = Outlook()
+    if each.summary.annotations.get(_SCALE_DOWN_DISABLED) == "true":
+        fix = fixes.unannotate_node(each.name, _SCALE_DOWN_DISABLED)
+        found.blockers.append(Blocker(None, f"the node is annotated {_SCALE_DOWN_DISABLED}", fix))
+    counted = [pod for pod in each.pods if pod.priority >= _EXPENDABLE_BELOW]
+    found.to_move = [pod for pod in counted if not _comes_with_the_node(pod)]
+    for pod in found.to_move:
+        found.blockers += _undrainable(pod, facts)
+    if not _is_a_gpu_node(each.node):
+        found.blockers += _too_full(each, counted, found.to_move, facts)
+    return found
+
+
+def _comes_with_the_node(pod: ScannedPod) -> bool:
+    return owned_by_daemonset(pod.metadata) or pod.running.is_mirror or pod.annotations.get(_DAEMONSET_POD) == "true"
+
+
+def _undrainable(pod: ScannedPod, facts: Facts) -> Iterator[Blocker]:
+    """In the order of its rules, the first two of which skip the rest."""
+    if pod.annotations.get(SAFE_TO_EVICT) == "true":
+        return
+    budgets, created, owner = facts.budgets_of(pod), pod.summary.created, pod.owner
+    rules = []
+    if not owner:
+        rules.append("the pod has no controller")
+    elif owner.get("kind") not in _REPLICATED_KINDS:
+        rules.append(f"the pod's controller is a {owner.get('kind')}, a kind that it doesn't know")
+    if pod.namespace == "kube-system" and not budgets and "PodDisruptionBudget" not in facts.found.forbidden:
+        if created is None or facts.now - created < _SYSTEM_POD_SECONDS:
+            rules.append("the pod is in kube-system, is under an hour old and has no PodDisruptionBudget")
+        elif not rules:
+            return
+    if pod.annotations.get(SAFE_TO_EVICT) == "false":
+        rules.append(f'the pod is annotated {SAFE_TO_EVICT}: "false"')
+    for rule in rules:
+        yield Blocker(pod, rule, fixes.annotate(pod, "If it may be evicted, say so", f"{SAFE_TO_EVICT}=true"))
+    if local := unsafe_local_volumes(pod):
+        change = f"{_SAFE_VOLUMES}={','.join(_safe_volumes(pod) + local)}"
+        fix = fixes.annotate(pod, "If that data may be lost, say so", change)
+        yield Blocker(pod, f"the pod has local storage ({listed(local)})", fix)
+    yield from spent_budgets(pod, facts)
+
+
+def spent_budgets(pod: ScannedPod, facts: Facts) -> Iterator[Blocker]:
+    for budget in facts.budgets_of(pod):
+        if budget.allowed < 1:
+            rule = f"the PodDisruptionBudget {budget.name} allows no disruption"
+            yield Blocker(pod, rule, fixes.loosen(budget, pod.namespace))
+
+
+def _safe_volumes(pod: ScannedPod) -> list[str]:
+    return [name for name in (pod.annotations.get(_SAFE_VOLUMES) or "").split(",") if name]
+
+
+def unsafe_local_volumes(pod: ScannedPod) -> list[str]:
+    safe = _safe_volumes(pod)
+    return [
+        str(volume.get("name"))
+        for volume in pod.volumes
+        if "hostPath" in volume or ("emptyDir" in volume and dig(volume, "emptyDir", "medium") != "Memory")
+        if volume.get("name") not in safe
+    ]
+
+
+def _is_a_gpu_node(node: Node) -> bool:
+    """It judges such a node by its GPUs alone, and any other, a Neuron node too, by CPU and memory."""
+    return bool(node.devices.get("nvidia.com/gpu")) or any(key in node.labels for key in _GPU_LABELS)
+
+
+def _too_full(
+    each: AcceleratorNode, pods: list[ScannedPod], movable: list[ScannedPod], facts: Facts
+) -> Iterator[Blocker]:
+    for resource in ("cpu", "memory"):
+        if not (offered := each.summary.allocatable.get(resource)):
+            continue
+        shares = {pod: dict(pod.summary.spec.requests).get(resource, 0) / offered for pod in pods}
+        rule = f"pods request half or more of its {resource}, which is its threshold for a node without GPUs"
+        if sum(shares.values()) < _UTILIZATION:
+            continue
+        if sum(shares.values()) - sum(shares[pod] for pod in movable) >= _UTILIZATION:
+            yield Blocker(None, rule, advice("Run cluster-autoscaler with --ignore-daemonsets-utilization."))
+        else:
+            yield from (Blocker(pod, rule, fixes.move_off(pod, facts)[1]) for pod in movable if shares[pod])
+
+
+def groups_of(node: Node, facts: Facts) -> list[NodeGroup]:
+    """A Node doesn't name its group, but the providers' naming does."""
+    labelled = {node.labels.get(key) for key in GROUP_LABELS} - {None}
+
+    def has_the_node(name: str) -> bool:
+        match, prefix = _GROUP_IN_ASG.fullmatch(name), name.rpartition("/")[2]
+        by_prefix = prefix.endswith(("-grp", "-vmss")) and node.name.startswith(prefix.removesuffix("grp"))  # GKE, AKS
+        return by_prefix or name in labelled or bool(match and labelled.intersection(match.groups()))
+
+    return [group for group in facts.node_groups if has_the_node(group.name)]
+
+
+def at_minimum(group: NodeGroup) -> Blocker:
+    rule = f"its group {group.name} has a minimum size of {group.minimum}"
+    return Blocker(None, rule, advice("Lower the group's minimum size, to 0 if it may have no node."))

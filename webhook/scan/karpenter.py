@@ -1,0 +1,144 @@
+"""What stops Karpenter from consolidating a node."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import orjson
+from cronsim import CronSim, CronSimError
+
+from webhook.kube import Json
+from webhook.kube.durations import parse_duration
+from webhook.kube.pods import owned_by_daemonset
+from webhook.kube.taints import Taint
+from webhook.scan import fixes
+from webhook.scan.cluster_autoscaler import spent_budgets
+from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.findings import Blocker, Fix, Outlook, advice
+from webhook.scan.kinds import NodePoolSummary
+from webhook.scan.workloads import ScannedPod
+from webhook.text import listed
+
+NAME = "Karpenter"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+
+_DISRUPTED = Taint("karpenter.sh/disrupted", "")
+_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_SCHEDULES = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+
+
+def outlook(each: AcceleratorNode, facts: Facts) -> Outlook:
+    found = Outlook(list(_of_the_node(each, facts)))
+    for pod in each.pods:
+        found.blockers += _of_a_pod(pod, facts)
+    movable = [pod for pod in each.pods if not (owned_by_daemonset(pod.metadata) or pod.running.is_mirror)]
+    costly = [pod for pod in movable if _eviction_cost(pod) > 0]
+    found.to_move = movable if costly else []  # otherwise the node counts as empty
+    if (nodepool := facts.nodepools.get(each.nodepool or "")) is not None:
+        found.blockers += _of_the_nodepool(nodepool, costly, facts)
+        if costly and nodepool.disruption.get("consolidationPolicy") == "Balanced":
+            found.doubts.append("whether the saving outweighs the disruption, which a Balanced NodePool scores")
+    elif facts.found.live and facts.knows("NodePool"):
+        rule = f"its NodePool {each.nodepool} does not exist"
+        found.blockers.append(Blocker(None, rule, advice("Delete its NodeClaim, or create the NodePool again.")))
+    else:
+        found.doubts.append(f"the disruption settings of NodePool {each.nodepool}")
+    return found
+
+
+def _of_the_node(each: AcceleratorNode, facts: Facts) -> Iterator[Blocker]:
+    if each.summary.annotations.get(DO_NOT_DISRUPT) == "true":
+        yield Blocker(None, f"the node is annotated {DO_NOT_DISRUPT}", fixes.unannotate_node(each.name, DO_NOT_DISRUPT))
+    if each.node.labels.get("karpenter.sh/initialized") != "true" and facts.is_past_startup(each.summary.started_at):
+        fix = advice("Get its device plugin running and its startup taints removed, or delete its NodeClaim.")
+        yield Blocker(None, "the node never initialised (it has no karpenter.sh/initialized label)", fix)
+
+
+def _of_a_pod(pod: ScannedPod, facts: Facts) -> Iterator[Blocker]:
+    if forbids_disruption(pod, facts.now):
+        fix = fixes.annotate(pod, "If it may be evicted, remove the annotation", f"{DO_NOT_DISRUPT}-")
+        yield Blocker(pod, f"the pod is annotated {DO_NOT_DISRUPT}", fix)
+    # Karpenter doesn't evict a pod that tolerates its taint, so no budget is asked.
+    if pod.running.is_mirror or pod.running.view.tolerations.tolerate(_DISRUPTED):
+        return
+    budgets = facts.budgets_of(pod)
+    if len(budgets) > 1:
+        names = listed(budget.name for budget in budgets)
+        rule = f"the pod has more than one PodDisruptionBudget ({names}), which eviction doesn't support"
+        yield Blocker(pod, rule, advice("Change their selectors so that only one covers it."))
+    elif not (budgets and budgets[0].lets_unready_go and pod.summary.trouble.unready_since):
+        yield from spent_budgets(pod, facts)
+
+
+def forbids_disruption(pod: ScannedPod, now: float) -> bool:
+    """The value is "true", or a duration counted from the pod's start."""
+    value = pod.annotations.get(DO_NOT_DISRUPT) or ""
+    if seconds := parse_duration(value):
+        return now - (pod.summary.started or now) < seconds
+    return value == "true"
+
+
+def _eviction_cost(pod: ScannedPod) -> float:
+    cost = 1 + pod.priority / 2**25
+    with contextlib.suppress(ValueError):
+        cost += float(pod.annotations.get(_DELETION_COST) or 0) / 2**27
+    return cost
+
+
+def _patch(name: str, text: str, spec: Json) -> Fix:
+    patch = orjson.dumps({"spec": spec}).decode()
+    return advice(text, "kubectl", "patch", f"nodepool/{name}", "--type=merge", "-p", patch)
+
+
+def _of_the_nodepool(summary: NodePoolSummary, pods: list[ScannedPod], facts: Facts) -> Iterator[Blocker]:
+    name, disruption = summary.nodepool.name, summary.disruption
+    if summary.replicas is not None:
+        text = "Lower its replicas, minding that Karpenter chooses which node goes:"
+        fix = _patch(name, text, {"replicas": max(0, summary.replicas - 1)})
+        yield Blocker(None, f"NodePool {name} is static, with replicas: {summary.replicas}", fix)
+        return
+    if disruption.get("consolidateAfter") == "Never":
+        fix = _patch(name, "Let it remove idle nodes:", {"disruption": {"consolidateAfter": "1m"}})
+        yield Blocker(None, f"NodePool {name} has consolidateAfter: Never", fix)
+
+    only_when_empty = (
+        "has consolidationPolicy: WhenEmpty" if disruption.get("consolidationPolicy") == "WhenEmpty" else ""
+    )
+    if not only_when_empty and _closed_budgets(disruption, "Underutilized", facts.now):
+        only_when_empty = "has a budget of 0 for underutilized nodes"
+    closed = _closed_budgets(disruption, "Empty", facts.now)
+    if closed and (only_when_empty or not pods):
+        when = " at this hour" if all(budget.get("schedule") for budget in closed) else ""
+        kept = [budget | {"nodes": "10%"} if budget in closed else budget for budget in disruption["budgets"]]
+        fix = _patch(name, "Unless that is meant, raise it:", {"disruption": {"budgets": kept}})
+        yield Blocker(None, f"NodePool {name} has a disruption budget of 0{when}", fix)
+    if only_when_empty and not (closed and only_when_empty.endswith("nodes")):
+        rule = f"NodePool {name} {only_when_empty}, so it never moves the pod"
+        yield from (Blocker(pod, rule, fixes.move_off(pod, facts)[1]) for pod in pods)
+
+
+def _closed_budgets(disruption: Json, reason: str, now: float) -> list[Json]:
+    return [
+        budget
+        for budget in disruption.get("budgets") or ()
+        if budget.get("nodes") and not budget["nodes"].strip("0%")
+        if reason in (budget.get("reasons") or [reason]) and _is_in_force(budget, now)
+    ]
+
+
+def _is_in_force(budget: Json, now: float) -> bool:
+    if not (schedule := budget.get("schedule")):
+        return True
+    try:
+        earliest = datetime.fromtimestamp(now - (parse_duration(budget.get("duration") or "") or 0), UTC)
+        return next(CronSim(_SCHEDULES.get(schedule, schedule.replace("?", "*")), earliest)).timestamp() <= now
+    except (CronSimError, StopIteration, ValueError, OverflowError):
+        return True  # Karpenter, too, allows nothing under a budget that it can't read

@@ -1,0 +1,136 @@
+"""Findings about pods that wait: accelerator pods, and pods that accelgate fenced."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jsonpatch
+
+from webhook.decision.codes import Code
+from webhook.decision.obstacle import likely_obstacle, obstacle
+from webhook.decision.record import AFFINITY, FENCE, RECORD, parse_record
+from webhook.decision.result import Verdict
+from webhook.decision.running import Running, read_running
+from webhook.kube import dig
+from webhook.kube.selectors import required_terms
+from webhook.kube.snapshot import Node
+from webhook.scan import fixes
+from webhook.scan.facts import Facts
+from webhook.scan.findings import Finding, Fix, advice
+from webhook.scan.workloads import ScannedPod
+from webhook.text import brief, listed
+
+_SIZES = {"cpu": (1, "CPUs"), "memory": (2**30, "GiB of memory")}
+
+
+class _Cause(NamedTuple):
+    message: str
+    fix: Fix
+    needs_a_new_pod: bool = True
+
+
+def pending(facts: Facts) -> Iterator[Finding]:
+    causes: dict[object, _Cause | None] = {}  # the pods of one workload are alike, and may be thousands
+    for pod in facts.pending:
+        is_late = facts.is_past_startup(pod.summary.created)
+        if not (pod.running.uses_device or FENCE in _record(pod)):
+            continue
+        if (key := (pod.workload, pod.summary.spec.packed, is_late)) not in causes:
+            causes[key] = _cause(pod, is_late, facts)
+        if cause := causes[key]:
+            fix = cause.fix + (fixes.recreate(pod) if cause.needs_a_new_pod else ())
+            yield Finding.on_pod("pending-pod", pod, cause.message, fix)
+        elif is_late:
+            yield _in_the_schedulers_words(pod)
+
+
+def _record(pod: ScannedPod) -> dict[str, str]:
+    return parse_record(pod.annotations.get(RECORD) or "")
+
+
+def _cause(pod: ScannedPod, is_late: bool, facts: Facts) -> _Cause | None:
+    """What is sure is said at once. What a node that is on its way could disprove waits for the start-up time."""
+    if gates := dig(pod.spec, "schedulingGates"):
+        message = f"waits for the scheduling gate {listed(str(gate.get('name')) for gate in gates)}"
+        return _Cause(message, advice("See the queue or controller that owns the gate."), False) if is_late else None
+    if not pod.running.demand.accelerators:
+        return _held_by_the_fence(pod) if is_late and FENCE in _record(pod) else None
+    if not pod.running.view.from_daemonset and (cause := _reaches_no_pool(pod, facts)):
+        return cause
+    return _likely_cause(pod, facts) if is_late else None
+
+
+def _held_by_the_fence(pod: ScannedPod) -> _Cause | None:
+    verdict, reasons, _ = pod.replacement.decision
+    fenced = "accelgate fenced it off accelerator nodes"
+    if any(reason.code is Code.NO_CPU_NODES for reason in reasons):
+        fix = advice("Add CPU nodes that fit its selector and tolerations.")
+        return _Cause(f"{fenced}, and no known CPU pool or node can take it", fix, False)
+    if verdict in (Verdict.EXEMPT, Verdict.UNTOUCHED):
+        return _Cause(f"{fenced}, and would not do so now", ())
+    return None
+
+
+def _nodes_for(pod: Running, facts: Facts) -> list[Node]:
+    return [each.node for each in facts.accelerator_nodes.values() if each.accelerator in pod.demand.accelerators]
+
+
+def _obstacle(pod: Running, facts: Facts) -> str:
+    return obstacle(pod, _nodes_for(pod, facts), facts.policy)
+
+
+def _admitted_now(pod: ScannedPod, facts: Facts) -> Running:
+    patched = jsonpatch.apply_patch(pod.raw, pod.running.replacement(facts.policy, facts.snapshot).patch)
+    return read_running(patched, pod.namespace, facts.policy, facts.snapshot)
+
+
+def _reaches_no_pool(pod: ScannedPod, facts: Facts) -> _Cause | None:
+    if not (cause := _obstacle(pod.running, facts)):
+        return None
+    message = f"can't reach any pool: {cause}"
+    if _obstacle(_admitted_now(pod, facts), facts):
+        return _drift(pod, message, facts) or _Cause(message, advice("Change the pod, or declare a pool that fits it."))
+    if RECORD in pod.annotations:
+        return _Cause(f"{message}. The pools have changed since accelgate patched it", ())
+    verify = advice("Check that the webhook is called:", "accelgate", "verify", "-n", pod.namespace)
+    message += ". It wasn't patched: the webhook was down, or its namespace has not opted in"
+    return _Cause(message, fixes.opt_in(pod.namespace, facts, up_to="warn") + verify)  # warn patches such pods too
+
+
+def _drift(pod: ScannedPod, message: str, facts: Facts) -> _Cause | None:
+    if AFFINITY in _record(pod) and (drift := facts.policy.inventory.drift):
+        return _Cause(f"{message}, and {drift[0].message}", advice("Declare it, or set steering: open."))
+    return None
+
+
+def _likely_cause(pod: ScannedPod, facts: Facts) -> _Cause | None:
+    nodes = _nodes_for(pod.running, facts)
+    if found := likely_obstacle(pod.running, nodes, facts.policy, facts.snapshot):
+        return _Cause(found.cause + _quote(pod), advice(found.fix), False)
+    if AFFINITY in _record(pod) and required_terms(_admitted_now(pod, facts).view.spec) != required_terms(pod.spec):
+        return _Cause("the affinity that accelgate gave it is out of date, as the pools have changed since", ())
+    return _drift(pod, "accelgate steered it to the declared pools", facts) or _too_large(pod, nodes, facts)
+
+
+def _too_large(pod: ScannedPod, nodes: list[Node], facts: Facts) -> _Cause | None:
+    requests = dict(pod.summary.spec.requests)
+    for resource, (unit, words) in _SIZES.items():
+        largest = max((facts.nodes[node.name].allocatable.get(resource, 0) for node in nodes), default=0)
+        if 0 < largest < requests.get(resource, 0):
+            asked, offered = requests[resource] / unit, largest / unit
+            message = f"asks for {asked:g} {words}, and the largest node with its accelerator has {offered:.4g}"
+            return _Cause(message + _quote(pod), advice("Ask for less, or allow a larger instance type."), False)
+    return None
+
+
+def _quote(pod: ScannedPod) -> str:
+    said = pod.summary.trouble.scheduler_says
+    return f". The scheduler says: {brief(said, 400)}" if said else ""
+
+
+def _in_the_schedulers_words(pod: ScannedPod) -> Finding:
+    fenced = ", and accelgate fenced it off accelerator nodes" if FENCE in _record(pod) else ""
+    fix = advice(
+        "Its events have the autoscaler's reason:", "kubectl", "describe", "-n", pod.namespace, f"pod/{pod.name}"
+    )
+    message = f"has no node{fenced}{_quote(pod) or '. The scheduler has not said why'}"
+    return Finding.on_pod("pending-pod", pod, message, fix)

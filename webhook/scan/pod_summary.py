@@ -1,0 +1,176 @@
+"""What is kept of a pod. A cluster may have 150,000, so the parts that replicas share are kept once, as bytes."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
+
+import orjson
+
+from webhook.decision.advice import elastic_inference
+from webhook.decision.result import Reason
+from webhook.kube import Json, dig
+from webhook.kube.pods import Ask, containers, effective_amounts
+from webhook.kube.quantity import parse_quantity
+from webhook.kube.schema import AMOUNTS, CONTAINER, METADATA, POD_SPEC, conform
+from webhook.kube.wire import PodSpec
+from webhook.scan.times import timestamp
+
+_CONTAINERS = [CONTAINER | {"ports": [{"hostPort": int}]}]
+_SPEC = POD_SPEC | {
+    "containers": _CONTAINERS,
+    "initContainers": _CONTAINERS,
+    "volumes": [{"name": str, "emptyDir": {"medium": str}}],
+    "priority": int,
+    "overhead": AMOUNTS,
+    "resources": {"requests": AMOUNTS},
+    "schedulingGates": [{"name": str}],
+    "topologySpreadConstraints": [{"whenUnsatisfiable": str}],
+}
+_STATES = [{"restartCount": int, "state": {"waiting": {"reason": str}, "terminated": {"exitCode": int}}}]
+_STATUS = {
+    "conditions": [{"type": str, "status": str, "message": str}],
+    "containerStatuses": _STATES,
+    "initContainerStatuses": _STATES,
+}
+SCHEMA = {"metadata": METADATA, "spec": _SPEC, "status": _STATUS}
+
+_CONTAINER_KEYS = ("name", "image", "resources", "restartPolicy", "ports")
+_VOLUMES_THAT_BIND = frozenset({"emptyDir", "hostPath", "persistentVolumeClaim", "ephemeral"})
+_OWN_TO_EACH_POD = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/", "kubectl.kubernetes.io/", "vpc.amazonaws.com/")
+_READ_IN_FULL = ("accelgate.io/", "cluster-autoscaler.kubernetes.io/")
+_LONGEST_ANNOTATION = 128
+_RESTARTS_OF_A_LOOP = 5
+_MOST_SHARED = 4096
+
+
+class Spec(NamedTuple):
+    packed: bytes  # without nodeName
+    requests: tuple[tuple[str, float], ...]
+    retired: Reason | None
+
+
+class Trouble(NamedTuple):
+    unready_since: float | None = None
+    crash_loops: bool = False
+    scheduler_says: str = ""
+    ended: bool = False
+    ended_at: float | None = None
+    terminating: bool = False
+
+
+class PodSummary(NamedTuple):
+    uid: str
+    node: str
+    metadata: bytes
+    spec: Spec
+    created: float | None
+    started: float | None
+    trouble: Trouble
+
+    @property
+    def is_active(self) -> bool:
+        return not (self.trouble.ended or self.trouble.terminating)
+
+
+_NO_TROUBLE = Trouble()
+
+
+def summarise_pod(raw: Json) -> PodSummary:
+    metadata, spec, status = raw.get("metadata") or {}, raw.get("spec") or {}, raw.get("status") or {}
+    created, started = timestamp(metadata.get("creationTimestamp")), timestamp(status.get("startTime"))
+    return PodSummary(
+        str(metadata.get("uid") or ""),
+        _shared_name(spec.get("nodeName") or ""),
+        _shared_metadata(orjson.dumps(_slim_metadata(metadata))),
+        _shared_spec(orjson.dumps(slim_spec(spec))),
+        created,
+        started,
+        _trouble(status, started or created, bool(metadata.get("deletionTimestamp"))),
+    )
+
+
+def _slim_metadata(metadata: Json) -> Json:
+    kept: Json = {key: metadata[key] for key in ("labels", "ownerReferences") if key in metadata}
+    if annotations := metadata.get("annotations"):
+        kept["annotations"] = {
+            key: value[:_LONGEST_ANNOTATION] if isinstance(value, str) and not key.startswith(_READ_IN_FULL) else value
+            for key, value in annotations.items()
+            if not key.startswith(_OWN_TO_EACH_POD)
+        }
+    return kept
+
+
+def slim_spec(spec: Json) -> Json:
+    kept = {key: value for key, value in spec.items() if key not in ("nodeName", "hostname")}
+    for group in ("initContainers", "containers"):
+        if group in spec:
+            kept[group] = [{key: each[key] for key in _CONTAINER_KEYS if key in each} for each in spec[group] or ()]
+    kept["volumes"] = [each for each in spec.get("volumes") or () if not _VOLUMES_THAT_BIND.isdisjoint(each)]
+    return kept
+
+
+def _checked(packed: bytes, schema: Json, field: str) -> Any:
+    return conform(orjson.loads(packed), schema, field, unquoted=lambda _field: None)
+
+
+@lru_cache(maxsize=2 * _MOST_SHARED)
+def _shared_name(name: object) -> str:
+    return str(name)
+
+
+@lru_cache(maxsize=_MOST_SHARED)
+def _shared_metadata(packed: bytes) -> bytes:
+    return _tight(_checked(packed, METADATA, "metadata"))
+
+
+@lru_cache(maxsize=_MOST_SHARED)
+def _shared_spec(packed: bytes) -> Spec:
+    spec = _checked(packed, _SPEC, "spec")
+    return Spec(_tight(spec), tuple(_requests(spec).items()), elastic_inference({"spec": spec}))
+
+
+def _tight(value: Json) -> bytes:
+    """orjson's own result holds on to a buffer several times its size."""
+    return bytes(memoryview(orjson.dumps(value)))
+
+
+def _requests(spec: Json) -> dict[str, float]:
+    """What the scheduler reserves, the pod's own slot included."""
+    amounts = effective_amounts(_asks(cast(PodSpec, spec))) | {"pods": 1.0}
+    amounts |= {name: parse_quantity(amount) for name, amount in (dig(spec, "resources", "requests") or {}).items()}
+    for name, amount in (spec.get("overhead") or {}).items():
+        amounts[name] = amounts.get(name, 0) + parse_quantity(amount)
+    return amounts
+
+
+def _asks(spec: PodSpec) -> Iterator[Ask]:
+    for container in containers(spec):
+        for name, amount in (container.amounts("limits") | container.amounts("requests")).items():
+            yield Ask(container, name, parse_quantity(amount))
+
+
+def _trouble(status: Json, began: float | None, terminating: bool) -> Trouble:
+    states = status.get("containerStatuses") or []
+    if status.get("phase") in ("Succeeded", "Failed"):
+        ends = [timestamp(dig(each, "state", "terminated", "finishedAt")) for each in states]
+        return Trouble(ended=True, ended_at=max(filter(None, ends), default=None))
+    conditions = {each.get("type"): each for each in status.get("conditions") or ()}
+    ready = conditions.get("Ready") or {}
+    if ready.get("status") == "True":
+        return _NO_TROUBLE._replace(terminating=True) if terminating else _NO_TROUBLE
+    # A job is no longer Ready once one of its containers is done, though the others work on.
+    partly_done = any(dig(each, "state", "terminated", "exitCode") == 0 for each in states)
+    unready = (ready or status.get("phase") == "Pending") and not partly_done
+    return Trouble(
+        (timestamp(ready.get("lastTransitionTime")) or began) if unready else None,
+        any(map(_crash_loops, [*states, *(status.get("initContainerStatuses") or ())])),
+        str(dig(conditions, "PodScheduled", "message") or ""),
+        terminating=terminating,
+    )
+
+
+def _crash_loops(container: Json) -> bool:
+    """Between two back-offs the container shows as having failed."""
+    failed = dig(container, "state", "terminated", "exitCode") not in (None, 0)
+    backs_off = dig(container, "state", "waiting", "reason") == "CrashLoopBackOff"
+    return backs_off or (failed and (container.get("restartCount") or 0) >= _RESTARTS_OF_A_LOOP)

@@ -1,0 +1,86 @@
+"""What an instance type costs an hour."""
+
+import csv
+import re
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from typing import NamedTuple
+
+from webhook.documents.reader import read_text
+from webhook.errors import InputError
+from webhook.text import quoted
+
+HOURS_A_MONTH = 730
+
+_BUILT_IN = "on-demand list prices for us-east-1 as of 2026-07-20, from Karpenter's AWS provider"
+_COLUMNS = ("instance_type", "usd_per_hour")
+_AMOUNT = re.compile(r"([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)([eE][+-]?0?[0-9])?")
+_DECIMAL_COMMA = re.compile(r"0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,})")  # 1,006 may be a thousand and six
+
+
+class Prices(NamedTuple):
+    hourly: Mapping[str, float]
+    source: str
+
+
+def load_prices(path: str | None = None) -> Prices:
+    """A file's prices stand in for the built-in ones of the types that it names."""
+    hourly = _parse(files(__package__).joinpath("instance-prices.csv").read_text(), "instance-prices.csv")
+    source = f"{_BUILT_IN}; a spot or reserved node costs less"
+    if path is None:
+        return Prices(hourly, source)
+    return Prices(hourly | _parse(read_text(path), path), f"{path}, and for other types {source}")
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}"
+
+
+def rate(hourly: float) -> str:
+    return f"{dollars(hourly)} an hour, ${hourly * HOURS_A_MONTH:,.0f} a month"
+
+
+def _parse(text: str, source: str) -> dict[str, float]:
+    prices: dict[str, float] = {}
+    for line, name, written in _rows(text.splitlines(), source):
+        amount = written.removeprefix("USD").removesuffix("USD").strip("$ \xa0")
+        amount = amount.replace(",", ".") if _DECIMAL_COMMA.fullmatch(amount) else amount
+        if not name or len(name.split()) > 1:
+            raise InputError(f"{source}:{line}: instance_type: {quoted(name)} is no type; write one such as g5.xlarge")
+        if not _AMOUNT.fullmatch(amount):
+            raise InputError(f"{source}:{line}: usd_per_hour: {quoted(written)} is no price; write one such as 1.25")
+        if prices.setdefault(name, float(amount)) != float(amount):
+            raise InputError(f"{source}:{line}: instance_type: {quoted(name)} has two prices; keep one")
+    if not prices:
+        raise InputError(f"{source}: no prices; add a line such as g5.xlarge,1.25")
+    return prices
+
+
+def _rows(lines: list[str], source: str) -> Iterator[tuple[int, str, str]]:
+    """The line, the type and the price of each row below the header."""
+    start, delimiter, header = _header(lines, source)
+    for number, line in enumerate(lines[start:], start + 1):
+        cells = _cells(line, delimiter)
+        if not any(cells) or cells[0].startswith("#") or _names(cells) == header:
+            continue
+        if any(cells[len(header) :]):
+            raise InputError(f"{source}:{number}: more cells than the header has; write a price with a point: 1.25")
+        row = dict(zip(header, cells, strict=False))
+        yield number, row.get(_COLUMNS[0], ""), row.get(_COLUMNS[1], "")
+
+
+def _header(lines: list[str], source: str) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(lines, 1):
+        for delimiter in ",;\t|":
+            if set(header := _names(_cells(line, delimiter))).issuperset(_COLUMNS):
+                return number, delimiter, header
+    raise InputError(f"{source}: no header; start the file with the line {','.join(_COLUMNS)}")
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    row = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip() for cell in row]
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]

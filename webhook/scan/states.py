@@ -1,0 +1,114 @@
+"""Whether each accelerator node will go."""
+
+from collections import Counter
+from enum import StrEnum
+from typing import NamedTuple
+
+from webhook.scan import cluster_autoscaler, fixes, karpenter
+from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.findings import Blocker, Outlook
+from webhook.scan.homes import CAPACITY_TYPE, Homes, unfollowed_ties
+from webhook.scan.kinds import NodeGroup
+from webhook.scan.workloads import ScannedPod
+
+
+class State(StrEnum):
+    HELD = "held"
+    UNKNOWN = "unknown"
+    FREE = "free"
+    BUSY = "busy"
+
+
+class Judged(NamedTuple):
+    each: AcceleratorNode
+    outlook: Outlook
+
+    @property
+    def state(self) -> State:
+        if self.each.busy:
+            return State.BUSY
+        return State.HELD if self.outlook.blockers else State.UNKNOWN if self.outlook.doubts else State.FREE
+
+    @property
+    def autoscaler(self) -> str:
+        return cluster_autoscaler.NAME if self.each.nodepool is None else karpenter.NAME
+
+    @property
+    def namespaces(self) -> list[str]:
+        """Those that hold it. The empty name stands for its own settings."""
+        return sorted({it.pod.namespace for it in self.outlook.blockers if it.pod}) or [""]
+
+
+def judge_nodes(facts: Facts) -> list[Judged]:
+    nodes = facts.accelerator_nodes.values()
+    judged = [Judged(each, Outlook() if each.busy else outlook_of(each, facts)) for each in nodes]
+    homes, sizes = Homes(facts), GroupSizes(facts)
+    homes.add(it.each.summary for it in judged if it.state in (State.BUSY, State.HELD))
+    leaving = [it for it in judged if it.state in (State.FREE, State.UNKNOWN)]
+    # Both autoscalers remove empty nodes first.
+    for each, outlook in sorted(leaving, key=lambda it: len(it.outlook.to_move)):
+        _find_homes(each, outlook, homes, facts)
+        if not outlook.blockers:
+            sizes.remove(each, outlook)
+        if outlook.blockers:
+            homes.add([each.summary])
+    return judged
+
+
+def outlook_of(each: AcceleratorNode, facts: Facts) -> Outlook:
+    """By the node's own pods and settings."""
+    if not facts.knows("Pod"):
+        return Outlook(doubts=["its pods"])  # it may well be busy
+    outlook = (cluster_autoscaler.outlook if each.nodepool is None else karpenter.outlook)(each, facts)
+    if outlook.to_move and "PodDisruptionBudget" in facts.found.forbidden:
+        outlook.doubts.append("its pods' disruption budgets")
+    return outlook
+
+
+def _find_homes(each: AcceleratorNode, outlook: Outlook, homes: Homes, facts: Facts) -> None:
+    placed = []
+    for pod in outlook.to_move:
+        if node := homes.take(pod.spec, pod.summary.spec.requests):
+            placed.append((node, pod.summary.spec.requests))
+        elif rule := _why_no_new_node(each, pod, outlook, homes, facts):
+            outlook.blockers.append(Blocker(pod, rule, fixes.move_off(pod, facts)[1]))
+        for tie in unfollowed_ties(pod, on_a_new_node=not node):
+            outlook.doubts.append(f"where the {tie} of {pod.workload} lets it run")
+    if outlook.blockers:
+        for node, requests in placed:
+            homes.give_back(node, requests)
+
+
+def _why_no_new_node(each: AcceleratorNode, pod: ScannedPod, outlook: Outlook, homes: Homes, facts: Facts) -> str:
+    nowhere = "no other node that stays can take the pod"
+    if each.nodepool is None:
+        return f"{nowhere}, and it adds no node to empty another"
+    if pod.running.selects_accelerators(facts.policy, facts.snapshot):
+        return f"the pod selects accelerator nodes, and {nowhere}"
+    if not facts.knows("NodePool"):
+        return ""  # a doubt already
+    if (launch := homes.launch_for(pod.running)) is None:
+        return f"{nowhere}, and no NodePool can launch one for it"
+    if not launch.has_cpu_types:
+        return f"{nowhere}, and the first NodePool that fits it, {launch.pool.name}, has only accelerator types"
+    if each.node.labels.get(CAPACITY_TYPE) == "spot" and launch.may_be_spot:
+        outlook.doubts.append("whether SpotToSpotConsolidation is on, which replacing a spot node needs")
+    return ""
+
+
+class GroupSizes:
+    """cluster-autoscaler removes a group's nodes only down to its minimum."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._removed = facts, Counter[NodeGroup]()
+
+    def remove(self, each: AcceleratorNode, outlook: Outlook) -> None:
+        if each.nodepool is not None or not self._facts.node_groups:
+            return
+        groups = cluster_autoscaler.groups_of(each.node, self._facts)
+        if len(groups) != 1:
+            outlook.doubts.append("which of cluster-autoscaler's groups it is in, if any")
+        elif groups[0].minimum and groups[0].size - self._removed[groups[0]] <= groups[0].minimum:
+            outlook.blockers.append(cluster_autoscaler.at_minimum(groups[0]))
+        else:
+            self._removed[groups[0]] += 1
