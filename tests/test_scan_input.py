@@ -105,7 +105,7 @@ def test_a_price_list_stands_in_for_the_types_that_it_names(data, tmp_path):
     assert "ours.csv" in prices.source
 
 
-@pytest.mark.parametrize("rows", ["a,-1", "a,nan", "a,", "a,1,5", 'a,"1,006"', "a,1\na,2", ",1"])
+@pytest.mark.parametrize("rows", ["a,-1", "a,nan", "a,", "a,1,5", 'a,"1,006"', "a,1\na,2", ",1", "Total,9"])
 def test_a_bad_price_names_its_line(rows, tmp_path):
     (tmp_path / "ours.csv").write_text(f"instance_type,usd_per_hour\n{rows}")
     with pytest.raises(InputError, match=r"ours\.csv:[23]: .*; (write|keep)"):

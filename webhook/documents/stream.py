@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import ijson
 
@@ -19,6 +19,7 @@ _SMALL = 1024 * 1024  # up to here the usual reader takes a value, since its err
 _JSON_START = re.compile(rb'\s*(\{\s*"|\[\s*\{\s*")')
 # Within one JSON value a comma would stand between these, and no string holds a line break.
 _NEXT_VALUE = re.compile(rb"(?<=[}\]])\s*\n(?=[{\[])")
+_LINE_OPENS = re.compile(rb"\n[{\[]")  # much quicker to look for
 
 
 def stream_documents(file: BinaryIO, source: str) -> Iterator[Document]:
@@ -51,7 +52,7 @@ def _by_value(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     for chunk in chunks:
         data = held_back + chunk
         start, end = 0, len(data.rstrip(b"}] \t\r\n"))  # the gap between two values is never cut
-        for gap in _NEXT_VALUE.finditer(data, 0, end) if b"\n{" in data or b"\n[" in data else ():
+        for gap in _NEXT_VALUE.finditer(data, 0, end) if _LINE_OPENS.search(data) else ():
             yield first_line, data[start : gap.end()]
             first_line = line = line + data.count(b"\n", start, gap.end())
             start = gap.end()
@@ -70,9 +71,9 @@ def _read_value(pieces: Iterator[bytes], source: str, line: int) -> Iterator[Doc
     prefix, kind = _shape(head)
     count = 0
     try:
-        for item in _items(itertools.chain([head], pieces), prefix):
+        for item in ijson.items(_AsFile(itertools.chain([head], pieces)), prefix, use_float=True):
             count += 1
-            yield Document(source, line, {"kind": kind, "items": [item]})
+            yield Document(source, line, item if kind == "List" else {"kind": kind, "items": [item]})
     except (ijson.JSONError, UnicodeError) as error:
         cause = brief(str(error).partition("\n")[0])
         raise InputError(f"{source}:{line}: not valid JSON after item {count:,} ({cause}); export it again") from None
@@ -90,12 +91,11 @@ def _shape(head: bytes) -> tuple[str, str]:
     return "", kind
 
 
-def _items(pieces: Iterable[bytes], prefix: str) -> Iterator[Any]:
-    found = ijson.sendable_list()
-    parser = ijson.items_coro(found, prefix, use_float=True)
-    for piece in filter(None, pieces):  # an empty one would end the input
-        parser.send(piece)
-        yield from found
-        found.clear()
-    parser.close()
-    yield from found
+class _AsFile:
+    """ijson stays in C only when it reads from a file."""
+
+    def __init__(self, pieces: Iterable[bytes]) -> None:
+        self._pieces = filter(None, pieces)  # an empty one would end the input
+
+    def read(self, size: int) -> bytes:
+        return next(self._pieces, b"") if size else b""

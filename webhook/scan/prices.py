@@ -45,7 +45,7 @@ def _parse(text: str, source: str) -> dict[str, float]:
     for line, name, written in _rows(text.splitlines(), source):
         amount = written.removeprefix("USD").removesuffix("USD").strip("$ \xa0")
         amount = amount.replace(",", ".") if _DECIMAL_COMMA.fullmatch(amount) else amount
-        if not name or len(name.split()) > 1:
+        if not name or len(name.split()) > 1 or name.lower() in ("total", "sum"):
             raise InputError(f"{source}:{line}: instance_type: {quoted(name)} is no type; write one such as g5.xlarge")
         if not _AMOUNT.fullmatch(amount):
             raise InputError(f"{source}:{line}: usd_per_hour: {quoted(written)} is no price; write one such as 1.25")

@@ -4,11 +4,13 @@ from datetime import UTC, datetime
 
 
 def timestamp(value: object) -> float | None:
+    if not isinstance(value, str):
+        return None
     try:
-        moment = datetime.fromisoformat(str(value))
+        moment = datetime.fromisoformat(value)
     except ValueError:
         return None
-    seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     return seconds if moment.year < 9999 and seconds > 0 else None  # Go writes the year 1 for no time
 
 
