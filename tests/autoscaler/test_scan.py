@@ -77,6 +77,16 @@ def namespace(cluster):
     clear_namespace(cluster.plane, NAMESPACE)
 
 
+def has_just_these_nodes(cluster, names):
+    """On a slow machine Karpenter may launch a second node for a pod."""
+    nodes = cluster.nodes()
+    for name in nodes.keys() - names:
+        cluster.plane.http.delete(f"/api/v1/nodes/{name}")
+    return nodes.keys() == names and all(
+        "karpenter.sh/initialized" in it["metadata"]["labels"] for it in nodes.values()
+    )
+
+
 def scan(cluster):
     return json.loads(accelgate("scan", "--kubeconfig", cluster.plane.kubeconfig, "-o", "json").stdout)
 
@@ -96,15 +106,14 @@ def test_the_scan_knows_which_nodes_go_and_how_to_free_the_rest(cluster, namespa
     launched = cluster.run(namespace, *jobs.values())
     case_of = {launched[name_of(job)].node_names.pop(): case for case, job in jobs.items()}
     node_of = {case: node for node, case in case_of.items()}
-    cluster.wait_for(
-        lambda: all("karpenter.sh/initialized" in it["metadata"]["labels"] for it in cluster.nodes().values()), "nodes"
-    )
+    cluster.wait_for(lambda: has_just_these_nodes(cluster, case_of.keys()), "the nodes to be initialised")
     strays = [deployment(case, tolerations=own(case), **it[2]) for case, it in CASES.items() if it[2] is not None]
     assert all(outcome.node_names == {node_of[case]} for case, outcome in cluster.run(namespace, *strays).items())
     apply(plane, namespace, [SPENT_BUDGET])
     plane.tool("kubectl", "annotate", "node", node_of["protected-node"], f"{DO_NOT_DISRUPT}=true")
     batch = node_pool("cpu-batch", need(CATEGORY, "In", "c"), taints=own("first-pool"), labels={"tier": "batch"})
-    cluster.add_pools(cpu_pool(weight=50), batch)
+    # Otherwise Karpenter would remove the node of the pod that costs nothing again and again, and get to no other.
+    cluster.add_pools(cpu_pool(weight=50, disruption={"consolidateAfter": "Never"}), batch)
 
     with cluster.karpenter.paused():
         plane.tool(
