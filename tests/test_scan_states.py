@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.builders import EVERYTHING, GPU, NEURON, PRESENT, accelgate, container, families, node, nodepool
+from tests.builders import EVERYTHING, GPU, NEURON, PRESENT, accelgate, container, families, need, node, nodepool
 from tests.scanned import (
     CPU,
     KARPENTER,
@@ -18,6 +18,7 @@ from tests.scanned import (
     scan,
     states,
 )
+from webhook.kube.selectors import INSTANCE_TYPE
 
 AGENT = running(owner="DaemonSet")
 CPU_POOL = nodepool("spare", families("m5"))
@@ -99,6 +100,10 @@ def test_a_group_shrinks_only_to_its_minimum(group, expected):
         ),
         ([running(), gpu_nodepool(), CPU_POOL], "free"),
         ([running(), gpu_nodepool()], "held"),
+        ([asking("7"), gpu_nodepool(), nodepool("spare", need(INSTANCE_TYPE, "In", "m5.large", "m5.2xlarge"))], "free"),
+        ([asking("8"), gpu_nodepool(), nodepool("spare", need(INSTANCE_TYPE, "In", "m5.large", "m5.2xlarge"))], "held"),
+        ([asking("5"), gpu_nodepool(), nodepool("spare", need("karpenter.k8s.aws/instance-cpu", "In", "4"))], "held"),
+        ([running(), gpu_nodepool(), nodepool("spare", need("kubernetes.io/os", "In", "windows"))], "held"),
         (
             [
                 running(),

@@ -170,6 +170,8 @@ class Cluster:
         ):
             if response.status >= 400:
                 raise ClusterError(f"watch {path}: HTTP {response.status}", response.status)
+            # The watch is open, which in a quiet cluster nothing else would show for a minute.
+            yield {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": version}}}
             for line in response:
                 event = orjson.loads(line)
                 if event.get("type") == "ERROR":

@@ -8,7 +8,6 @@ from webhook.cluster.client import Cluster, ClusterError
 from webhook.kube.store import Kind, Store
 from webhook.log import log
 
-_PAGE = 50  # a node can be 20 KB, and a page is held in memory whole
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 15.0
 _LOOK_AGAIN_SECONDS = 3  # for a kind that the cluster may get later
 
@@ -19,6 +18,8 @@ class Watch(threading.Thread):
         self.kind = kind
         self.heard_at = time.monotonic()
         self.ready = False
+        self.in_step = False  # whether the store has what the cluster has now
+        self.failure: int | None = None  # the status of the last try, if it failed
         self._cluster, self._store, self._stopping = cluster, store, stop
         self._path = self._version = self._last_said = ""
 
@@ -30,6 +31,7 @@ class Watch(threading.Thread):
                 self._follow()
             except Exception as error:  # whatever went wrong, the last snapshot stays in use and we try again
                 status = error.status if isinstance(error, ClusterError) else 500
+                self.in_step, self.failure = False, status
                 if status:  # 410 above all: the version is too old, so list again
                     self._version = ""
                 if status != 410:
@@ -48,7 +50,7 @@ class Watch(threading.Thread):
                 self._store.served.discard(self.kind.name)
                 self._store.replace(self.kind.name, {})
                 self._say_once("info", "kind-absent", "")
-                self.ready = True
+                self.ready, self.in_step, self.failure = True, True, None
                 if self._stopping.wait(_LOOK_AGAIN_SECONDS):
                     return
             self._path = path
@@ -60,7 +62,7 @@ class Watch(threading.Thread):
             elif event["type"] != "BOOKMARK":
                 self._store.put(self.kind.name, event["object"])
             self._version = event["object"]["metadata"]["resourceVersion"]
-            self.heard_at = time.monotonic()
+            self.heard_at, self.in_step, self.failure = time.monotonic(), True, None
         self.heard_at, self._last_said = time.monotonic(), ""
 
     def _say_once(self, level: str, event: str, detail: str, **fields: str) -> None:
@@ -70,8 +72,11 @@ class Watch(threading.Thread):
 
     def _list(self) -> None:
         summaries, version = {}, ""
-        for page in self._cluster.pages(self._path, _PAGE, **self.kind.selectors):
-            summaries.update({self.kind.key(raw): self.kind.summarise(raw) for raw in page["items"] or ()})
+        for page in self._cluster.pages(self._path, self.kind.page_size, **self.kind.selectors):
+            for raw in page["items"] or ():
+                key, summary = self.kind.key(raw), self.kind.summarise(raw)
+                known = self._store.get(self.kind.name, key)
+                summaries[key] = known if known == summary else summary  # or a new list would double the memory
             version = page["metadata"]["resourceVersion"]
         self._store.replace(self.kind.name, summaries)
         self._version, self.heard_at, self.ready = version, time.monotonic(), True

@@ -17,6 +17,7 @@ class Kind(NamedTuple):
     namespaced: bool = False
     only_in: str = ""  # a namespace
     only_named: str = ""
+    page_size: int = 50  # a node can be 20 KB, and a page is held in memory whole
 
     @property
     def selectors(self) -> dict[str, str]:

@@ -57,6 +57,12 @@ class AcceleratorNode:
     def busy(self) -> bool:
         return bool(self.users)
 
+    @property
+    def last_device_use(self) -> float | None:
+        """As far as its finished pods show."""
+        ends = (pod.summary.trouble.ended_at for pod in self.past_pods if pod.running.uses_device)
+        return max(filter(None, ends), default=None)
+
 
 class Facts:
     def __init__(

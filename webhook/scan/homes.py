@@ -1,7 +1,9 @@
 """Where else a pod could run: on a node that stays and has room, or on one that Karpenter would launch."""
 
+import math
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import orjson
@@ -12,14 +14,16 @@ from webhook.kube import dig
 from webhook.kube.pods import containers
 from webhook.kube.selectors import HOSTNAME, NODE_NAME, REQUIRED, Requirement, Term
 from webhook.kube.wire import PodSpec
-from webhook.policy.inventory import CpuPool
+from webhook.policy.instances import PROVISIONER_DOMAINS, TYPE_KEYS
+from webhook.policy.inventory import OS, CpuPool
 from webhook.scan.facts import Facts
 from webhook.scan.kinds import NodeSummary
-from webhook.scan.workloads import Constraints, ScannedPod
+from webhook.scan.workloads import Constraints
 
 Requests = tuple[tuple[str, float], ...]
 
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
+_SIZE_KEYS = (*TYPE_KEYS, *(f"{domain}/instance-size" for domain in PROVISIONER_DOMAINS))
 _NOT_ALWAYS_LISTED = ("cpu", "memory", "pods", "ephemeral-storage")  # by a Node that was written by hand
 
 
@@ -85,15 +89,41 @@ class Homes:
                 return False
         return True
 
-    def launch_for(self, pod: Running) -> Launch | None:
+    def launch_for(self, pod: Running, requests: Requests) -> Launch | None:
         """Karpenter takes the first NodePool that fits, by weight and then by name, whatever its price."""
-        constraints = Constraints.of(pod.view.spec)
-        selector, terms = constraints.selection
-        is_aimed = pod.selects_accelerators(self._facts.policy, self._facts.snapshot)
-        for pool, has_cpu_types in self._launches:
-            if not constraints.stopped_by(pool.taints) and any(_could_launch(pool, [*selector, *it]) for it in terms):
-                return Launch(pool, has_cpu_types and not is_aimed)
-        return None
+        return next(self._fitting(pod, requests), None)
+
+    def can_launch_cpu_node(self, pod: Running, requests: Requests) -> bool:
+        return any(launch.has_cpu_types for launch in self._fitting(pod, requests))
+
+    def _fitting(self, pod: Running, requests: Requests) -> Iterator[Launch]:
+        (selector, terms), tolerations = Constraints.of(pod.view.spec)
+        for launch in self._launches:
+            pool = launch.pool
+            if (pool.is_windows and OS not in (pod.view.spec.get("nodeSelector") or ())) or _is_too_small(
+                pool, requests
+            ):
+                continue
+            if not tolerations.stopped_by(pool.taints) and any(_could_launch(pool, [*selector, *it]) for it in terms):
+                yield launch
+
+
+def _is_too_small(pool: CpuPool, requests: Requests) -> bool:
+    """As far as its requirements show. A node never offers all that its type has."""
+    cpus, mib = int(dict(requests).get("cpu", 0)), int(dict(requests).get("memory", 0) / 2**20)
+    more = [
+        Requirement(f"{domain}/instance-{fact}", "Gt", (str(amount),))
+        for domain in PROVISIONER_DOMAINS
+        for fact, amount in (("cpu", cpus), ("memory", mib))
+    ]
+    named = [need.values for key in _SIZE_KEYS for need in pool.labels.get(key, ()) if need.operator == "In"]
+    return not pool.could_meet(more) or any(all(_most_cpus(name) <= cpus for name in names) for names in named)
+
+
+def _most_cpus(type_or_size: str) -> float:
+    """On EC2 an xlarge has four vCPUs, or fewer."""
+    match = re.fullmatch(r"([0-9]{0,3})xlarge|large|medium", type_or_size.rpartition(".")[2])
+    return math.inf if not match else 2 if match[1] is None else 4 * int(match[1] or 1)
 
 
 def _could_launch(pool: CpuPool, term: Term) -> bool:
@@ -101,11 +131,10 @@ def _could_launch(pool: CpuPool, term: Term) -> bool:
     return not names_a_node and pool.could_meet(term)
 
 
-def unfollowed_ties(pod: ScannedPod, on_a_new_node: bool) -> list[str]:
+def unfollowed_ties(spec: PodSpec, on_a_new_node: bool) -> list[str]:
     """What else decides where it can run, and isn't worked out here. A new node has no neighbours to avoid."""
-    spec = pod.spec
     ties = {
-        "volume": any("persistentVolumeClaim" in volume for volume in pod.volumes),
+        "volume": any("persistentVolumeClaim" in volume for volume in dig(spec, "volumes") or ()),
         "pod affinity": dig(spec, "affinity", "podAffinity", REQUIRED),
     }
     if not on_a_new_node:

@@ -96,8 +96,7 @@ def _node(raw: Json) -> NodeSummary:
 def _nodepool(raw: Json) -> NodePoolSummary:
     spec, used, nodepool = raw.get("spec") or {}, dig(raw, "status", "resources") or {}, read_nodepool(raw)
     full = any(parse_quantity(used.get(key)) >= parse_quantity(most) for key, most in _size_limits(spec))
-    broken = nodepool.problem or dig(_conditions(raw), "Ready", "status") == "False"
-    can_launch = not (full or broken or nodepool.switched_off) and spec.get("replicas") is None
+    can_launch = not (full or nodepool.problem or nodepool.switched_off) and spec.get("replicas") is None
     return NodePoolSummary(
         nodepool, spec.get("disruption") or {}, spec.get("replicas"), spec.get("weight") or 0, can_launch
     )
@@ -145,6 +144,7 @@ def _modes(raw: Json) -> list[tuple[str, Json]] | None:
     return [(it["name"].partition(".")[0], it.get("namespaceSelector") or {}) for it in our_webhooks(raw)] or None
 
 
+POD_KIND = Kind("Pod", "", "pods", pod_summary.summarise_pod, namespaced=True, page_size=250)
 _OWN = (
     snapshot.NODE._replace(summarise=_node),
     Kind("NodePool", "karpenter.sh", "nodepools", _nodepool),
@@ -154,7 +154,7 @@ _OWN = (
     Kind("PodDisruptionBudget", "policy", "poddisruptionbudgets", _budget, namespaced=True),
     Kind("ConfigMap", "", "configmaps", _node_groups, True, only_in="kube-system", only_named=AUTOSCALER_STATUS),
     Kind(REGISTRATION, "admissionregistration.k8s.io", "mutatingwebhookconfigurations", _modes),
-    Kind("Pod", "", "pods", pod_summary.summarise_pod, namespaced=True),
+    POD_KIND,
 )
 AS_IN_A_SNAPSHOT = tuple(kind for kind in snapshot.KINDS if kind.name not in {own.name for own in _OWN})
 KINDS = (*_OWN, *AS_IN_A_SNAPSHOT)

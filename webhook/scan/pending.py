@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jsonpatch
-
 from webhook.decision.codes import Code
 from webhook.decision.obstacle import likely_obstacle, obstacle
 from webhook.decision.record import AFFINITY, FENCE, RECORD, parse_record
 from webhook.decision.result import Verdict
-from webhook.decision.running import Running, read_running
+from webhook.decision.running import Running
 from webhook.kube import dig
 from webhook.kube.selectors import required_terms
 from webhook.kube.snapshot import Node
@@ -78,16 +76,11 @@ def _obstacle(pod: Running, facts: Facts) -> str:
     return obstacle(pod, _nodes_for(pod, facts), facts.policy)
 
 
-def _admitted_now(pod: ScannedPod, facts: Facts) -> Running:
-    patched = jsonpatch.apply_patch(pod.raw, pod.running.replacement(facts.policy, facts.snapshot).patch)
-    return read_running(patched, pod.namespace, facts.policy, facts.snapshot)
-
-
 def _reaches_no_pool(pod: ScannedPod, facts: Facts) -> _Cause | None:
     if not (cause := _obstacle(pod.running, facts)):
         return None
     message = f"can't reach any pool: {cause}"
-    if _obstacle(_admitted_now(pod, facts), facts):
+    if _obstacle(pod.admitted_anew, facts):
         return _drift(pod, message, facts) or _Cause(message, advice("Change the pod, or declare a pool that fits it."))
     if RECORD in pod.annotations:
         return _Cause(f"{message}. The pools have changed since accelgate patched it", ())
@@ -106,7 +99,7 @@ def _likely_cause(pod: ScannedPod, facts: Facts) -> _Cause | None:
     nodes = _nodes_for(pod.running, facts)
     if found := likely_obstacle(pod.running, nodes, facts.policy, facts.snapshot):
         return _Cause(found.cause + _quote(pod), advice(found.fix), False)
-    if AFFINITY in _record(pod) and required_terms(_admitted_now(pod, facts).view.spec) != required_terms(pod.spec):
+    if AFFINITY in _record(pod) and required_terms(pod.admitted_anew.view.spec) != required_terms(pod.spec):
         return _Cause("the affinity that accelgate gave it is out of date, as the pools have changed since", ())
     return _drift(pod, "accelgate steered it to the declared pools", facts) or _too_large(pod, nodes, facts)
 

@@ -133,10 +133,7 @@ def _row(judged: Judged, strays: int) -> Row:
 
 
 def _idle_since(each: AcceleratorNode) -> float | None:
-    ends = [pod.summary.trouble.ended_at for pod in each.past_pods if pod.running.uses_device]
-    if None in ends:  # it is still stopping, or doesn't say when it ended
-        return each.last_pod_event
-    return max(filter(None, [each.last_pod_event, *ends]), default=None)
+    return max(filter(None, [each.last_pod_event, each.last_device_use]), default=None)
 
 
 def _unchecked(facts: Facts) -> Iterator[Gap]:

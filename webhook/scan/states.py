@@ -72,7 +72,7 @@ def _find_homes(each: AcceleratorNode, outlook: Outlook, homes: Homes, facts: Fa
             placed.append((node, pod.summary.spec.requests))
         elif rule := _why_no_new_node(each, pod, outlook, homes, facts):
             outlook.blockers.append(Blocker(pod, rule, fixes.move_off(pod, facts)[1]))
-        for tie in unfollowed_ties(pod, on_a_new_node=not node):
+        for tie in unfollowed_ties(pod.spec, on_a_new_node=not node):
             outlook.doubts.append(f"where the {tie} of {pod.workload} lets it run")
     if outlook.blockers:
         for node, requests in placed:
@@ -87,7 +87,7 @@ def _why_no_new_node(each: AcceleratorNode, pod: ScannedPod, outlook: Outlook, h
         return f"the pod selects accelerator nodes, and {nowhere}"
     if not facts.knows("NodePool"):
         return ""  # a doubt already
-    if (launch := homes.launch_for(pod.running)) is None:
+    if (launch := homes.launch_for(pod.running, pod.summary.spec.requests)) is None:
         return f"{nowhere}, and no NodePool can launch one for it"
     if not launch.has_cpu_types:
         return f"{nowhere}, and the first NodePool that fits it, {launch.pool.name}, has only accelerator types"

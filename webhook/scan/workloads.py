@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+import jsonpatch
 import orjson
 
 from webhook.decision.exemptions import names_its_own_node
 from webhook.decision.result import Decision
-from webhook.decision.running import Running, read_running
+from webhook.decision.running import Running, read_running, resubmitted
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of
 from webhook.kube.selectors import Selection, required_terms
@@ -86,6 +87,7 @@ class PodReader:
         self._policy, self._snapshot = policy, snapshot
         self.unpack: Callable[[str, PodSummary], Running] = lru_cache(_MOST_UNPACKED)(unpack)
         self._judged: dict[object, Replacement] = {}
+        self._admitted: dict[object, Running] = {}
 
     def replacement(self, pod: "ScannedPod") -> Replacement:
         if (known := self._judged.get(key := pod.likeness)) is None:
@@ -93,6 +95,15 @@ class PodReader:
                 self._judged.clear()
             decision = pod.running.replacement(self._policy, self._snapshot)
             known = self._judged[key] = Replacement(decision._replace(patch=[]), bool(decision.patch))
+        return known
+
+    def admitted_anew(self, pod: "ScannedPod") -> Running:
+        if (known := self._admitted.get(key := pod.likeness)) is None:
+            if len(self._admitted) >= _MOST_UNPACKED:
+                self._admitted.clear()
+            raw = orjson.loads(orjson.dumps(resubmitted(pod.raw)[0]))
+            jsonpatch.apply_patch(raw, pod.running.replacement(self._policy, self._snapshot).patch, in_place=True)
+            known = self._admitted[key] = read_running(raw, pod.namespace, self._policy, self._snapshot)
         return known
 
 
@@ -117,6 +128,11 @@ class ScannedPod:
     @property
     def replacement(self) -> Replacement:
         return self._reader.replacement(self)
+
+    @property
+    def admitted_anew(self) -> Running:
+        """Its replacement, as `enforce` would patch it."""
+        return self._reader.admitted_anew(self)
 
     @property
     def metadata(self) -> Metadata:
