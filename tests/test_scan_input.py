@@ -90,6 +90,11 @@ def test_a_bad_dump_is_named(objects, words):
     assert (done.returncode, done.stdout, words in done.stderr) == (2, "", True)
 
 
+def test_a_dump_with_no_nodes_fails_but_explains_its_waiting_pods():
+    done = accelgate("scan", "--from", "-", stdin=json.dumps(running({"nvidia.com/gpu": 1}, nodeName=None)))
+    assert (done.returncode, "pending-pod" in done.stdout, "no nodes" in done.stderr) == (2, True, True)
+
+
 @pytest.mark.parametrize(
     "data",
     [

@@ -57,14 +57,16 @@ def scan(
             rules, policy_source = choose_policy(policy, None)
             name = "<stdin>" if dump == "-" else os.fsencode(dump).decode(errors="replace")
             found = collect_dump(name, read_dump(dump), lambda _kind, count: show(f"Reading objects: {count:,}"))
-            if "Node" not in found.known:
-                raise InputError(f"{dump}: no nodes; make it with: {DUMP_COMMAND}")
         show("Applying the rules")
         report = build_report(Facts(found, rules, price_list, time.time(), startup_seconds), policy_source)
-    if output is Output.JSON:
-        print_json(report_json(report))
-    else:
-        print_report(report)
+    has_nodes = "Node" in found.known
+    if has_nodes or report.findings:  # pods that wait can be explained without any
+        if output is Output.JSON:
+            print_json(report_json(report))
+        else:
+            print_report(report)
+    if not has_nodes:
+        raise InputError(f"{found.source}: no nodes; make it with: {DUMP_COMMAND}")
     raise typer.Exit(FINDING if report.findings else 0)
 
 
