@@ -57,6 +57,11 @@ def test_a_node_is_free_only_if_its_pods_have_somewhere_to_go(others, state):
     assert states(gpu_node(), *others)["gpu"] == state
 
 
+def test_a_held_node_names_the_pod_that_would_hold_it_next():
+    findings = found("scale-down-blocked", CPU, gpu_node(), running(owner=None, nodeSelector={PRESENT: "true"}))
+    assert ["no controller" in findings[0]["message"], "selects accelerator" in findings[1]["message"]] == [True, True]
+
+
 def test_of_two_nodes_whose_pods_need_such_a_node_one_stays():
     pods = [running(nodeName=name, nodeSelector={PRESENT: "true"}, tolerations=EVERYTHING) for name in "ab"]
     assert states(CPU, gpu_node(name="a"), gpu_node(name="b"), *pods) == {"a": "held", "b": "free"}

@@ -9,7 +9,10 @@ from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Blocker, Outlook
 from webhook.scan.homes import CAPACITY_TYPE, Homes, unfollowed_ties
 from webhook.scan.kinds import NodeGroup
-from webhook.scan.workloads import ScannedPod
+from webhook.scan.workloads import Constraints, ScannedPod
+
+_NOWHERE = "no other node that stays can take the pod"
+_TIED = f"the pod selects accelerator nodes, and {_NOWHERE}"
 
 
 class State(StrEnum):
@@ -43,7 +46,10 @@ def judge_nodes(facts: Facts) -> list[Judged]:
     nodes = facts.accelerator_nodes.values()
     judged = [Judged(each, Outlook() if each.busy else outlook_of(each, facts)) for each in nodes]
     homes, sizes = Homes(facts), GroupSizes(facts)
-    homes.add(it.each.summary for it in judged if it.state in (State.BUSY, State.HELD))
+    staying = [it for it in judged if it.state in (State.BUSY, State.HELD)]
+    homes.add(it.each.summary for it in staying)
+    for each, outlook in staying:
+        outlook.blockers += _tied_as_well(each, outlook, staying, facts)
     leaving = [it for it in judged if it.state in (State.FREE, State.UNKNOWN)]
     # Both autoscalers remove empty nodes first.
     for each, outlook in sorted(leaving, key=lambda it: len(it.outlook.to_move)):
@@ -65,6 +71,18 @@ def outlook_of(each: AcceleratorNode, facts: Facts) -> Outlook:
     return outlook
 
 
+def _tied_as_well(each: AcceleratorNode, outlook: Outlook, staying: list[Judged], facts: Facts) -> list[Blocker]:
+    """Pods that would still hold a held node once its other blockers are lifted."""
+    told = {(it.pod, it.fix) for it in outlook.blockers}
+    blockers = []
+    for pod in outlook.to_move:
+        if pod.running.selects_accelerators(facts.policy, facts.snapshot):
+            fits, fix = Constraints.of(pod.spec).can_run_on, fixes.move_off(pod, facts)[1]
+            if (pod, fix) not in told and not any(it.each is not each and fits(it.each.node) for it in staying):
+                blockers.append(Blocker(pod, _TIED, fix))
+    return blockers
+
+
 def _find_homes(each: AcceleratorNode, outlook: Outlook, homes: Homes, facts: Facts) -> None:
     placed = []
     for pod in outlook.to_move:
@@ -80,17 +98,16 @@ def _find_homes(each: AcceleratorNode, outlook: Outlook, homes: Homes, facts: Fa
 
 
 def _why_no_new_node(each: AcceleratorNode, pod: ScannedPod, outlook: Outlook, homes: Homes, facts: Facts) -> str:
-    nowhere = "no other node that stays can take the pod"
     if each.nodepool is None:
-        return f"{nowhere}, and it adds no node to empty another"
+        return f"{_NOWHERE}, and it adds no node to empty another"
     if pod.running.selects_accelerators(facts.policy, facts.snapshot):
-        return f"the pod selects accelerator nodes, and {nowhere}"
+        return _TIED
     if not facts.knows("NodePool"):
         return ""  # a doubt already
     if (launch := homes.launch_for(pod.running, pod.summary.spec.requests)) is None:
-        return f"{nowhere}, and no NodePool can launch one for it"
+        return f"{_NOWHERE}, and no NodePool can launch one for it"
     if not launch.has_cpu_types:
-        return f"{nowhere}, and the first NodePool that fits it, {launch.pool.name}, has only accelerator types"
+        return f"{_NOWHERE}, and the first NodePool that fits it, {launch.pool.name}, has only accelerator types"
     if each.node.labels.get(CAPACITY_TYPE) == "spot" and launch.may_be_spot:
         outlook.doubts.append("whether SpotToSpotConsolidation is on, which replacing a spot node needs")
     return ""
