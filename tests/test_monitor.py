@@ -1,0 +1,140 @@
+"""The monitor's rules. tests/cluster/test_eviction.py runs it against a real API server."""
+
+import pytest
+
+from tests.builders import EVERYTHING, GPU, PRESENT, accelgate, container, discovered, families, judge, node, nodepool
+from tests.scanned import (
+    CPU,
+    DO_NOT_DISRUPT,
+    KARPENTER,
+    NOW,
+    OLD,
+    SAFE,
+    budget,
+    facts_of,
+    gpu_node,
+    gpu_nodepool,
+    namespace_in,
+    running,
+)
+from webhook.monitor.conditions import hindrances
+from webhook.monitor.idle import IdleClock
+from webhook.monitor.metrics import OTHER, Metrics
+from webhook.scan.pod_summary import summarise_pod
+from webhook.scan.report import build_report
+
+WHEN_EMPTY = gpu_nodepool(disruption={"consolidationPolicy": "WhenEmpty"})
+SCRATCH, AGENT = [{"name": "scratch", "emptyDir": {}}], running(owner="DaemonSet")
+APART = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "a"}]}}
+
+
+def stray(**more):
+    return running(**{"tolerations": EVERYTHING, **more})
+
+
+def hindrance(*objects):
+    """Later objects replace earlier ones of the same name."""
+    usual = [CPU, gpu_node(KARPENTER), WHEN_EMPTY, namespace_in("enforce"), budget(0, namespace="other")]
+    return hindrances(facts_of(*usual, *objects), {})["gpu"]
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        [stray(), AGENT],
+        [stray(owner="StatefulSet")],
+        [running()],  # the node was tainted after it came
+        [stray(), stray(), budget(2)],
+        [stray(volumes=SCRATCH, annotations={SAFE: "true"})],
+        [stray(volumes=SCRATCH, annotations={f"{SAFE}-local-volumes": "scratch"})],
+        [stray(affinity=APART), CPU | {"spec": {"unschedulable": True}}, nodepool("cpu", families("m5"))],
+    ],
+)
+def test_eviction_would_free_the_node(objects):
+    assert hindrance(*objects) == ""
+
+
+@pytest.mark.parametrize(
+    ("objects", "words"),
+    [
+        ([stray(), running({GPU: 1})], "a device is in use"),
+        ([AGENT], "no stray"),
+        ([stray(nodeSelector={PRESENT: "true"})], "would be denied"),
+        ([stray(owner=None)], "no controller"),
+        ([stray(owner="Job")], "a Job may not replace it"),
+        ([stray(), budget(0)], "too few disruptions"),
+        ([stray(), stray(), budget(1)], "too few disruptions"),
+        ([stray(), budget(5), budget(5, "c")], "more than one"),
+        ([stray(annotations={DO_NOT_DISRUPT: "true"})], "do-not-disrupt"),
+        ([stray(annotations={SAFE: "false"})], "safe-to-evict"),
+        ([stray(annotations={"accelgate.io/allow": "cache"})], "exempt"),
+        ([stray(volumes=SCRATCH)], "local data (scratch)"),
+        ([stray(volumes=[{"name": "a", "ephemeral": {}}])], "local data (a)"),
+        ([stray(volumes=[{"name": "a", "persistentVolumeClaim": {}}])], "its volume"),
+        ([stray(affinity=APART)], "anti-affinity"),
+        ([stray(), namespace_in("warn")], "mode warn"),
+        ([stray(), stray(namespace="unseen")], "mode unknown"),
+        ([stray(), stray(owner=None)], "no controller"),
+        ([stray(), stray(nodeName=None)], "waiting for a node"),
+        ([stray(nodeSelector={"disk": "ssd"})], "nowhere to run"),
+        (
+            [stray(containers=[container({"cpu": 3})]), node("cpu", "m5.large", devices={"cpu": 2})],
+            "no CPU node has room",
+        ),
+        ([stray(), gpu_nodepool(disruption={"consolidateAfter": "Never"})], "still be held"),
+        ([stray(), running(owner="DaemonSet", annotations={DO_NOT_DISRUPT: "true"})], "still be held"),
+    ],
+)
+def test_what_speaks_against_eviction(objects, words):
+    assert words in hindrance(*objects)
+
+
+def test_a_stray_that_got_past_its_fence_is_left_even_after_a_restart():
+    fenced = judge(stray(nodeName=None), discovered(CPU, gpu_node(KARPENTER), WHEN_EMPTY)).pod
+    fenced["spec"]["nodeName"] = "gpu"
+    assert "although it was fenced" in hindrance(fenced)
+
+
+def test_idle_time_starts_again_after_any_use_and_after_a_blind_spell():
+    clock, job = IdleClock(), running({GPU: 1})
+
+    def idle_for(seconds, *pods):
+        clock.observe(facts_of(gpu_node(), *pods, now=NOW + seconds))
+        since = clock.since("gpu")
+        return since and NOW + seconds - since
+
+    assert [idle_for(0), idle_for(60), idle_for(120, job), idle_for(180), idle_for(240)] == [0, 60, None, 0, 60]
+    clock.note("Pod", summarise_pod(stray()), None)
+    assert idle_for(300) == 120
+    clock.note("Pod", summarise_pod(job), None)  # it came and went between two turns
+    assert [idle_for(360), idle_for(420)] == [0, 60]
+    clock.forget()
+    assert idle_for(480) == 0
+
+
+def test_only_karpenters_record_carries_idle_time_over_a_restart():
+    done = running({GPU: 1}, phase="Succeeded")
+    done["status"]["containerStatuses"] = [{"state": {"terminated": {"exitCode": 0, "finishedAt": OLD}}}]
+    claim = {"kind": "NodeClaim", "metadata": {"name": "c"}, "status": {"nodeName": "gpu", "lastPodEventTime": OLD}}
+    for evidence, seconds in ((done, 0), (claim, 24 * 3600)):
+        clock = IdleClock()
+        clock.observe(facts_of(gpu_node(), evidence))
+        assert NOW - clock.since("gpu") == seconds
+
+
+def test_labels_are_bounded_and_no_dollar_is_lost():
+    report = build_report(facts_of(gpu_node(), *(running(namespace=f"n{it}", owner=None) for it in range(500))), "")
+    metrics = Metrics()
+    metrics.accrue(report, 1800)
+    metrics.show(report)
+    samples = [sample for family in metrics.registry.collect() for sample in family.samples]
+    namespaces = {sample.labels["namespace"] for sample in samples if "namespace" in sample.labels}
+    assert (len(namespaces), OTHER in namespaces) == (201, True)
+    assert sum(it.value for it in samples if it.name == "accelgate_held_cost_dollars_total") == pytest.approx(5.672 / 2)
+    assert sum(it.value for it in samples if it.name == "accelgate_held_seconds_total") == pytest.approx(1800)
+
+
+@pytest.mark.parametrize("flag", ["--interval=0s", "--evict-after=soon", "--evict-after=", "--prices=absent.csv"])
+def test_a_bad_flag_is_one_line(flag):
+    done = accelgate("monitor", flag)
+    assert (done.returncode, done.stderr.count("\n"), "kubeconfig" in done.stderr) == (2, 1, False)

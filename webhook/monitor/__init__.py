@@ -1,0 +1,1 @@
+"""The scan, running all the time: metrics, Events and, when asked, eviction. Start at `turn.Monitor`."""

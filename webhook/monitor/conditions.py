@@ -1,0 +1,116 @@
+"""Whether evicting a node's strays is safe and would free it, as far as the watched objects show."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from webhook.decision.codes import Code
+from webhook.decision.result import Verdict
+from webhook.decision.running import Running
+from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
+from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.homes import Homes, Requests, unfollowed_ties
+from webhook.scan.karpenter import DO_NOT_DISRUPT, forbids_disruption
+from webhook.scan.states import GroupSizes, outlook_of
+from webhook.scan.workloads import Constraints, ScannedPod, Workload
+from webhook.text import listed
+
+# These replace a pod whatever became of it. A Job counts an eviction as a failure, and loses the work.
+CONTROLLER_PATHS = {
+    "ReplicaSet": "/apis/apps/v1/namespaces/{}/replicasets/{}",
+    "StatefulSet": "/apis/apps/v1/namespaces/{}/statefulsets/{}",
+    "ReplicationController": "/api/v1/namespaces/{}/replicationcontrollers/{}",
+}
+
+
+def hindrances(facts: Facts, returned: Mapping[Workload, object]) -> dict[str, str]:
+    """For each accelerator node, the first thing that speaks against evicting from it. Empty if nothing does."""
+    judge = _Judge(facts, returned)
+    fewest_first = sorted(facts.accelerator_nodes.values(), key=lambda each: len(each.strays))
+    return {each.name: judge.hindrance(each) for each in fewest_first}
+
+
+class _Judge:
+    def __init__(self, facts: Facts, returned: Mapping[Workload, object]) -> None:
+        self._facts, self._returned = facts, returned
+        self._homes, self._sizes = Homes(facts), GroupSizes(facts)
+        self._waiting = {pod.workload for pod in facts.pending}
+
+    def hindrance(self, each: AcceleratorNode) -> str:
+        return next(self._of_the_node(each), "")
+
+    def _of_the_node(self, each: AcceleratorNode) -> Iterator[str]:
+        facts, strays = self._facts, each.strays
+        if each.busy:
+            yield "a device is in use"
+        for pod in strays:
+            yield from (f"{pod.workload}: {why}" for why in self._of_a_pod(pod, each))
+        yield from _of_the_budgets(strays, facts)
+        emptied = outlook_of(replace(each, pods=[pod for pod in each.pods if pod not in strays]), facts)
+        if not emptied.blockers:
+            self._sizes.remove(each, emptied)
+        if not strays:
+            yield "it has no stray to evict"
+        yield from (f"it would still be held: {blocker.rule}" for blocker in emptied.blockers)
+        yield from (f"it might still be held: can't see {doubt}" for doubt in emptied.doubts)
+        for pod in strays:
+            if why := lacks_a_home(pod.admitted_anew, pod.summary.spec.requests, self._homes):
+                yield f"{pod.workload}: {why}"
+
+    def _of_a_pod(self, pod: ScannedPod, each: AcceleratorNode) -> Iterator[str]:
+        verdict, reasons, _ = pod.replacement.decision
+        if verdict in (Verdict.EXEMPT, Verdict.UNKNOWN):
+            yield f"it is exempt, or may be: {reasons[-1].cause}"
+        if (mode := self._facts.mode_of(pod.namespace)) != "enforce":
+            yield f"its namespace is in mode {mode or 'unknown'}, not enforce"
+        if not pod.owner:
+            yield "it has no controller to replace it"
+        if pod.owner.get("kind") not in CONTROLLER_PATHS:
+            yield f"a {pod.owner.get('kind')} may not replace it, or would lose its work"
+        yield from _protections(pod, self._facts.now)
+        if verdict is Verdict.REJECTED:
+            yield f"its replacement would be denied: {reasons[0].field}: {reasons[0].cause}"
+        if any(reason.code is Code.NO_CPU_NODES for reason in reasons):
+            yield "its replacement would have nowhere to run"
+        if pod.workload in self._returned:
+            yield "it came back to an accelerator node after an eviction"
+        if verdict is Verdict.FENCED and not pod.replacement.is_patched:  # unlike our memory, this outlasts a restart
+            yield "it got here although it was fenced"
+        if Constraints.of(pod.admitted_anew.view.spec).can_run_on(each.node):
+            yield "its replacement would not be kept off this node"
+        if pod.workload in self._waiting:
+            yield "another of its pods is waiting for a node"
+
+
+def _protections(pod: ScannedPod, now: float) -> Iterator[str]:
+    """Either autoscaler's annotations count, whichever runs the node."""
+    safe = pod.annotations.get(SAFE_TO_EVICT)
+    if forbids_disruption(pod, now):
+        yield f"it is annotated {DO_NOT_DISRUPT}"
+    if safe == "false":
+        yield f'it is annotated {SAFE_TO_EVICT}: "false"'
+    local = unsafe_local_volumes(pod) + [str(it.get("name")) for it in pod.volumes if "ephemeral" in it]
+    if local and safe != "true":
+        yield f"it would lose local data ({listed(local)})"
+
+
+def _of_the_budgets(strays: list[ScannedPod], facts: Facts) -> Iterator[str]:
+    if strays and not facts.knows("PodDisruptionBudget"):
+        yield "disruption budgets can't be read"
+    needed = Counter[tuple[str, str]]()
+    for pod in strays:
+        if len(budgets := facts.budgets_of(pod)) > 1:
+            yield f"{pod.workload}: it has more than one PodDisruptionBudget"
+        for budget in budgets:
+            needed[pod.namespace, budget.name] += 1
+            if needed[pod.namespace, budget.name] > budget.allowed:
+                yield f"{pod.workload}: the PodDisruptionBudget {budget.name} allows too few disruptions"
+
+
+def lacks_a_home(replacement: Running, requests: Requests, homes: Homes) -> str:
+    node = homes.take(replacement.view.spec, requests)
+    can_launch = homes.can_launch_cpu_node(replacement, requests)
+    if not (node or can_launch):
+        return "no CPU node has room for its replacement, and no NodePool can launch one"
+    ties = unfollowed_ties(replacement.view.spec, on_a_new_node=can_launch)
+    return f"its {ties[0]} may leave its replacement nowhere to run" if ties else ""

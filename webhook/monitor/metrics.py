@@ -1,0 +1,87 @@
+"""The monitor's metrics. Users name namespaces and pools, so only so many names become labels."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import prometheus_client
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from webhook.monitor.evictor import RESULTS
+from webhook.scan.report import Report
+from webhook.scan.states import State
+
+OTHER = "(other)"  # no namespace or pool can have this name
+
+_MOST_POOLS, _MOST_NAMESPACES, _MOST_PAIRS = 100, 200, 1000
+
+
+class _Bounded:
+    def __init__(self, most: int) -> None:
+        self._most, self.known = most, set[object]()
+
+    def admits(self, value: object) -> bool:
+        if len(self.known) < self._most:
+            self.known.add(value)
+        return value in self.known
+
+    def label(self, name: str) -> str:
+        return name if not name or self.admits(name) else OTHER
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        self.registry = registry = prometheus_client.CollectorRegistry()
+        self._pools, self._namespaces = _Bounded(_MOST_POOLS), _Bounded(_MOST_NAMESPACES)
+        self._pairs, self._pools_seen = _Bounded(_MOST_PAIRS), set[str]()
+        self._gauges: list[GaugeMetricFamily] = []
+
+        def counter(name: str, text: str, *labels: str) -> prometheus_client.Counter:
+            return prometheus_client.Counter(f"accelgate_{name}", text, labels, registry=registry)
+
+        self._seconds = counter("held_seconds", "Time for which idle nodes were held.", "pool", "namespace")
+        self._dollars = counter("held_cost_dollars", "What that time cost.", "pool", "namespace")
+        self._evictions = counter("evictions", "Pods evicted or come back, and tries that were given up.", "result")
+        for result in RESULTS:
+            self._evictions.labels(result)
+        self.show(None)
+        registry.register(self)
+        prometheus_client.ProcessCollector(registry=registry)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield from self._gauges
+
+    def count_eviction(self, result: str) -> None:
+        self._evictions.labels(result).inc()
+
+    def accrue(self, report: Report, seconds: float) -> None:
+        for row in report.held:
+            for namespace in row.namespaces:
+                labels = (self._pools.label(row.pool or ""), self._namespaces.label(namespace))
+                labels = labels if self._pairs.admits(labels) else (labels[0], OTHER)
+                share = seconds / len(row.namespaces)
+                self._seconds.labels(*labels).inc(share)
+                if row.hourly_cost is not None:
+                    self._dollars.labels(*labels).inc(row.hourly_cost * share / 3600)
+
+    def show(self, report: Report | None) -> None:
+        """With no report, the gauges are absent rather than stale. A scrape never sees half of a turn."""
+        readable = GaugeMetricFamily(
+            "accelgate_monitor_cluster_readable",
+            "0 while the monitor can't read the cluster.",
+            float(report is not None),
+        )
+        nodes = GaugeMetricFamily("accelgate_nodes", "Accelerator nodes.", labels=("pool", "state"))
+        findings = GaugeMetricFamily("accelgate_findings", "The scan's findings.", labels=("code", "namespace"))
+        if report is not None:
+            states = Counter((self._pools.label(row.pool or ""), row.state) for row in report.rows)
+            self._pools_seen.update(pool for pool, _ in states)
+            for labels in ((pool, state) for pool in sorted(self._pools_seen) for state in State):
+                nodes.add_metric(labels, states[labels])  # a pool that has scaled to zero shows as 0
+            places = (
+                (it.code, self._namespaces.label(it.workload.namespace if it.workload else ""))
+                for it in report.findings
+            )
+            for place, count in Counter(places).items():
+                findings.add_metric(place, count)
+        self._gauges = [readable, nodes, findings]

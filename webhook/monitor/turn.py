@@ -1,0 +1,91 @@
+"""One turn of the monitor: scan what is watched, count, tell, and evict if asked."""
+
+import threading
+import time
+from typing import NamedTuple
+
+from webhook.cluster.client import Cluster
+from webhook.errors import InputError
+from webhook.log import log
+from webhook.monitor.conditions import hindrances
+from webhook.monitor.events import Events
+from webhook.monitor.evictor import Evictor
+from webhook.monitor.idle import IdleClock
+from webhook.monitor.metrics import Metrics
+from webhook.monitor.watching import Watching
+from webhook.scan.collect import choose_policy
+from webhook.scan.facts import Facts
+from webhook.scan.prices import Prices
+from webhook.scan.report import Report, build_report
+from webhook.scan.times import written
+
+_TURNS_AFTER_A_REFUSAL = 5
+
+
+class Settings(NamedTuple):
+    policy: str | None
+    prices: Prices
+    interval: float
+    evict_after: float | None
+
+
+class Outcome(NamedTuple):
+    report: Report
+    hindrances: dict[str, str]  # by node; empty where eviction would free it
+
+
+class Monitor:
+    def __init__(self, cluster: Cluster, settings: Settings, stop: threading.Event) -> None:
+        self.metrics, self.settings = Metrics(), settings
+        self.latest: Outcome | str = "the cluster has not been read yet"
+        self.watching = Watching(cluster, stop)
+        self._cluster, self._clock, self._events = cluster, IdleClock(), Events(cluster)
+        pause = _TURNS_AFTER_A_REFUSAL * settings.interval
+        self._evictor = Evictor(cluster, self._events, self.metrics.count_eviction, pause)
+        self._counted_until: float | None = None
+        self.watching.store.listeners.append(self._clock.note)
+
+    def turn(self) -> None:
+        try:
+            self._turn()
+        except Exception as error:  # our own bug too: the next turn may do better, and the metric shows it meanwhile
+            problem = str(error) if isinstance(error, InputError) else f"internal error: {error!r}"
+            if problem != self.latest:
+                log("error", "turn-failed", error=problem, effect="nothing is counted or evicted meanwhile")
+            self.latest, self._counted_until = problem, None
+            self._clock.forget()
+            self.metrics.show(None)
+
+    def _turn(self) -> None:
+        found, started = self.watching.collected(), time.monotonic()
+        policy, source = choose_policy(self.settings.policy, self._cluster)
+        facts = Facts(found, policy, self.settings.prices, time.time())
+        self._clock.observe(facts)
+        report = build_report(facts, source)
+        rows = [row._replace(idle_since=row.idle_since or self._clock.since(row.name)) for row in report.rows]
+        report = report._replace(rows=rows)
+
+        self.metrics.accrue(report, 0 if self._counted_until is None else started - self._counted_until)
+        self._counted_until = started
+        self.metrics.show(report)
+
+        self._evictor.notice_returns(facts)
+        why_not = hindrances(facts, self._evictor.returned)
+        if self.settings.evict_after is not None:
+            why_not |= self._evict([name for name, why in why_not.items() if not why], self.settings.evict_after, facts)
+        if isinstance(self.latest, str):
+            log("info", "reading", cluster=report.cluster, policy=source, nodes=len(rows))
+        self.latest = Outcome(report, why_not)
+        self._events.tell_holders(report, facts)
+
+    def _evict(self, names: list[str], after: float, facts: Facts) -> dict[str, str]:
+        """The dearest node first. Returns why it left nodes alone."""
+        due, why_not = [], {}
+        for each in sorted(map(facts.accelerator_nodes.__getitem__, names), key=lambda it: -(it.hourly_cost or 0)):
+            if (since := self._clock.since(each.name)) is None:
+                why_not[each.name] = "a pod that uses a device is still stopping"
+            elif facts.now - since < after:
+                why_not[each.name] = f"it has not been idle for long enough: not before {written(since + after)}"
+            else:
+                due.append((each, since))
+        return why_not | self._evictor.free_one(due, facts)
