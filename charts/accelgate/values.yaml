@@ -64,6 +64,23 @@ networkPolicy:
   enabled: false
   # NetworkPolicy peers that may reach the port. Empty allows any. Include the control plane's subnets.
   from: []
+# The scan, running all the time; see docs/monitor.md. It shares image, host, nodeSelector, tolerations and affinity.
+monitor:
+  enabled: false
+  interval: 60s
+  # Evict the strays of a node that has been idle this long, such as 30m. Empty: never, and no right to.
+  evictAfter: ""
+  # Dollars an hour by instance type, as in {g5.xlarge: 0.63}, or the text of a CSV file.
+  prices:
+  heldAlertAfter: 2h
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+# A ConfigMap with the Grafana dashboard. The label is the one that Grafana's sidecar looks for.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
 serviceMonitor:
   enabled: false
   labels: {}

@@ -1,0 +1,31 @@
+{{/* After `helm upgrade --reuse-values` from a release without the monitor, its keys are absent. */}}
+{{- define "accelgate.monitor.values" -}}
+{{- $resources := dict "requests" (dict "cpu" "50m" "memory" "128Mi") "limits" (dict "memory" "512Mi") -}}
+{{- $defaults := dict "interval" "60s" "heldAlertAfter" "2h" "resources" $resources -}}
+{{- merge (deepCopy (.Values.monitor | default dict)) $defaults | toJson -}}
+{{- end -}}
+
+{{- define "accelgate.monitor.name" -}}
+{{- include "accelgate.name" . | trunc 55 | trimSuffix "-" }}-monitor
+{{- end -}}
+
+{{/* Another name than the webhook's, so that its Service, budget and Deployment don't select these pods. */}}
+{{- define "accelgate.monitor.selectorLabels" -}}
+app.kubernetes.io/name: accelgate-monitor
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "accelgate.monitor.labels" -}}
+{{- merge (include "accelgate.monitor.selectorLabels" . | fromYaml) (include "accelgate.labels" . | fromYaml) | toYaml -}}
+{{- end -}}
+
+{{- define "accelgate.monitor.clusterMetadata" -}}
+name: {{ include "accelgate.monitor.name" . }}
+labels:
+  {{- include "accelgate.monitor.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "accelgate.monitor.metadata" -}}
+namespace: {{ .Release.Namespace | quote }}
+{{ include "accelgate.monitor.clusterMetadata" . }}
+{{- end -}}

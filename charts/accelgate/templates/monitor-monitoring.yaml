@@ -1,0 +1,51 @@
+{{- $monitor := include "accelgate.monitor.values" . | fromJson }}
+{{- if and $monitor.enabled .Values.serviceMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
+    {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "accelgate.monitor.selectorLabels" . | nindent 6 }}
+  endpoints:
+    - port: http
+      honorLabels: true  # `namespace` is the one that holds a node, not the monitor's own
+{{- end }}
+{{- if and $monitor.enabled .Values.alerts.enabled }}
+{{- $own := printf "namespace=%q,service=%q" .Release.Namespace (include "accelgate.monitor.name" .) }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
+    {{- with .Values.alerts.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  groups:
+    - name: accelgate-monitor
+      rules:
+        - alert: AccelgateNodeHeld
+          expr: max by (pool) (accelgate_nodes{ {{- $own -}} ,state="held"}) > 0
+          for: {{ $monitor.heldAlertAfter }}
+          keep_firing_for: 5m
+          labels: {severity: warning}
+          annotations: {summary: "The pool has long had an idle node that can't be removed. Run accelgate scan."}
+        - alert: AccelgateMonitorBlind
+          expr: absent(accelgate_monitor_cluster_readable{ {{- $own -}} } == 1)
+          for: 15m
+          labels: {severity: warning}
+          annotations: {summary: "The monitor is down or can't read the cluster, so it counts and evicts nothing."}
+{{- end }}
+{{- $dashboard := .Values.dashboard | default dict }}
+{{- if $dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "accelgate.name" . }}-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ merge (include "accelgate.labels" . | fromYaml) ($dashboard.labels | default (dict "grafana_dashboard" "1")) | toJson }}
+data:
+  accelgate.json: {{ .Files.Get "files/dashboard.json" | toJson }}
+{{- end }}

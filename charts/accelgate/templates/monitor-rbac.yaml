@@ -1,0 +1,82 @@
+{{- $monitor := include "accelgate.monitor.values" . | fromJson }}
+{{- if $monitor.enabled }}
+{{- $name := include "accelgate.monitor.name" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "accelgate.monitor.clusterMetadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods, namespaces], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [list, watch]}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates, deviceclasses]
+    verbs: [list, watch]
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # To put an Event on a pod's Deployment.
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  {{- if $monitor.evictAfter }}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # To try a controller's template as a dry run. RBAC can't say "only as a dry run", so the policy below does.
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "accelgate.monitor.clusterMetadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "accelgate.name" . }}], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- if $monitor.evictAfter }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "accelgate.monitor.clusterMetadata" . | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+    - name: the-monitor
+      expression: request.userInfo.?username.orValue("") == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+  validations:
+    - expression: request.?dryRun.orValue(false)
+      message: accelgate's monitor may create a pod only as a dry run
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "accelgate.monitor.clusterMetadata" . | nindent 2 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}
+{{- end }}

@@ -1,0 +1,113 @@
+{{- $monitor := include "accelgate.monitor.values" . | fromJson }}
+{{- if $monitor.enabled }}
+{{- $name := include "accelgate.monitor.name" . }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      {{- include "accelgate.monitor.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "accelgate.monitor.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations: {{ merge (dict "accelgate.io/prices-checksum" (toJson $monitor.prices | sha256sum)) .Values.podAnnotations | toJson }}
+    spec:
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      affinity: {{ include "accelgate.affinity" . }}
+      containers:
+        - name: monitor
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - monitor
+            - --in-cluster
+            - {{ printf "--host=%s" .Values.host | quote }}
+            - --port=8080
+            - --interval={{ $monitor.interval }}
+            {{- with $monitor.evictAfter }}
+            - --evict-after={{ . }}
+            {{- end }}
+            {{- if $monitor.prices }}
+            - --prices=/etc/accelgate/prices/prices.csv
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+          # It is ready without the cluster too, or the metric that says so would not be scraped.
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{ toJson $monitor.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+      {{- if $monitor.prices }}
+          volumeMounts:
+            - {name: prices, mountPath: /etc/accelgate/prices, readOnly: true}
+      volumes:
+        - name: prices
+          configMap: {name: {{ $name }}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
+data:
+  {{- if kindIs "string" $monitor.prices }}
+  prices.csv: {{ toJson $monitor.prices }}
+  {{- else }}
+  prices.csv: |
+    instance_type,usd_per_hour
+    {{- range $type, $price := $monitor.prices }}
+    {{ $type | replace "\n" " " }},{{ $price }}
+    {{- end }}
+  {{- end }}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
+spec:
+  selector:
+    {{- include "accelgate.monitor.selectorLabels" . | nindent 4 }}
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+{{- if .Values.networkPolicy.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "accelgate.monitor.selectorLabels" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - {port: 8080, protocol: TCP}
+      {{- with .Values.networkPolicy.from }}
+      from: {{ toJson . }}
+      {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,87 @@
+"""What the chart renders for the monitor. tests/cluster runs it with these rights."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from devcluster.process import clean_environment
+from devcluster.release import CHART
+from tests.alerts import assert_firing
+from webhook.kube.selectors import label_selector_matches
+from webhook.scan.prices import load_prices
+
+ON = {"enabled": True}
+EVERYTHING_ON = dict.fromkeys(["monitor", "dashboard", "serviceMonitor", "alerts", "networkPolicy"], ON)
+
+
+@pytest.fixture
+def render(tools):
+    def by_kind_and_name(values, chart=CHART):
+        command = [tools / "helm", "template", "accelgate", chart, "-n", "own", "--kube-version=1.30.0", "-f", "-"]
+        output = subprocess.check_output(command, input=json.dumps(values), text=True, env=clean_environment())
+        return {(it["kind"], it["metadata"]["name"]): it for it in yaml.safe_load_all(output) if it}
+
+    return by_kind_and_name
+
+
+def test_it_is_off_by_default_and_may_evict_only_when_asked(render):
+    def rights(**monitor):
+        rules = render({"monitor": ON | monitor})["ClusterRole", "accelgate-monitor"]["rules"]
+        return {(verb, resource) for rule in rules for verb in rule["verbs"] for resource in rule["resources"]}
+
+    def writes(granted):
+        return {right for right in granted if right[0] not in ("get", "list", "watch")}
+
+    assert not [name for _, name in render({}) if name.endswith(("monitor", "dashboard"))]
+    assert writes(rights()) == {("create", "events")}
+    assert writes(rights(evictAfter="1h")) == {("create", it) for it in ("events", "pods", "pods/eviction")}
+
+
+def test_nothing_of_the_webhooks_selects_the_monitor_and_it_has_the_same_fence(render):
+    objects = render(EVERYTHING_ON | {"podLabels": {"app.kubernetes.io/name": "accelgate"}})
+    monitor, webhook = (objects["Deployment", name]["spec"]["template"] for name in ("accelgate-monitor", "accelgate"))
+    selectors = [objects[kind, "accelgate"]["spec"]["selector"] for kind in ("Deployment", "PodDisruptionBudget")]
+    selectors.append({"matchLabels": objects["Service", "accelgate"]["spec"]["selector"]})
+    assert not any(label_selector_matches(selector, monitor["metadata"]["labels"]) for selector in selectors)
+    assert objects["Service", "accelgate-monitor"]["spec"]["selector"].items() <= monitor["metadata"]["labels"].items()
+    assert monitor["spec"]["affinity"] == webhook["spec"]["affinity"]
+    assert monitor["spec"]["serviceAccountName"] != webhook["spec"]["serviceAccountName"]
+
+
+def test_it_renders_with_the_values_of_the_released_chart(render, released, tmp_path):
+    """As under `helm upgrade --reuse-values`, which leaves out the new defaults."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(released / "charts/accelgate/values.yaml", chart)
+    for values in ({}, EVERYTHING_ON):
+        assert render(values, chart) == render(values)
+
+
+@pytest.mark.parametrize("prices", [{"g5.xlarge": 0.5}, "instance_type,usd_per_hour\ng5.xlarge,0.5\n"])
+def test_prices_arrive(render, prices, tmp_path):
+    objects = render({"monitor": ON | {"prices": prices}})
+    (tmp_path / "prices.csv").write_text(objects["ConfigMap", "accelgate-monitor"]["data"]["prices.csv"])
+    assert load_prices(str(tmp_path / "prices.csv")).hourly["g5.xlarge"] == 0.5
+    spec = objects["Deployment", "accelgate-monitor"]["spec"]["template"]["spec"]
+    assert (
+        f"--prices={spec['containers'][0]['volumeMounts'][0]['mountPath']}/prices.csv" in spec["containers"][0]["args"]
+    )
+
+
+def test_the_dashboard_arrives_whole(render):
+    data = render({"dashboard": ON})["ConfigMap", "accelgate-dashboard"]["data"]
+    assert data == {"accelgate.json": (CHART / "files/dashboard.json").read_text()}
+
+
+def test_the_alerts(render, prometheus, tmp_path):
+    own = 'namespace="own",service="accelgate-monitor"'
+    series = {
+        f'accelgate_nodes{{{own},pool="g5",state="held"}}': "1x59 0x19 1x139 0x60",
+        f'accelgate_nodes{{{own},pool="g5",state="busy"}}': "1x280",
+        f"accelgate_monitor_cluster_readable{{{own}}}": "1x249 0x30",
+    }
+    expected = {59: [], 190: [], 205: ["AccelgateNodeHeld"], 240: [], 260: [], 270: ["AccelgateMonitorBlind"]}
+    rules = render(EVERYTHING_ON)["PrometheusRule", "accelgate-monitor"]["spec"]
+    assert_firing(prometheus, tmp_path, rules, series, expected)
