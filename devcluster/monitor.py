@@ -1,0 +1,35 @@
+"""The chart's monitor, run as its pod would be."""
+
+import contextlib
+from collections.abc import Iterator
+
+from devcluster.process import free_port, wait_for
+from devcluster.release import NAME, NAMESPACE, Release
+from devcluster.server import Server
+
+
+@contextlib.contextmanager
+def running_monitor(release: Release, *more: str) -> Iterator[Server]:
+    """With the rendered arguments and its own ServiceAccount's token, once it has a report."""
+    deployment = release.plane.call("GET", f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{NAME}-monitor")
+    spec, log = deployment["spec"]["template"]["spec"], release.plane.folder / f"monitor-{free_port()}.log"
+    arguments, program = [*spec["containers"][0]["args"], *more], release.in_pod(spec["serviceAccountName"])
+    with Server(arguments, log, program=program) as monitor:
+        monitor.wait_until_ready("/report")
+        yield monitor
+
+
+def why_not_evicted(monitor: Server, node: str, words: str) -> str:
+    """Waits until the report gives a reason with these words."""
+    reasons = [""]
+
+    def said() -> bool:
+        rows = monitor.http.get("/report").json().get("nodes", ())
+        reasons[0] = next((row["eviction"]["whyNot"] or "" for row in rows if row["name"] == node), "")
+        return monitor.check_alive() and words in reasons[0]
+
+    try:
+        wait_for(said, f"the reason {words!r}")
+    except TimeoutError as error:
+        raise TimeoutError(f"{error}; it says {reasons[0]!r}\n{monitor.log.read_text()[-1000:]}") from None
+    return reasons[0]

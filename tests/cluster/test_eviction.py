@@ -1,0 +1,246 @@
+"""The monitor with the chart's own rights, beside a real API server and its controllers."""
+
+import itertools
+import threading
+
+import pytest
+
+from devcluster.kubelet import running_kubelet
+from devcluster.monitor import running_monitor, why_not_evicted
+from devcluster.objects import add_nodes, apply, pods_in, settled_pods
+from devcluster.process import wait_for
+from devcluster.release import NAMESPACE, installed
+from tests.builders import EVERYTHING, GPU, PRESENT, node, owned_by, pod, workload
+from tests.scanned import DO_NOT_DISRUPT, SAFE, TAINT
+from webhook.cluster.client import Cluster
+from webhook.monitor.turn import Monitor, Settings
+from webhook.scan.prices import load_prices
+from webhook.verify.probe import probe
+
+VALUES = {"monitor": {"enabled": True, "evictAfter": "1h"}}
+QUICK, ACCOUNT = ("--interval=200ms", "--evict-after=0s"), "accelgate-monitor"
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def release(plane):
+    """It fails open, as a default install does."""
+    with running_kubelet(plane), installed(plane, VALUES) as running:
+        yield running
+
+
+def stray(name="web", **more):
+    made = workload("Deployment", pod(**{"tolerations": EVERYTHING, **more}), name)
+    del made["spec"]["template"]["metadata"]["name"]
+    return made
+
+
+def budget(allowed):
+    spec = {"maxUnavailable": allowed, "selector": {"matchLabels": {"app": "web"}}}
+    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "b"}, "spec": spec}
+
+
+class Scene:
+    """A GPU node with pods from before their namespace opted in, and then a CPU node."""
+
+    def __init__(self, release, namespace, *objects, pods=1):
+        self.release, self.plane, self.namespace = release, release.plane, namespace
+        self.node = f"gpu-{next(_numbers)}"
+        labels = {PRESENT: "true", "scene": self.node}
+        add_nodes(self.plane, [node(self.node, "g5.xlarge", labels, [TAINT], {GPU: "1"})])
+        apply(self.plane, namespace, objects)
+        self.before = {it["metadata"]["uid"] for it in settled_pods(self.plane, namespace, pods)}
+        wait_for(lambda: all(it["status"]["phase"] == "Running" for it in self.pods()), "the pods to run")
+        add_nodes(self.plane, [node("cpu", "m5.large")])
+
+    def opt_in(self, mode="enforce"):
+        self.plane.call(
+            "PATCH", f"/api/v1/namespaces/{self.namespace}", {"metadata": {"labels": {"accelgate.io/mode": mode}}}
+        )
+        self.release.wait_until_called(self.namespace)
+
+    def pods(self):
+        return pods_in(self.plane, self.namespace)
+
+    def untouched(self):
+        return self.before <= {it["metadata"]["uid"] for it in self.pods() if "deletionTimestamp" not in it["metadata"]}
+
+    def wait_until_moved(self):
+        wait_for(lambda: {it["spec"].get("nodeName") for it in self.pods()} == {"cpu"}, "the strays to move")
+
+    def events(self, reason):
+        listed = self.plane.call("GET", f"/api/v1/namespaces/{self.namespace}/events")["items"]
+        return [event for event in listed if event["reason"] == reason]
+
+
+@pytest.fixture
+def scene(release, new_namespace):
+    return lambda *objects, **more: Scene(release, new_namespace(), *objects, **more)
+
+
+class Interrupted(Cluster):
+    """Lets a test act between the monitor's plan and its eviction."""
+
+    def __init__(self, plane):
+        super().__init__(str(plane.kubeconfig_of(NAMESPACE, ACCOUNT)))
+        self.before_evicting = lambda: None
+
+    def send(self, method, path, *arguments, **query):
+        if path.endswith("/eviction"):
+            self.before_evicting()
+        return super().send(method, path, *arguments, **query)
+
+
+@pytest.fixture
+def start(release):
+    """Starts a monitor in this process, whose turns the test takes."""
+    stop = threading.Event()
+
+    def started(evict_after=0, cluster=None):
+        monitor = Monitor(cluster or Interrupted(release.plane), Settings(None, load_prices(), 0, evict_after), stop)
+        wait_for(lambda: not monitor.watching.is_starting, "the watches")
+        return monitor
+
+    yield started
+    stop.set()
+
+
+def turn(monitor, here):
+    monitor.turn()
+    assert not isinstance(monitor.latest, str), monitor.latest
+    return monitor.latest.hindrances[here.node]
+
+
+FORGED = pod(tolerations=EVERYTHING, metadata=owned_by("ReplicaSet", "none"))
+FORGED["metadata"]["ownerReferences"][0]["apiVersion"] = "unknown.example/v1"  # so that it isn't collected
+# The objects, how many pods they make, and the reason.
+CONDITIONS = {
+    "a busy node": ([stray(), pod({GPU: 1})], 2, "a device is in use"),
+    "a replacement that would be denied": ([stray(nodeSelector={PRESENT: "true"})], 1, "would be denied"),
+    "a bare pod": ([pod(tolerations=EVERYTHING)], 1, "no controller"),
+    "a controller that doesn't exist": ([FORGED], 1, "its controller is gone"),
+    "a spent budget": ([stray(), budget(0)], 1, "too few disruptions"),
+    "do-not-disrupt": ([stray(annotations={DO_NOT_DISRUPT: "true"})], 1, "do-not-disrupt"),
+    "local data": ([stray(volumes=[{"name": "cache", "emptyDir": {}}])], 1, "local data"),
+    "a second stray that can't be moved": ([stray(), stray("z", annotations={SAFE: "false"})], 2, "safe-to-evict"),
+}
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+def test_nothing_is_evicted_with(condition, scene, start):
+    objects, pods, words = CONDITIONS[condition]
+    here = scene(*objects, pods=pods)
+    here.opt_in()
+    assert words in turn(start(), here)
+    assert here.untouched()
+
+
+def test_nothing_is_evicted_in_warn_or_too_early_or_without_the_flag(scene, start):
+    here = scene(stray())
+    here.opt_in("warn")
+    assert "mode warn" in turn(start(), here)
+    here.opt_in()
+    assert "not been idle for long enough" in turn(start(evict_after=600), here)
+    assert turn(start(evict_after=None), here) == ""
+    assert here.untouched()
+
+
+def test_nothing_is_evicted_when_only_the_template_shows_a_denial(scene, start):
+    """A running pod doesn't show that its author, not the scheduler, set nodeName."""
+    pinned = stray("z", nodeName=f"gpu-{next(_numbers) + 1}")
+    here = scene(stray(), pinned, pods=2)
+    here.opt_in()
+    assert "its replacement would be denied" in turn(start(), here)
+    assert here.untouched()
+
+
+def test_nothing_is_evicted_when_a_gpu_pod_arrives_at_the_last_moment(plane, scene, start):
+    here, cluster = scene(stray()), Interrupted(plane)
+    here.opt_in()
+    cluster.before_evicting = lambda: apply(plane, here.namespace, [pod({GPU: 1}, nodeName=here.node)])
+    assert "has just arrived" in turn(start(cluster=cluster), here)
+    assert here.untouched()
+
+
+def test_nothing_is_evicted_when_the_second_strays_budget_is_spent_at_the_last_moment(plane, scene, start):
+    here, cluster = scene(stray("a"), stray(), pods=2), Interrupted(plane)
+    here.opt_in()
+    cluster.before_evicting = lambda: apply(plane, here.namespace, [budget(0)])
+    assert "its eviction is refused" in turn(start(cluster=cluster), here)
+    assert here.untouched()
+
+
+def test_a_dead_webhook_stops_eviction_until_it_is_back(release, scene, start):
+    here = scene(stray())
+    here.opt_in()
+    release.replicas[0].kill()
+    monitor = start()
+    try:
+        assert "the webhook did not answer" in turn(monitor, here)
+        assert here.untouched()
+    finally:
+        release.restart()
+    release.wait_until_called(here.namespace)
+    wait_for(lambda: turn(monitor, here) == "", "the eviction")
+    here.wait_until_moved()
+
+
+def test_a_stray_that_returns_is_not_evicted_again(plane, scene, start):
+    here, cluster = scene(stray()), Interrupted(plane)
+    here.opt_in()
+    calls, path = itertools.count(), f"/api/v1/namespaces/{here.namespace}"
+
+    def leave_the_replacement_unfenced():
+        if next(calls) == 1:  # the first is the dry run
+            plane.call("PATCH", path, {"metadata": {"labels": {"accelgate.io/mode": "off"}}})
+            plane.call("DELETE", "/api/v1/nodes/cpu")
+            wait_for(lambda: not probe(cluster, here.namespace).modes, "the webhook to be passed by")
+
+    cluster.before_evicting, monitor = leave_the_replacement_unfenced, start(cluster=cluster)
+    assert turn(monitor, here) == ""
+    wait_for(
+        lambda: not here.untouched() and [it["status"]["phase"] for it in here.pods()] == ["Running"], "its return"
+    )
+    here.before = {it["metadata"]["uid"] for it in here.pods()}
+    add_nodes(plane, [node("cpu", "m5.large")])
+    here.opt_in()
+    wait_for(lambda: "it came back" in turn(monitor, here), "the monitor to notice")
+    assert here.untouched()
+    assert [len(here.events(reason)) for reason in ("StrayEvicted", "StrayReturned")] == [1, 1]
+
+
+def test_two_monitors_evict_each_stray_once(release, scene):
+    here = scene(stray(), stray("api"), budget(1), pods=2)
+    with running_monitor(release, *QUICK) as one, running_monitor(release, *QUICK) as two:
+        why_not_evicted(two, here.node, "mode off")
+        here.opt_in()
+        here.wait_until_moved()
+        for monitor in (one, two):
+            why_not_evicted(monitor, here.node, "no stray")
+        assert sum(it.metric("accelgate_evictions_total", result="evicted") for it in (one, two)) == 2
+        lines = one.events("evicted") + two.events("evicted")
+    assert [f"node {here.node} ($1.01 an hour" in line["reason"] for line in lines] == [True, True]
+    assert sorted(it["involvedObject"]["name"] for it in here.events("StrayEvicted")) == ["api", "web"]
+
+
+def test_a_holder_gets_one_event_with_its_cost_and_fix(plane, scene, start):
+    here = scene(stray(nodeSelector={PRESENT: "true"}))
+    for monitor in (start(), start()):
+        for _ in range(3):
+            turn(monitor, here)
+    assert len(here.events("HoldsIdleNode")) == 1
+    described = plane.tool("kubectl", "describe", "-n", here.namespace, "deployment/web")
+    assert all(words in described for words in ("$1.01 an hour", f"kubectl edit -n {here.namespace} deployment/web"))
+
+
+def test_the_monitor_can_create_no_pod_and_its_own_pod_meets_the_restricted_profile(plane, release, new_namespace):
+    namespace, cluster = new_namespace(), Interrupted(plane)
+    path = f"/api/v1/namespaces/{namespace}/pods"
+    assert cluster.send("POST", path, pod(), dryRun="All").status == 201
+    assert "only as a dry run" in cluster.send("POST", path, pod()).body["message"]
+
+    plane.tool("kubectl", "label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+    wait_for(lambda: cluster.send("POST", path, pod(), dryRun="All").status == 403, "the profile to be in force")
+    spec = plane.call("GET", f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{ACCOUNT}")["spec"]["template"]["spec"]
+    own = pod(**spec | {"serviceAccountName": "default", "serviceAccount": "default"})
+    assert cluster.send("POST", path, own, dryRun="All").status == 201

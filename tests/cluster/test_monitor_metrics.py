@@ -1,0 +1,121 @@
+"""The monitor's counters over real time, and a real Prometheus that scrapes it and the webhook."""
+
+import contextlib
+import json
+import time
+
+import httpx
+import pytest
+
+from devcluster.monitor import running_monitor
+from devcluster.objects import add_nodes, apply, settled_pods
+from devcluster.process import Process, free_port, wait_for
+from devcluster.release import CHART, NAMESPACE, installed
+from tests.builders import EVERYTHING, GPU, node, pod
+from tests.cluster.helpers import NEURON_POD, create
+
+INTERVAL, DOLLARS, READABLE = 0.5, "accelgate_held_cost_dollars_total", "accelgate_monitor_cluster_readable"
+
+
+@pytest.fixture(scope="module")
+def release(plane):
+    with installed(plane, {"monitor": {"enabled": True}}) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def monitor(release):
+    with running_monitor(release, f"--interval={INTERVAL}s") as running:
+        yield running
+
+
+@pytest.fixture
+def holder(plane, monitor, new_namespace):
+    """A namespace whose bare pod holds a p5.48xlarge. Its own annotation holds a g5.xlarge."""
+    namespace, kept = new_namespace(), {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}
+    add_nodes(plane, [node("p5", "p5.48xlarge", devices={GPU: "8"}), node("g5", "g5.xlarge", annotations=kept)])
+    apply(plane, namespace, [pod(tolerations=EVERYTHING, nodeName="p5")])
+    settled_pods(plane, namespace, 1)
+    wait_for(lambda: monitor.metric(DOLLARS, namespace=namespace), "the first cent")
+    return namespace
+
+
+def next_turn(monitor, namespace):
+    """The counter once a turn has raised it, and the earliest and latest time at which that was."""
+    earliest, before = time.monotonic(), monitor.metric(DOLLARS, namespace=namespace)
+    wait_for(lambda: monitor.metric(DOLLARS, namespace=namespace) > before, "a turn")
+    return monitor.metric(DOLLARS, namespace=namespace), earliest, time.monotonic()
+
+
+def test_dollars_are_price_times_time(monitor, holder):
+    first, *began = next_turn(monitor, holder)
+    time.sleep(6 * INTERVAL)
+    last, *ended = next_turn(monitor, holder)
+    seconds = (last - first) / 55.04 * 3600
+    assert ended[0] - began[1] - INTERVAL <= seconds <= ended[1] - began[0] + INTERVAL
+    report = monitor.http.get("/report").json()
+    assert report["totals"]["heldHourlyCostByNamespace"] == {holder: 55.04, "": 1.006}
+    assert (report["policy"], report["nodes"][0]["eviction"]["wouldFree"]) == ("ConfigMap accelgate/accelgate", False)
+    assert [gap for gap in report["unchecked"] if gap["forbidden"]] == []
+    assert {"scale-down-blocked", "stray-pod"} <= {finding["code"] for finding in report["findings"]}
+
+
+def test_nothing_accrues_while_the_cluster_cannot_be_read(plane, monitor, holder):
+    role = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/accelgate-monitor"
+    subjects = plane.call("GET", role)["subjects"]
+    plane.call("PATCH", role, {"subjects": None})
+    try:
+        wait_for(lambda: not monitor.metric(READABLE), "the monitor to notice")
+        before = monitor.metric(DOLLARS, namespace=holder)
+        time.sleep(4 * INTERVAL)
+        assert (monitor.metric(DOLLARS, namespace=holder), monitor.metric("accelgate_nodes")) == (before, 0)
+        assert [monitor.http.get(path).status_code for path in ("/report", "/healthz")] == [503, 200]
+    finally:
+        restored = time.monotonic()
+        plane.call("PATCH", role, {"subjects": subjects})
+    after, _, now = next_turn(monitor, holder)
+    assert (after - before) / 55.04 * 3600 <= now - restored + INTERVAL
+
+
+def scrape_config(server, service, **more):
+    """As the operator makes it from the chart's ServiceMonitor."""
+    target = {"targets": [f"{server.host}:{server.port}"], "labels": {"namespace": NAMESPACE, "service": service}}
+    return {"job_name": service, "static_configs": [target], **more}
+
+
+def test_every_query_of_the_dashboard_returns_data(
+    plane, release, monitor, holder, new_namespace, prometheus, tmp_path
+):
+    guarded, address = new_namespace("enforce"), f"127.0.0.1:{free_port()}"
+    release.wait_until_called(guarded)
+    create(plane, guarded, NEURON_POD).raise_for_status()
+    scrapes = [
+        scrape_config(release.replicas[0], "accelgate", scheme="https", tls_config={"insecure_skip_verify": True}),
+        scrape_config(monitor, "accelgate-monitor", honor_labels=True),
+    ]
+    (tmp_path / "config").write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": scrapes}))
+    flags = [
+        f"--config.file={tmp_path}/config",
+        f"--storage.tsdb.path={tmp_path}/data",
+        f"--web.listen-address={address}",
+    ]
+
+    def results(query):
+        with contextlib.suppress(httpx.TransportError):
+            filled = query.replace("$__rate_interval", "1m").replace("$__range", "7d")
+            answer = httpx.get(f"http://{address}/api/v1/query", params={"query": filled}, trust_env=False)
+            assert answer.status_code in (200, 503), answer.text
+            return answer.is_success and answer.json()["data"]["result"]
+
+    panels = json.loads((CHART / "files/dashboard.json").read_text())["panels"]
+    queries = {panel["title"]: target["expr"] for panel in panels for target in panel["targets"]}
+    with Process([prometheus / "prometheus", *flags], tmp_path / "log") as process:
+        data = {
+            title: wait_for(lambda query=query: process.check_alive() and results(query), title)
+            for title, query in queries.items()
+        }
+    assert len(data) == len(panels)
+    assert {holder, "(own settings)"} <= {
+        it["metric"]["namespace"] for it in data["Held dollars an hour, by namespace"]
+    }
+    assert data["Nodes held now"][0]["value"][1] == "2"
