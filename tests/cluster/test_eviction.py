@@ -170,6 +170,21 @@ def test_nothing_is_evicted_when_the_second_strays_budget_is_spent_at_the_last_m
     assert here.untouched()
 
 
+def test_nothing_is_evicted_while_the_installed_policy_cannot_be_read(plane, scene, start):
+    here, cluster = scene(stray()), Interrupted(plane)
+    here.opt_in()
+    binding = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}/rolebindings/{ACCOUNT}"
+    subjects, policy = plane.call("GET", binding)["subjects"], f"/api/v1/namespaces/{NAMESPACE}/configmaps/accelgate"
+    plane.call("PATCH", binding, {"subjects": None})
+    try:
+        wait_for(lambda: cluster.send("GET", policy).status == 403, "the right to end")
+        assert "policy can't be read" in turn(start(), here)
+        assert here.untouched()
+    finally:
+        plane.call("PATCH", binding, {"subjects": subjects})
+        wait_for(lambda: cluster.send("GET", policy).status == 200, "the right to be back")
+
+
 def test_a_dead_webhook_stops_eviction_until_it_is_back(release, scene, start):
     here = scene(stray())
     here.opt_in()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 import time
 
 import httpx
@@ -61,18 +62,16 @@ def test_dollars_are_price_times_time(monitor, holder):
 
 
 def test_nothing_accrues_while_the_cluster_cannot_be_read(plane, monitor, holder):
-    role = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/accelgate-monitor"
-    subjects = plane.call("GET", role)["subjects"]
-    plane.call("PATCH", role, {"subjects": None})
+    plane.api_server.popen.send_signal(signal.SIGSTOP)  # its watches stay open, and say nothing
     try:
         wait_for(lambda: not monitor.metric(READABLE), "the monitor to notice")
         before = monitor.metric(DOLLARS, namespace=holder)
-        time.sleep(4 * INTERVAL)
+        time.sleep(2 * INTERVAL)
         assert (monitor.metric(DOLLARS, namespace=holder), monitor.metric("accelgate_nodes")) == (before, 0)
         assert [monitor.http.get(path).status_code for path in ("/report", "/healthz")] == [503, 200]
     finally:
         restored = time.monotonic()
-        plane.call("PATCH", role, {"subjects": subjects})
+        plane.api_server.popen.send_signal(signal.SIGCONT)
     after, _, now = next_turn(monitor, holder)
     assert (after - before) / 55.04 * 3600 <= now - restored + INTERVAL
 

@@ -71,6 +71,8 @@ class Monitor:
 
         self._evictor.notice_returns(facts)
         why_not = hindrances(facts, self._evictor.returned)
+        if self.settings.policy is None and not policy.own_namespace:  # the default stands in, without its exemptions
+            why_not = {name: why or "the installed policy can't be read" for name, why in why_not.items()}
         if self.settings.evict_after is not None:
             why_not |= self._evict([name for name, why in why_not.items() if not why], self.settings.evict_after, facts)
         if isinstance(self.latest, str):
