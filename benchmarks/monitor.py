@@ -51,6 +51,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         url = urlsplit(self.path)
         name, query = url.path.rpartition("/")[2], {key: it[0] for key, it in parse_qs(url.query).items()}
+        name = "replicasets" if "/replicasets/" in url.path else name
         self.server.requests[f"{'watch' if 'watch' in query else 'list' if 'limit' in query else 'get'} {name}"] += 1
         if "watch" in query:
             self._watch(name, int(query["timeoutSeconds"]))
