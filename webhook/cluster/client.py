@@ -146,14 +146,18 @@ class Cluster:
                     raise
                 query["continue"] = error.resume
 
+    def base_of(self, group: str) -> str:
+        """Where an API group is served. Empty if the cluster doesn't have it."""
+        if not group:
+            return "/api/v1"
+        version = dig(self.get(f"/apis/{group}"), "preferredVersion", "version")
+        # Alpha versions describe their objects differently.
+        return f"/apis/{group}/{version}" if version and "alpha" not in version else ""
+
     def path_of(self, kind: Kind) -> str:
         """Where its objects are listed. Empty if the cluster doesn't have the kind."""
-        scope = f"namespaces/{kind.only_in}/" if kind.only_in else ""
-        if not kind.group:
-            return f"/api/v1/{scope}{kind.plural}"
-        version = dig(self.get(f"/apis/{kind.group}"), "preferredVersion", "version")
-        # Alpha versions describe their objects differently.
-        return f"/apis/{kind.group}/{version}/{scope}{kind.plural}" if version and "alpha" not in version else ""
+        base, scope = self.base_of(kind.group), f"namespaces/{kind.only_in}/" if kind.only_in else ""
+        return base and f"{base}/{scope}{kind.plural}"
 
     def events(self, path: str, version: str, **selectors: str) -> Iterator[Json]:
         """One watch request. It ends by itself after a minute, which also bounds a dead connection."""

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.errors import InputError
-from webhook.kube import Json, dig
+from webhook.kube import Json
 from webhook.kube.snapshot import Snapshot
 
 
@@ -42,7 +42,7 @@ class Reader:
         """What the server's watches would hold."""
         snapshot = Snapshot()
         for kind in snapshot.kinds.values():
-            if base := self._base_of(kind.group):
+            if base := self.cluster.base_of(kind.group):
                 snapshot.served.add(kind.name)
                 try:
                     for raw in self.items(base, kind.plural, namespaced=kind.namespaced):
@@ -51,12 +51,6 @@ class Reader:
                     if error.status != 404:  # its group is there for other kinds
                         raise
         return snapshot
-
-    def _base_of(self, group: str) -> str:
-        if not group:
-            return "/api/v1"
-        version = dig(self.cluster.get(f"/apis/{group}"), "preferredVersion", "version")
-        return f"/apis/{group}/{version}" if version and "alpha" not in version else ""
 
     def _read_namespaces(self) -> list[Json]:
         try:
