@@ -6,7 +6,7 @@ from webhook.decision.view import PodView
 from webhook.kube import Json, dig
 from webhook.kube.patch import Patch
 from webhook.kube.selectors import PREFERRED, REQUIRED, required_terms
-from webhook.kube.taints import Taint
+from webhook.kube.taints import Taint, tolerations_of
 from webhook.text import listed
 
 _MOST_RECORDED = 6
@@ -24,7 +24,7 @@ def patch_for(raw: Json, pod: PodView, plan: Plan) -> list[Json]:
         patch.extend((*NODE_AFFINITY, PREFERRED), dig(raw, *NODE_AFFINITY, PREFERRED), [term])
         record["prefers"] = plan.preferred.key
     if plan.taints and (lacking := pod.tolerations.lacking(plan.taints)):
-        patch.extend(("spec", "tolerations"), pod.spec.get("tolerations"), [taint.toleration() for taint in lacking])
+        patch.extend(("spec", "tolerations"), pod.spec.get("tolerations"), tolerations_of(lacking))
         record["tolerations"] = _keys(lacking)
     if plan.amounts:
         record["limits"] = listed(amount.resource for amount in plan.amounts)

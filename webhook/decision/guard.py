@@ -16,7 +16,7 @@ from webhook.decision.result import Reason, Verdict
 from webhook.decision.view import PodView
 from webhook.kube.selectors import ANYWHERE, TERMS_FIELD
 from webhook.kube.snapshot import Snapshot
-from webhook.kube.taints import Tolerations
+from webhook.kube.taints import Tolerations, tolerations_of
 from webhook.policy.accelerators import EFA
 from webhook.policy.index import Shapes
 from webhook.policy.model import Policy
@@ -77,7 +77,7 @@ def find_stray(pod: PodView, demand: Demand, plan: Plan, policy: Policy, snapsho
 def _tolerations_after(plan: Plan, pod: PodView) -> Tolerations:
     if not plan.taints:
         return pod.tolerations
-    return Tolerations([*(pod.spec.get("tolerations") or ()), *(taint.toleration() for taint in plan.taints)])
+    return Tolerations([*(pod.spec.get("tolerations") or ()), *tolerations_of(plan.taints)])
 
 
 def unjudged_pin(pod: PodView, snapshot: Snapshot) -> list[Reason]:

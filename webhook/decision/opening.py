@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from webhook.kube.taints import Taint, Tolerations
+from webhook.kube.taints import Taint, Tolerations, tolerations_of
 from webhook.policy.accelerators import EFA_TAINT_KEYS
 from webhook.policy.index import Shapes
 from webhook.policy.model import Policy
@@ -37,7 +37,7 @@ def opening_for(policy: Policy, shapes: Shapes, usable: Shapes) -> Opening:
 
 def opening_with(policy: Policy, taints: tuple[Taint, ...]) -> Opening:
     foreign = [taint for taint in taints if not is_own(taint, policy)]
-    added = Tolerations(taint.toleration() for taint in foreign)
+    added = Tolerations(tolerations_of(foreign))
     opened = [pool for pool in policy.pools if any(map(added.tolerate, pool.reserved_taints))]
     keys = {taint.key for pool in opened for taint in pool.reserved_taints}
     return Opening(taints, tuple(taint for taint in foreign if taint.key in keys), policy.index.of_pools(opened))

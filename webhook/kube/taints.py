@@ -42,13 +42,19 @@ class Taint(NamedTuple):
         return _TRANSIENT.match(self.key) is not None
 
     def toleration(self) -> Toleration:
-        key, value, effect = self
-        if value:
-            return {"key": key, "operator": "Equal", "value": value, "effect": effect}
-        return {"key": key, "operator": "Exists" if value is None else "Equal", "effect": effect}
+        return tolerations_of([self])[0]
 
     def __str__(self) -> str:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+def tolerations_of(taints: Iterable[Taint]) -> list[Toleration]:
+    return [
+        {"key": key, "operator": "Equal", "value": value, "effect": effect}
+        if value
+        else {"key": key, "operator": "Exists" if value is None else "Equal", "effect": effect}
+        for key, value, effect in taints
+    ]
 
 
 class Tolerations:
