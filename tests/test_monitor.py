@@ -2,7 +2,19 @@
 
 import pytest
 
-from tests.builders import EVERYTHING, GPU, PRESENT, accelgate, container, discovered, families, judge, node, nodepool
+from tests.builders import (
+    EVERYTHING,
+    GPU,
+    PRESENT,
+    accelgate,
+    container,
+    discovered,
+    families,
+    judge,
+    need,
+    node,
+    nodepool,
+)
 from tests.scanned import (
     CPU,
     DO_NOT_DISRUPT,
@@ -16,7 +28,9 @@ from tests.scanned import (
     gpu_nodepool,
     namespace_in,
     running,
+    states,
 )
+from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, REQUIRED
 from webhook.monitor.conditions import hindrances
 from webhook.monitor.idle import IdleClock
 from webhook.monitor.metrics import OTHER, Metrics
@@ -25,7 +39,9 @@ from webhook.scan.report import build_report
 
 WHEN_EMPTY = gpu_nodepool(disruption={"consolidationPolicy": "WhenEmpty"})
 SCRATCH, AGENT = [{"name": "scratch", "emptyDir": {}}], running(owner="DaemonSet")
-APART = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "a"}]}}
+APART = {
+    "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "kubernetes.io/hostname"}]}
+}
 
 
 def stray(**more):
@@ -138,3 +154,61 @@ def test_labels_are_bounded_and_no_dollar_is_lost():
 def test_a_bad_flag_is_one_line(flag):
     done = accelgate("monitor", flag)
     assert (done.returncode, done.stderr.count("\n"), "kubeconfig" in done.stderr) == (2, 1, False)
+
+
+def asking(**requests):
+    return stray(containers=[container(requests=requests)])
+
+
+def apart(key, **more):
+    terms = [{"topologyKey": key, "labelSelector": {"matchLabels": {"app": "a"}}}]
+    return stray(affinity={"podAntiAffinity": {REQUIRED: terms}}, **more)
+
+
+NO_CPU_NODE, M5 = CPU | {"spec": {"unschedulable": True}}, nodepool("m5", families("m5"))
+NEARLY_FULL = nodepool("m5", families("m5"), limits={"cpu": 100}) | {"status": {"resources": {"cpu": "90"}}}
+SMALL = nodepool("m5", need(INSTANCE_TYPE, "In", "m5.2xlarge"))
+DATABASE = apart(HOSTNAME, nodeName="cpu")
+DATABASE["metadata"]["labels"] = {"app": "db"}
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        [NO_CPU_NODE, NEARLY_FULL, asking(cpu=12)],
+        [NO_CPU_NODE, NEARLY_FULL, asking(cpu=6), asking(cpu=6)],
+        [NO_CPU_NODE, SMALL, asking(memory="64Gi")],
+        [NO_CPU_NODE, M5, asking(**{"hugepages-2Mi": "1Gi"})],
+        [NO_CPU_NODE, M5, asking(**{"example.com/fuse": 1})],
+        [NO_CPU_NODE, M5, apart("topology.kubernetes.io/zone")],
+        [DATABASE, stray()],
+        [stray(schedulerName="volcano")],
+    ],
+)
+def test_a_pod_that_may_find_no_other_node_is_not_evicted_and_its_node_is_not_called_free(objects):
+    assert "replacement" in hindrance(*objects)
+    assert states(CPU, gpu_node(KARPENTER), gpu_nodepool(), *objects)["gpu"] in ("held", "unknown")
+
+
+def test_pods_that_need_two_new_nodes_hold_theirs_until_they_are_evicted():
+    one, two = [NO_CPU_NODE, SMALL, asking(cpu=6)], asking(cpu=6)
+    assert [states(gpu_node(KARPENTER), gpu_nodepool(), *each)["gpu"] for each in (one, [*one, two])] == [
+        "free",
+        "held",
+    ]
+    assert hindrance(*one, two) == ""
+
+
+def test_a_node_that_is_not_ready_uses_up_its_nodepools_budget():
+    broken = gpu_node(KARPENTER, name="broken") | {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+    cluster = [CPU, gpu_node(KARPENTER), broken, stray()]
+    pools = [gpu_nodepool(), gpu_nodepool(disruption={"budgets": [{"nodes": "2"}]})]
+    assert [states(*cluster, each)["gpu"] for each in pools] == ["held", "free"]
+    assert "not Ready" in hindrance(broken, stray())
+
+
+def test_beside_karpenter_a_managed_node_is_not_taken_to_have_an_autoscaler():
+    facts = facts_of(CPU, M5, gpu_node(), namespace_in("enforce"), budget(0, namespace="other"), stray())
+    facts.found.live = True
+    assert [row.state for row in build_report(facts, "").rows] == ["unknown"]
+    assert "whether cluster-autoscaler manages it" in hindrances(facts, {})["gpu"]

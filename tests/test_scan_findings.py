@@ -1,6 +1,7 @@
 """Pods that wait or do no work, and the commands that the scan prints."""
 
 import json
+import shlex
 import subprocess
 
 import pytest
@@ -135,3 +136,11 @@ def test_a_pasted_command_runs_nothing_that_an_author_wrote(text, tmp_path):
     assert not list(tmp_path.iterdir())
     assert words.split("\0")[-2] == f"{SAFE}-local-volumes={text},tmp"
     assert text not in words.split("\0")
+
+
+def test_printed_commands_name_the_cluster_that_was_given_and_warn_of_lost_work():
+    dump = json.dumps([CPU, gpu_node(), running(owner="Job", tolerations=EVERYTHING)])
+    done = accelgate("scan", "--from", "-", "--context", "prod; x", "-o", "json", stdin=dump)
+    [finding] = json.loads(done.stdout)["findings"]
+    assert {shlex.split(command)[-1] for command in finding["commands"]} == {"--context=prod; x"}
+    assert "Only if its work may be lost" in finding["fix"]

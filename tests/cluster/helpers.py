@@ -97,8 +97,8 @@ def wait_for_snapshot(release, node):
 
 def scan(plane, *arguments):
     """Every live scan is also compared with a scan of the cluster's dump."""
-    common = ["-o", "json", "--startup-time=0s", *arguments]
-    live = accelgate("scan", "--kubeconfig", plane.kubeconfig, "--context=local", *common)
+    common = ["-o", "json", "--startup-time=0s", "--kubeconfig", plane.kubeconfig, "--context=local", *arguments]
+    live = accelgate("scan", *common)
     kinds = "pods,nodes,daemonsets,pdb,namespaces,mutatingwebhookconfigurations"
     dump = plane.tool("kubectl", "get", kinds, "-A", "-o", "yaml")
     from_dump = accelgate("scan", "--from", "-", *common, stdin=dump)

@@ -40,6 +40,7 @@ def scan(
     from webhook.cluster.client import Cluster
     from webhook.scan.collect import DUMP_COMMAND, choose_policy, collect_dump, collect_live, read_dump
     from webhook.scan.facts import Facts
+    from webhook.scan.findings import with_flags
     from webhook.scan.output import report_json
     from webhook.scan.prices import load_prices
     from webhook.scan.report import build_report
@@ -59,6 +60,9 @@ def scan(
             found = collect_dump(name, read_dump(dump), lambda _kind, count: show(f"Reading objects: {count:,}"))
         show("Applying the rules")
         report = build_report(Facts(found, rules, price_list, time.time(), startup_seconds), policy_source)
+    given = {"--kubeconfig": kubeconfig, "--context": context}
+    flags = tuple(f"{flag}={os.fsencode(value).decode(errors='replace')}" for flag, value in given.items() if value)
+    report = report._replace(findings=with_flags(report.findings, flags))
     has_nodes = "Node" in found.known
     if has_nodes or report.findings:  # pods that wait can be explained without any
         if output is Output.JSON:

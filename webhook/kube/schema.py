@@ -17,6 +17,7 @@ AMOUNTS = {"*": QUANTITY}
 EXPRESSIONS = [{"key": str, "operator": str, "values": [str]}]
 TAINTS = [{"key": str, "value": str, "effect": str}]
 _TERM = {"matchExpressions": EXPRESSIONS, "matchFields": EXPRESSIONS}
+_POD_TERM = {"topologyKey": str, "labelSelector": {"matchLabels": STRINGS, "matchExpressions": EXPRESSIONS}}
 _CLAIM_SOURCE = {"resourceClaimName": str, "resourceClaimTemplateName": str}
 _DEVICE_REQUEST = {"deviceClassName": str}
 _CLAIM = {
@@ -43,7 +44,8 @@ POD_SPEC = {
     "runtimeClassName": str,
     "affinity": {
         "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [_TERM]}, PREFERRED: [{"preference": _TERM}]},
-        "podAffinity": {REQUIRED: [{"labelSelector": {"matchLabels": STRINGS, "matchExpressions": EXPRESSIONS}}]},
+        "podAffinity": {REQUIRED: [_POD_TERM]},
+        "podAntiAffinity": {REQUIRED: [_POD_TERM]},
     },
     "resourceClaims": [{"name": str, **_CLAIM_SOURCE, "source": _CLAIM_SOURCE}],
 }

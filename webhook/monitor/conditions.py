@@ -9,7 +9,7 @@ from webhook.decision.result import Verdict
 from webhook.decision.running import Running
 from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
 from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.homes import Homes, Requests, unfollowed_ties
+from webhook.scan.homes import Homes, Requests
 from webhook.scan.karpenter import DO_NOT_DISRUPT, forbids_disruption
 from webhook.scan.states import GroupSizes, outlook_of
 from webhook.scan.workloads import Constraints, ScannedPod, Workload
@@ -108,9 +108,11 @@ def _of_the_budgets(strays: list[ScannedPod], facts: Facts) -> Iterator[str]:
 
 
 def lacks_a_home(replacement: Running, requests: Requests, homes: Homes) -> str:
+    if replacement.view.spec.get("schedulingGates"):
+        return "its replacement would wait for a scheduling gate"
     node = homes.take(replacement.view.spec, requests)
-    can_launch = homes.can_launch_cpu_node(replacement, requests)
+    can_launch = homes.launch_cpu_node(replacement, requests, reserve=not node)
     if not (node or can_launch):
         return "no CPU node has room for its replacement, and no NodePool can launch one"
-    ties = unfollowed_ties(replacement.view.spec, on_a_new_node=can_launch)
+    ties = homes.unfollowed_ties(replacement, on_a_new_node=can_launch)
     return f"its {ties[0]} may leave its replacement nowhere to run" if ties else ""

@@ -9,6 +9,7 @@ from webhook.log import log
 from webhook.monitor import last_checks
 from webhook.monitor.events import Events
 from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.homes import Homes
 from webhook.scan.prices import rate
 from webhook.scan.workloads import ScannedPod, Workload
 from webhook.text import brief
@@ -92,8 +93,9 @@ class Evictor:
     def _objections(self, each: AcceleratorNode, facts: Facts) -> Iterator[str]:
         for namespace in sorted({pod.namespace for pod in each.strays}):
             yield last_checks.webhook_is_silent(self._cluster, namespace)
+        homes = Homes(facts)  # the replacements compete for the same room
         for pod in {(pod.namespace, str(pod.owner)): pod for pod in each.strays}.values():
-            why = last_checks.replacement_fails(self._cluster, pod, each, facts, pod.workload in self._evicted)
+            why = last_checks.replacement_fails(self._cluster, pod, each, facts, homes, pod.workload in self._evicted)
             yield why and f"{pod.workload}: {why}"
         for pod in each.strays:
             yield _refusal(pod, self._evict(pod, {}, dryRun="All"))

@@ -30,7 +30,7 @@ def webhook_is_silent(cluster: Cluster, namespace: str) -> str:
 
 
 def replacement_fails(
-    cluster: Cluster, pod: ScannedPod, each: AcceleratorNode, facts: Facts, was_evicted_from: bool
+    cluster: Cluster, pod: ScannedPod, each: AcceleratorNode, facts: Facts, homes: Homes, was_evicted_from: bool
 ) -> str:
     """Sends the controller's template as a dry run. It may differ from the pod, and other admission may refuse it."""
     controller = controller_of(cluster, pod)
@@ -49,7 +49,8 @@ def replacement_fails(
     new = _scanned(answer.body, facts)
     if new.summary.node or new.running.uses_device or Constraints.of(new.spec).can_run_on(each.node):
         return "its replacement would not be kept off accelerator nodes"
-    return lacks_a_home(new.running, new.summary.spec.requests, Homes(facts))
+    siblings = (it for it in each.strays if (it.namespace, it.owner) == (pod.namespace, pod.owner))
+    return next(filter(None, (lacks_a_home(new.running, new.summary.spec.requests, homes) for _ in siblings)), "")
 
 
 def pods_now_on(cluster: Cluster, node: str) -> dict[str, Json]:

@@ -1,6 +1,6 @@
 """A cluster as the scan's rules see it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -92,6 +92,7 @@ class Facts:
 
         self.accelerator_nodes = self._accelerator_nodes(dict(store.all("NodeClaim").values()))
         self.requested: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by node
+        self.repelling: set[bytes] = set()  # the required anti-affinity of every bound pod
         self.pending: list[ScannedPod] = []
         self.retired: list[ScannedPod] = []
         pods = store.all("Pod")
@@ -119,9 +120,17 @@ class Facts:
         if not summary.node:
             self.pending.append(pod)
             return
+        if summary.spec.repels:
+            self.repelling.add(summary.spec.repels)
         requested = self.requested[summary.node]
         for resource, amount in summary.spec.requests:
             requested[resource] += amount
+
+    @cached_property
+    def readiness(self) -> Counter[tuple[str | None, bool]]:
+        """Karpenter's initialised nodes, by NodePool and by whether they are Ready."""
+        counted = (each for each in self.nodes.values() if each.node.labels.get("karpenter.sh/initialized") == "true")
+        return Counter((each.node.labels.get(NODEPOOL_LABEL), each.is_ready) for each in counted)
 
     def knows(self, kind: str) -> bool:
         return kind in self.found.known

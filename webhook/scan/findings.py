@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from webhook.scan.workloads import ScannedPod, Workload
@@ -56,3 +57,13 @@ class Outlook:
     blockers: list[Blocker] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # what may hold it, and can't be seen
     to_move: list[ScannedPod] = field(default_factory=list)  # the pods that it must find a place for
+
+
+def with_flags(findings: list[Finding], flags: tuple[str, ...]) -> list[Finding]:
+    """Their commands with kubectl's flags for the cluster that was read, so that a paste doesn't hit another."""
+
+    @cache
+    def flagged(fix: Fix) -> Fix:
+        return tuple(step._replace(words=(*step.words, *flags)) if step.words else step for step in fix)
+
+    return [finding._replace(fix=flagged(finding.fix)) for finding in findings] if flags else findings

@@ -33,7 +33,12 @@ def _on_owner(text: str, owner: Workload, *verb: str) -> Fix:
 def recreate(pod: ScannedPod) -> Fix:
     if owner := _rolling_owner(pod):
         return _on_owner("Replace its pods:", owner, "rollout", "restart")
-    text = "Replace the pod:" if pod.owner else "Delete the pod, and create it again, since nothing else will:"
+    if not pod.owner:
+        text = "Delete the pod, and create it again, since nothing else will:"
+    elif pod.summary.node and pod.owner.get("kind") not in ("ReplicaSet", "ReplicationController"):
+        text = "Let the pod finish. Only if its work may be lost, replace it now:"
+    else:
+        text = "Replace the pod:"
     return advice(text, "kubectl", "delete", "-n", pod.namespace, f"pod/{pod.name}")
 
 

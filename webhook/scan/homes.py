@@ -10,9 +10,9 @@ import orjson
 
 from webhook.decision.running import Running
 from webhook.discovery.karpenter import cpu_pool, nodepool_group
-from webhook.kube import dig
+from webhook.kube import Json, dig
 from webhook.kube.pods import containers
-from webhook.kube.selectors import HOSTNAME, NODE_NAME, REQUIRED, Requirement, Term
+from webhook.kube.selectors import HOSTNAME, NODE_NAME, REQUIRED, Requirement, Term, label_selector_matches
 from webhook.kube.wire import PodSpec
 from webhook.policy.instances import PROVISIONER_DOMAINS, TYPE_KEYS
 from webhook.policy.inventory import OS, CpuPool
@@ -24,12 +24,16 @@ Requests = tuple[tuple[str, float], ...]
 
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
 _SIZE_KEYS = (*TYPE_KEYS, *(f"{domain}/instance-size" for domain in PROVISIONER_DOMAINS))
+_GIB_A_CPU = {"c": 2.625, "m": 4, "t": 4, "r": 8}  # at most
+# Karpenter launches no CPU node for any other resource.
+_IS_COUNTED = re.compile(r"cpu|memory|pods|ephemeral-storage|vpc\.amazonaws\.com/.*").fullmatch
 _NOT_ALWAYS_LISTED = ("cpu", "memory", "pods", "ephemeral-storage")  # by a Node that was written by hand
 
 
 class Launch(NamedTuple):
     pool: CpuPool
     has_cpu_types: bool
+    headroom: dict[str, float]
 
     @property
     def may_be_spot(self) -> bool:
@@ -46,10 +50,16 @@ class Homes:
         # These keep the work in proportion to the cluster: the pods of a workload are alike, and may be thousands.
         self._admits: dict[bytes, dict[str, bool]] = defaultdict(dict)
         self._first_open: dict[tuple[bytes, Requests], int] = {}
+        self._repelling: list[Json] = [term for packed in facts.repelling for term in orjson.loads(packed)]
+        self._repelled: dict[object, list[Json]] = {}  # by a pod's labels
         self.add(each for name, each in facts.nodes.items() if name not in facts.accelerator_nodes)
         by_weight = sorted(facts.nodepools.values(), key=lambda it: (it.weight, it.nodepool.name), reverse=True)
         self._launches = [
-            Launch(cpu_pool(it.nodepool), nodepool_group(it.nodepool, facts.policy.accelerators).has_cpu_types)
+            Launch(
+                cpu_pool(it.nodepool),
+                nodepool_group(it.nodepool, facts.policy.accelerators).has_cpu_types,
+                dict(it.headroom),
+            )
             for it in by_weight
             if it.can_launch
         ]
@@ -93,13 +103,52 @@ class Homes:
         """Karpenter takes the first NodePool that fits, by weight and then by name, whatever its price."""
         return next(self._fitting(pod, requests), None)
 
-    def can_launch_cpu_node(self, pod: Running, requests: Requests) -> bool:
-        return any(launch.has_cpu_types for launch in self._fitting(pod, requests))
+    def fit_one_launch(self, pods: list[tuple[Running, Requests]]) -> bool:
+        """To consolidate a node, Karpenter launches one other at most."""
+        together: dict[str, float] = defaultdict(float)
+        for resource, amount in (each for _, requests in pods for each in requests):
+            together[resource] += amount
+        fitting = [self._fitting(pod, tuple(together.items())) for pod, _ in pods]
+        return bool(set.intersection(*({it.pool.name for it in each if it.has_cpu_types} for each in fitting)))
+
+    def launch_cpu_node(self, pod: Running, requests: Requests, *, reserve: bool) -> bool:
+        launch = next((each for each in self._fitting(pod, requests) if each.has_cpu_types), None)
+        if launch and reserve:
+            asked = dict(requests)
+            launch.headroom.update({name: left - asked.get(name, 0) for name, left in launch.headroom.items()})
+        return launch is not None
+
+    def unfollowed_ties(self, pod: Running, on_a_new_node: bool) -> list[str]:
+        """What else decides where it can run, and isn't worked out here."""
+        spec, labels = pod.view.spec, pod.view.metadata.get("labels") or {}
+        if (key := frozenset(labels.items())) not in self._repelled:
+            self._repelled[key] = [
+                it for it in self._repelling if label_selector_matches(it.get("labelSelector"), labels)
+            ]
+        spread = dig(spec, "topologySpreadConstraints") or ()
+
+        def bind(terms: Iterable[Json]) -> bool:  # a new node has no pods on it, but its zone may
+            return any(not on_a_new_node or term.get("topologyKey") != HOSTNAME for term in terms)
+
+        ties = {
+            "volume": any("persistentVolumeClaim" in volume for volume in dig(spec, "volumes") or ()),
+            "pod affinity": dig(spec, "affinity", "podAffinity", REQUIRED),
+            "pod anti-affinity": bind(
+                [*(dig(spec, "affinity", "podAntiAffinity", REQUIRED) or ()), *self._repelled[key]]
+            ),
+            "topology spread": bind(each for each in spread if each.get("whenUnsatisfiable") != "ScheduleAnyway"),
+            "host port": not on_a_new_node
+            and any(port.get("hostPort") for it in containers(spec) for port in dig(it.raw, "ports") or ()),
+            "scheduler": dig(spec, "schedulerName") not in (None, "default-scheduler"),
+        }
+        return [name for name, present in ties.items() if present]
 
     def _fitting(self, pod: Running, requests: Requests) -> Iterator[Launch]:
         (selector, terms), tolerations = Constraints.of(pod.view.spec)
-        for launch in self._launches:
+        for launch in self._launches if all(_IS_COUNTED(resource) for resource, amount in requests if amount) else ():
             pool = launch.pool
+            if any(amount > launch.headroom.get(resource, math.inf) for resource, amount in requests):
+                continue
             if (pool.is_windows and OS not in (pod.view.spec.get("nodeSelector") or ())) or _is_too_small(
                 pool, requests
             ):
@@ -117,7 +166,13 @@ def _is_too_small(pool: CpuPool, requests: Requests) -> bool:
         for fact, amount in (("cpu", cpus), ("memory", mib))
     ]
     named = [need.values for key in _SIZE_KEYS for need in pool.labels.get(key, ()) if need.operator == "In"]
-    return not pool.could_meet(more) or any(all(_most_cpus(name) <= cpus for name in names) for names in named)
+    too_small = (all(_most_cpus(name) <= cpus or _most_mib(name) <= mib for name in names) for names in named)
+    return not pool.could_meet(more) or any(too_small)
+
+
+def _most_mib(type_or_size: str) -> float:
+    match = re.match(r"([cmrt])[5-9].*\.|(t)[234].*\.", type_or_size)
+    return _most_cpus(type_or_size) * _GIB_A_CPU[match[1] or match[2]] * 1024 if match else math.inf
 
 
 def _most_cpus(type_or_size: str) -> float:
@@ -129,19 +184,3 @@ def _most_cpus(type_or_size: str) -> float:
 def _could_launch(pool: CpuPool, term: Term) -> bool:
     names_a_node = any(need.key in (HOSTNAME, NODE_NAME) and need.operator == "In" for need in term)
     return not names_a_node and pool.could_meet(term)
-
-
-def unfollowed_ties(spec: PodSpec, on_a_new_node: bool) -> list[str]:
-    """What else decides where it can run, and isn't worked out here. A new node has no neighbours to avoid."""
-    ties = {
-        "volume": any("persistentVolumeClaim" in volume for volume in dig(spec, "volumes") or ()),
-        "pod affinity": dig(spec, "affinity", "podAffinity", REQUIRED),
-    }
-    if not on_a_new_node:
-        spread = dig(spec, "topologySpreadConstraints") or ()
-        ties |= {
-            "pod anti-affinity": dig(spec, "affinity", "podAntiAffinity", REQUIRED),
-            "topology spread": any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spread),
-            "host port": any(port.get("hostPort") for it in containers(spec) for port in dig(it.raw, "ports") or ()),
-        }
-    return [name for name, present in ties.items() if present]

@@ -1,6 +1,8 @@
 """What stops Karpenter from consolidating a node."""
 
 import contextlib
+import math
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -17,7 +19,7 @@ from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Blocker, Fix, Outlook, advice
 from webhook.scan.kinds import NodePoolSummary
 from webhook.scan.workloads import ScannedPod
-from webhook.text import listed
+from webhook.text import counted, listed
 
 NAME = "Karpenter"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -109,6 +111,10 @@ def _of_the_nodepool(summary: NodePoolSummary, pods: list[ScannedPod], facts: Fa
         fix = _patch(name, "Let it remove idle nodes:", {"disruption": {"consolidateAfter": "1m"}})
         yield Blocker(None, f"NodePool {name} has consolidateAfter: Never", fix)
 
+    if unready := _unready_nodes_that_spend_a_budget(summary, "Underutilized" if pods else "Empty", facts):
+        rule = f"NodePool {name} has {counted(unready, 'node')} not Ready, which uses up its disruption budget"
+        yield Blocker(None, rule, advice("Repair those nodes, or delete their NodeClaims."))
+
     only_when_empty = (
         "has consolidationPolicy: WhenEmpty" if disruption.get("consolidationPolicy") == "WhenEmpty" else ""
     )
@@ -123,6 +129,17 @@ def _of_the_nodepool(summary: NodePoolSummary, pods: list[ScannedPod], facts: Fa
     if only_when_empty and not (closed and only_when_empty.endswith("nodes")):
         rule = f"NodePool {name} {only_when_empty}, so it never moves the pod"
         yield from (Blocker(pod, rule, fixes.move_off(pod, facts)[1]) for pod in pods)
+
+
+def _unready_nodes_that_spend_a_budget(summary: NodePoolSummary, reason: str, facts: Facts) -> int:
+    ready, unready = (facts.readiness[summary.nodepool.name, state] for state in (True, False))
+    for budget in (summary.disruption.get("budgets") or [{"nodes": "10%"}]) if unready else ():
+        size = re.fullmatch("([0-9]{1,9})(%?)", budget.get("nodes") or "10%")
+        if size and reason in (budget.get("reasons") or [reason]) and _is_in_force(budget, facts.now):
+            allowed = math.ceil(int(size[1]) * (ready + unready) / 100) if size[2] else int(size[1])
+            if 0 < allowed <= unready:
+                return unready
+    return 0
 
 
 def _closed_budgets(disruption: Json, reason: str, now: float) -> list[Json]:

@@ -53,6 +53,7 @@ class NodeSummary(NamedTuple):
     started_at: float | None
     allocatable: dict[str, float]
     takes_pods: bool
+    is_ready: bool
 
 
 class NodePoolSummary(NamedTuple):
@@ -61,6 +62,7 @@ class NodePoolSummary(NamedTuple):
     replicas: int | None  # a static NodePool keeps this many nodes
     weight: int
     can_launch: bool
+    headroom: dict[str, float]  # what its limits leave
 
 
 class Budget(NamedTuple):
@@ -84,21 +86,24 @@ def _node(raw: Json) -> NodeSummary:
     metadata, ready = raw.get("metadata") or {}, _conditions(raw).get("Ready") or {}
     moments = filter(None, map(timestamp, [metadata.get("creationTimestamp"), ready.get("lastTransitionTime")]))
     closed = metadata.get("deletionTimestamp") or dig(raw, "spec", "unschedulable")
+    is_ready = ready.get("status", "True") == "True"
     return NodeSummary(
         Node.of(raw),
         {key: value for key, value in (metadata.get("annotations") or {}).items() if key.startswith(_AUTOSCALERS)},
         min(moments, default=None),
         {name: parse_quantity(amount) for name, amount in (dig(raw, "status", "allocatable") or {}).items()},
-        not closed and ready.get("status", "True") == "True",
+        not closed and is_ready,
+        is_ready,
     )
 
 
 def _nodepool(raw: Json) -> NodePoolSummary:
     spec, used, nodepool = raw.get("spec") or {}, dig(raw, "status", "resources") or {}, read_nodepool(raw)
-    full = any(parse_quantity(used.get(key)) >= parse_quantity(most) for key, most in _size_limits(spec))
+    headroom = {key: parse_quantity(most) - parse_quantity(used.get(key)) for key, most in _size_limits(spec)}
+    full = any(left <= 0 for left in headroom.values())
     can_launch = not (full or nodepool.problem or nodepool.switched_off) and spec.get("replicas") is None
     return NodePoolSummary(
-        nodepool, spec.get("disruption") or {}, spec.get("replicas"), spec.get("weight") or 0, can_launch
+        nodepool, spec.get("disruption") or {}, spec.get("replicas"), spec.get("weight") or 0, can_launch, headroom
     )
 
 

@@ -12,6 +12,7 @@ from webhook.kube import Json, dig
 from webhook.kube.pods import Ask, containers, effective_amounts
 from webhook.kube.quantity import parse_quantity
 from webhook.kube.schema import AMOUNTS, CONTAINER, METADATA, POD_SPEC, conform
+from webhook.kube.selectors import REQUIRED
 from webhook.kube.wire import PodSpec
 from webhook.scan.times import timestamp
 
@@ -24,7 +25,7 @@ _SPEC = POD_SPEC | {
     "overhead": AMOUNTS,
     "resources": {"requests": AMOUNTS},
     "schedulingGates": [{"name": str}],
-    "topologySpreadConstraints": [{"whenUnsatisfiable": str}],
+    "topologySpreadConstraints": [{"whenUnsatisfiable": str, "topologyKey": str}],
 }
 _STATES = [{"restartCount": int, "state": {"waiting": {"reason": str}, "terminated": {"exitCode": int}}}]
 _STATUS = {
@@ -47,6 +48,7 @@ class Spec(NamedTuple):
     packed: bytes  # without nodeName
     requests: tuple[tuple[str, float], ...]
     retired: Reason | None
+    repels: bytes  # its required pod anti-affinity, which binds other pods too
 
 
 class Trouble(NamedTuple):
@@ -126,10 +128,12 @@ def _shared_metadata(packed: bytes) -> bytes:
 @lru_cache(maxsize=_MOST_SHARED)
 def _shared_spec(packed: bytes) -> Spec:
     spec = _checked(packed, _SPEC, "spec")
-    return Spec(_tight(spec), tuple(_requests(spec).items()), elastic_inference({"spec": spec}))
+    repels = dig(spec, "affinity", "podAntiAffinity", REQUIRED)
+    packed_terms = _tight(repels) if repels else b""
+    return Spec(_tight(spec), tuple(_requests(spec).items()), elastic_inference({"spec": spec}), packed_terms)
 
 
-def _tight(value: Json) -> bytes:
+def _tight(value: object) -> bytes:
     """orjson's own result holds on to a buffer several times its size."""
     return bytes(memoryview(orjson.dumps(value)))
 

@@ -151,6 +151,4 @@ def _unchecked(facts: Facts) -> Iterator[Gap]:
         message = (
             f"{'may not read' if forbidden else 'found no groups in'} the ConfigMap kube-system/{AUTOSCALER_STATUS}"
         )
-        yield Gap(
-            "ConfigMap", forbidden, f"{message}, so the scan takes it that cluster-autoscaler runs, with minimums of 0"
-        )
+        yield Gap("ConfigMap", forbidden, f"{message}, so a free node needs cluster-autoscaler, and minimums of 0")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from webhook.scan import cluster_autoscaler, fixes, karpenter
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Blocker, Outlook
-from webhook.scan.homes import CAPACITY_TYPE, Homes, unfollowed_ties
+from webhook.scan.homes import CAPACITY_TYPE, Homes
 from webhook.scan.kinds import NodeGroup
 from webhook.scan.workloads import Constraints, ScannedPod
 
@@ -84,14 +84,20 @@ def _tied_as_well(each: AcceleratorNode, outlook: Outlook, staying: list[Judged]
 
 
 def _find_homes(each: AcceleratorNode, outlook: Outlook, homes: Homes, facts: Facts) -> None:
-    placed = []
+    placed, launched_for = [], []
     for pod in outlook.to_move:
         if node := homes.take(pod.spec, pod.summary.spec.requests):
             placed.append((node, pod.summary.spec.requests))
         elif rule := _why_no_new_node(each, pod, outlook, homes, facts):
             outlook.blockers.append(Blocker(pod, rule, fixes.move_off(pod, facts)[1]))
-        for tie in unfollowed_ties(pod.spec, on_a_new_node=not node):
+        else:
+            launched_for.append(pod)
+        for tie in homes.unfollowed_ties(pod.running, on_a_new_node=not node):
             outlook.doubts.append(f"where the {tie} of {pod.workload} lets it run")
+    together = [(pod.running, pod.summary.spec.requests) for pod in launched_for]
+    if len(together) > 1 and facts.knows("NodePool") and not homes.fit_one_launch(together):
+        rule = "its pods would need more than one new node, and it launches only one to replace another"
+        outlook.blockers += [Blocker(pod, rule, fixes.move_off(pod, facts)[1]) for pod in launched_for]
     if outlook.blockers:
         for node, requests in placed:
             homes.give_back(node, requests)
@@ -120,7 +126,13 @@ class GroupSizes:
         self._facts, self._removed = facts, Counter[NodeGroup]()
 
     def remove(self, each: AcceleratorNode, outlook: Outlook) -> None:
-        if each.nodepool is not None or not self._facts.node_groups:
+        facts = self._facts
+        if each.nodepool is not None:
+            return
+        if not facts.node_groups:
+            # Beside Karpenter, there is often no other autoscaler.
+            if "ConfigMap" in facts.found.forbidden or (facts.found.live and facts.policy.inventory.karpenter):
+                outlook.doubts.append("whether cluster-autoscaler manages it, and its group's minimum size")
             return
         groups = cluster_autoscaler.groups_of(each.node, self._facts)
         if len(groups) != 1:
