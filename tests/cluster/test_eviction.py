@@ -11,6 +11,7 @@ from devcluster.objects import add_nodes, apply, pods_in, settled_pods
 from devcluster.process import wait_for
 from devcluster.release import NAMESPACE, installed
 from tests.builders import EVERYTHING, GPU, PRESENT, node, owned_by, pod, workload
+from tests.cluster.helpers import dry_run
 from tests.scanned import DO_NOT_DISRUPT, SAFE, TAINT
 from webhook.cluster.client import Cluster
 from webhook.monitor.turn import Monitor, Settings
@@ -58,6 +59,9 @@ class Scene:
             "PATCH", f"/api/v1/namespaces/{self.namespace}", {"metadata": {"labels": {"accelgate.io/mode": mode}}}
         )
         self.release.wait_until_called(self.namespace)
+        if mode == "enforce":  # there is no fence until the webhook has seen the CPU node
+            drifting = pod(tolerations=EVERYTHING)
+            wait_for(lambda: "NotIn" in dry_run(self.plane, self.namespace, drifting).text, "a fence")
 
     def pods(self):
         return pods_in(self.plane, self.namespace)
