@@ -208,6 +208,23 @@ def test_nodes_let_a_pin_be_judged():
     assert accelgate("check", "-", "--nodes", EXAMPLES / "demo" / "nodes.yaml", stdin=raw).returncode == 1
 
 
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"kind": "NODEPOOL"}, "did you mean NodePool?"),
+        ({"kind": "NodePools"}, "did you mean NodePool?"),
+        ({"apiVersion": "v1", "kind": "node"}, "did you mean Node?"),
+        ({"metadata": {}}, "metadata.name is missing"),
+        ({"metadata": {"name": "a b"}}, "can't be in a label"),
+        ({"kind": "NodeClaim"}, ""),
+    ],
+)
+def test_a_pool_that_would_be_passed_over_is_an_error(change, words):
+    raw = {"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": "a"}, "spec": {"template": {}}}
+    done = accelgate("check", "-", stdin=json.dumps([raw | change, pod()]))
+    assert (done.returncode, words in done.stderr) == (2 if words else 0, True)
+
+
 def test_yaml_output_is_the_patched_objects_and_checks_clean():
     asks = {"annotations": {"accelgate.io/gpu": "1"}}
     objects = [

@@ -12,6 +12,7 @@ REPOSITORY = {
     "app/pod.yaml": yaml.dump(pod({GPU: 1})),
     "app/legacy/pod.yaml": yaml.dump(pod(tolerations=[GPU_TOLERATION])),
     "app/envsubst.yaml": yaml.dump(pod({GPU: "${GPUS}"})),
+    "app/nodepool.yaml": "apiVersion: karpenter.sh/v1\nkind: NodePool\nmetadata:\n  name: ${A}\nspec: {template: {}}",
     "app/jinja.yaml": "kind: Pod\n{% if gpu %}\nspec: {}\n{% endif %}",
     "app/inline.yaml": "kind: Pod\nmetadata:\n  name: {{ name }}-x\n",
     "chart/Chart.yaml": "apiVersion: v2\nname: a",
@@ -33,7 +34,7 @@ def repository(tmp_path):
 def test_a_folders_templates_and_values_are_counted_in_one_line(repository):
     done = accelgate("check", repository)
     assert (done.returncode, done.stdout.splitlines()[-1][:19]) == (1, "2 pods in 2 objects")
-    assert done.stderr == "note: passed over 4 unrendered templates, 4 values or other files; -o json lists them\n"
+    assert done.stderr == "note: passed over 5 unrendered templates, 4 values or other files; -o json lists them\n"
 
 
 @pytest.mark.parametrize("pattern", ["legacy", "legacy/", "app/legacy", "**/legacy/**", "leg*/*.yaml", "{}/app/legacy"])

@@ -26,7 +26,7 @@ def with_discovery(policy: Policy, snapshot: Snapshot) -> Policy:
 
 def discover(declared: Policy, snapshot: Snapshot, nodes: list[Node]) -> Inventory:
     """`declared` has no inventory of its own. One of each set of nodes that are alike is enough."""
-    nodepools = [_checked(each) for _, each in sorted(snapshot.all("NodePool").items())]
+    nodepools = [checked_nodepool(each) for _, each in sorted(snapshot.all("NodePool").items())]
     karpenter = bool(nodepools) or "NodePool" in snapshot.served or any(NODEPOOL_LABEL in it.labels for it in nodes)
     if not declared.settings.discovery:
         return Inventory(karpenter)
@@ -67,7 +67,7 @@ def discover(declared: Policy, snapshot: Snapshot, nodes: list[Node]) -> Invento
     )
 
 
-def _checked(nodepool: NodePool) -> NodePool:
+def checked_nodepool(nodepool: NodePool) -> NodePool:
     """Its words go into other people's pods, and the API server would refuse those for a bad one."""
     keys = [*nodepool.labels, *(it.key for it in nodepool.requirements), *(it.key for it in nodepool.taints)]
     values = [*nodepool.labels.values(), *(value for it in nodepool.requirements for value in it.values)]

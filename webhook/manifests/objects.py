@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
+from webhook.discovery.inventory import checked_nodepool
 from webhook.documents.reader import Document
 from webhook.documents.scalars import as_kubectl_reads
 from webhook.errors import InputError
@@ -12,7 +14,7 @@ from webhook.kube.pods import display_name, metadata_of
 from webhook.kube.schema import METADATA, SNAPSHOT_KINDS, conform
 from webhook.kube.snapshot import Snapshot
 from webhook.manifests.files import Search, Skip
-from webhook.text import brief
+from webhook.text import brief, nearest
 
 
 class Object(NamedTuple):
@@ -89,6 +91,13 @@ def read_objects(
     return found
 
 
+def _misspelt_kind(each: Object) -> str | None:
+    """Passing over a Node or a NodePool would change the verdicts of other objects, with no sign of why."""
+    meant = {"v1": "Node", "karpenter.sh/v1": "NodePool"}.get(str(each.raw.get("apiVersion")))
+    written = normalize("NFKC", each.kind)
+    return nearest(written, [meant], cutoff=0.85) if meant and each.kind != meant else None
+
+
 def add_to_snapshot(snapshot: Snapshot, inputs: Inputs, namespace: str = "default") -> set[str]:
     """Returns the kinds that it found."""
     known = [
@@ -96,13 +105,19 @@ def add_to_snapshot(snapshot: Snapshot, inputs: Inputs, namespace: str = "defaul
         for each in inputs.objects
         if each.kind in snapshot.kinds and each.group in ("", snapshot.kinds[each.kind].group)
     ]
+    for each in inputs.objects:
+        if meant := _misspelt_kind(each):
+            inputs.errors.append(str(each.error(f"kind: there is no such kind; did you mean {meant}?")))
     for each in known:
         try:
             each.conform(SNAPSHOT_KINDS.get(each.kind, {"metadata": METADATA}))
         except InputError as error:
             inputs.errors.append(str(error))
             continue
-        if each.kind == "NodePool" and (problem := read_nodepool(each.raw).problem):
+        if each.kind in ("Node", "NodePool") and not dig(each.raw, "metadata", "name"):
+            inputs.errors.append(str(each.error("metadata.name is missing; add it")))
+            continue
+        if each.kind == "NodePool" and (problem := checked_nodepool(read_nodepool(each.raw)).problem):
             inputs.errors.append(str(each.error(problem)))
         metadata = each.raw.get("metadata") or {}
         snapshot.put(

@@ -1,5 +1,6 @@
 """Templates that are valid YAML, as those for envsubst are, and so are found out only by their fields."""
 
+from webhook.discovery.inventory import checked_nodepool
 from webhook.errors import InputError
 from webhook.kube.nodepools import read_nodepool
 from webhook.kube.schema import POD, conform
@@ -27,7 +28,7 @@ def pass_over_unrendered(inputs: Inputs, search: Search) -> None:
 
 def _is_readable(each: Object) -> bool:
     if each.kind == "NodePool":
-        return not read_nodepool(clone(each.raw)).problem
+        return not checked_nodepool(read_nodepool(clone(each.raw))).problem
     try:
         for template in templates_of(each) if is_built_in(each) else ():
             conform(clone({"metadata": template.metadata, "spec": template.spec}), POD, unquoted=lambda _field: None)
