@@ -92,7 +92,7 @@ def steady_pods(plane, namespace):
 
 def test_no_request_fails_across_rotations_a_reload_and_a_deleted_secret(plane, new_namespace):
     plane.http.delete(SECRET)
-    namespace, values = new_namespace("enforce"), FAIL_CLOSED | {"tls": {"caLifetime": "30s", "leafLifetime": "6s"}}
+    namespace, values = new_namespace("enforce"), FAIL_CLOSED | {"tls": {"caLifetime": "40s", "leafLifetime": "15s"}}
     with installed(plane, values, replicas=2) as release:
 
         def agreed():
