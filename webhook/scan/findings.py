@@ -2,10 +2,12 @@
 
 import shlex
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from webhook.scan.workloads import ScannedPod, Workload
+
+_quoted = lru_cache(maxsize=4096)(shlex.join)  # a workload's pods share their commands
 
 
 class Step(NamedTuple):
@@ -16,7 +18,7 @@ class Step(NamedTuple):
 
     @property
     def command(self) -> str:
-        return shlex.join(self.words)
+        return _quoted(self.words)
 
 
 Fix = tuple[Step, ...]
