@@ -1,8 +1,8 @@
 """`accelgate scan` on large dumps."""
 
 import itertools
-import os
 import subprocess
+import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +15,13 @@ from devcluster.server import ACCELGATE
 from webhook.kube import Json
 
 PODS_A_NODE = 30
+
+# Linux starts a child's peak memory at its parent's, so the scan gets a small parent that reports on it.
+_METER = """
+import os, subprocess, sys
+used = os.wait4(subprocess.Popen(sys.argv[2:], stdout=open(sys.argv[1], "wb")).pid, 0)[2]
+print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
 
 
 def _has_gpus(node: int) -> bool:
@@ -99,14 +106,15 @@ def _measure(nodes: int, folder: Path) -> list[str]:
     # Pods first is the hard order: none can be dropped for being on a CPU node.
     kinds = ((synthetic_pod, pods), (synthetic_budget, nodes // 10), (synthetic_node, nodes))
     _write_dump(dump, itertools.chain.from_iterable(map(make, range(count)) for make, count in kinds))
-    with report.open("wb") as output:
-        started = time.monotonic()
-        process = subprocess.Popen([*ACCELGATE, "scan", "--from", dump, "-o", "json"], stdout=output)
-        used = os.wait4(process.pid, 0)[2]
-        seconds = time.monotonic() - started
+    started = time.monotonic()
+    used = subprocess.check_output(
+        [sys.executable, "-c", _METER, report, *ACCELGATE, "scan", "--from", dump, "-o", "json"]
+    )
+    seconds = time.monotonic() - started
+    cpu_seconds, peak_mib = map(float, used.split())
     findings = len(orjson.loads(report.read_bytes())["findings"])
     sizes = [f"{nodes:,}", f"{pods:,}", f"{dump.stat().st_size / 1e6:.0f} MB", f"{findings:,}"]
-    return [*sizes, f"{seconds:.1f}", f"{used.ru_utime + used.ru_stime:.1f}", f"{used.ru_maxrss / 1024:.0f}"]
+    return [*sizes, f"{seconds:.1f}", f"{cpu_seconds:.1f}", f"{peak_mib:.0f}"]
 
 
 def run(folder: Path) -> None:
