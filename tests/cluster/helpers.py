@@ -73,6 +73,15 @@ def dry_run(plane, namespace, raw):
     return create(plane, namespace, raw, dryRun="All")
 
 
+def by_the_backstop(response):
+    return response.status_code == 403 and "ValidatingAdmissionPolicy" in response.text
+
+
+def wait_for_backstop(plane, namespace, aimed=AIMED):
+    """The API server loads changed admission policies only once a second. No replica may be answering."""
+    wait_for(lambda: by_the_backstop(dry_run(plane, namespace, aimed)), "the backstop")
+
+
 def policy_file(example):
     return yaml.safe_load((EXAMPLES / example / "policy.yaml").read_text())
 

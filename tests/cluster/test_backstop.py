@@ -10,7 +10,7 @@ from devcluster.objects import add_nodes
 from devcluster.process import wait_for
 from devcluster.release import NAME, installed
 from tests.builders import GPU, PRESENT, accelgate, discovered, families, need, node, nodepool, pod, policy, required
-from tests.cluster.helpers import AIMED, create, dry_run
+from tests.cluster.helpers import AIMED, by_the_backstop, create, dry_run, wait_for_backstop
 from tests.strategies import CPU_NODES, POOL_NODES, pods, pool_sets
 from tests.test_properties import KNOWN
 from webhook.cel.backstop import backstop
@@ -21,10 +21,6 @@ from webhook.registration.objects import BACKSTOPS, BINDINGS
 from webhook.registration.wanted import backstop_fields
 
 
-def by_the_backstop(response):
-    return response.status_code == 403 and "ValidatingAdmissionPolicy" in response.text
-
-
 def test_it_stands_in_for_a_dead_webhook_and_stands_aside_for_a_live_one(plane, new_namespace):
     namespace, warned = new_namespace("enforce"), new_namespace("warn")
     add_nodes(plane, [node("gpu", "g5.xlarge", {"role": "gpu"}, [f"{GPU}:NoSchedule"])])
@@ -33,7 +29,7 @@ def test_it_stands_in_for_a_dead_webhook_and_stands_aside_for_a_live_one(plane, 
         wait_for(lambda: release.replicas[0].http.get("/policy").json()["pools"], "discovery")
         release.wait_until_in_force()
         release.replicas[0].kill()
-        wait_for(lambda: by_the_backstop(dry_run(plane, namespace, pod(nodeSelector={"role": "gpu"}))), "the backstop")
+        wait_for_backstop(plane, namespace, pod(nodeSelector={"role": "gpu"}))
         for raw, field in (
             (AIMED, "spec.tolerations"),
             (pod(nodeSelector={"role": "gpu"}), "spec.nodeSelector"),  # a discovered pool's label
@@ -76,7 +72,7 @@ def test_nothing_is_left_that_can_deny_a_pod(plane, new_namespace, way):
     with installed(plane, {}) as release:
         release.wait_until_in_force()
         release.replicas[0].kill()
-        wait_for(lambda: by_the_backstop(dry_run(plane, namespace, AIMED)), "the backstop")
+        wait_for_backstop(plane, namespace)
         WAYS_OFF[way](release)
         assert wait_for(lambda: dry_run(plane, namespace, AIMED).is_success, way)
 

@@ -25,6 +25,7 @@ from tests.cluster.helpers import (
     served,
     set_bundles,
     stored_ca,
+    wait_for_backstop,
     wait_for_snapshot,
 )
 from webhook.cluster.client import Cluster, ClusterError
@@ -192,6 +193,8 @@ def test_with_every_replica_dead_pods_are_still_created(plane, new_namespace, va
         assert "affinity" in dry_run(plane, namespace, pod()).json()["spec"]  # the GPU node has no taint
         release.replicas[0].kill()
         assert create(plane, namespace, pod()).status_code == 201
+        if not values:
+            wait_for_backstop(plane, namespace)
         assert create(plane, namespace, AIMED).status_code == (500 if values else 403)  # the backstop's
         assert create(plane, namespace, pod(tolerations=EVERYTHING)).status_code == (500 if values else 201)
         assert create(plane, "kube-system", AIMED, dryRun="All").status_code == 201
