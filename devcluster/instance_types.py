@@ -47,7 +47,7 @@ _DEVICE_FACTS = (
 
 def catalogue() -> list[Json]:
     """What kwok reads from --instance-types-file-path."""
-    with (ROOT / "webhook/policy/instance-types.csv").open() as file:
+    with (ROOT / "webhook/capacity/instance-types.csv").open() as file:
         devices = {row["instance_type"]: row for row in csv.DictReader(file)}
     return [_instance_type(name, devices.get(name)) for name in _TYPES]
 

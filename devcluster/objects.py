@@ -6,8 +6,8 @@ from pathlib import Path
 
 from devcluster.plane import Plane
 from devcluster.process import wait_for
+from webhook.check.objects import read_objects
 from webhook.kube import Json, dig
-from webhook.manifests.objects import read_objects
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 

@@ -9,9 +9,9 @@ import threading
 from collections.abc import Callable, Iterator
 
 from devcluster.plane import Plane
-from webhook.admission.response import encode
 from webhook.kube import Json
 from webhook.registration.objects import MUTATING
+from webhook.review import encode
 
 POD_CREATION = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
 

@@ -13,9 +13,9 @@ from devcluster.objects import clear_namespace
 from devcluster.plane import Plane
 from devcluster.process import free_port, wait_for
 from devcluster.server import Server
+from webhook.check.verify import probe
 from webhook.cluster.client import Cluster
 from webhook.kube import Json
-from webhook.verify.probe import probe
 
 CHART = ROOT / "charts" / "accelgate"
 NAME = NAMESPACE = "accelgate"

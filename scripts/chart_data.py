@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from webhook.decision.fence import fence_around
-from webhook.documents.yaml_writer import as_yaml
+from webhook.documents.writer import as_yaml
 from webhook.kube.selectors import ANYWHERE, REQUIRED
 from webhook.policy.model import EXCLUDED_NAMESPACES, Policy
 from webhook.policy.settings import PolicySettings

@@ -15,7 +15,7 @@ from webhook.documents.reader import read_bytes, read_documents
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 
-TABLE = Path(__file__).parent.parent / "webhook" / "policy" / "instance-types.csv"
+TABLE = Path(__file__).parent.parent / "webhook" / "capacity" / "instance-types.csv"
 
 
 def row_of(described: Json) -> dict[str, object] | None:

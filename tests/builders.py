@@ -12,8 +12,8 @@ import pytest
 from devcluster import ROOT
 from devcluster.process import clean_environment
 from devcluster.server import ACCELGATE
+from webhook.capacity.discovery import with_discovery
 from webhook.decision.engine import decide
-from webhook.discovery.inventory import with_discovery
 from webhook.kube import dig
 from webhook.kube.selectors import INSTANCE_TYPE, REQUIRED, Selection, required_terms
 from webhook.kube.snapshot import Snapshot

@@ -13,19 +13,18 @@ from tests.builders import (
     policy,
 )
 from tests.strategies import POOLS
+from webhook.check.files import File, Search
+from webhook.check.objects import read_objects
+from webhook.check.unrendered import pass_over_unrendered
 from webhook.documents.reader import read_documents
 from webhook.documents.scalars import as_written
-from webhook.documents.yaml_writer import as_yaml
+from webhook.documents.writer import as_yaml
 from webhook.errors import InputError
 from webhook.kube import dig
-from webhook.manifests.files import File, Search
-from webhook.manifests.objects import read_objects
-from webhook.manifests.unrendered import pass_over_unrendered
-from webhook.nodegroups.compare import differences
-from webhook.nodegroups.derive import derive
+from webhook.nodegroups import terraform
+from webhook.nodegroups.derive import derive, differences
 from webhook.nodegroups.gaps import Gaps
 from webhook.nodegroups.sources import groups_in
-from webhook.nodegroups.terraform import user_data
 from webhook.policy.load import parse_settings
 
 POLICY = policy(*POOLS)
@@ -76,7 +75,7 @@ def terraform_seeds(name):
 
 
 def read_user_data(data):
-    user_data.read_user_data(base64.b64encode(data).decode(), "fuzz", Gaps())
+    terraform.read_user_data(base64.b64encode(data).decode(), "fuzz", Gaps())
 
 
 def read_folder(data):

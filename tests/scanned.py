@@ -5,12 +5,11 @@ import itertools
 from datetime import UTC, datetime
 
 from tests.builders import DEFAULT, GPU, GPU_TOLERATION, PRESENT, families, node, nodepool, owned_by, pod, workload
-from webhook.manifests.objects import Object
+from webhook.check.objects import Object
 from webhook.scan.collect import collect_dump
 from webhook.scan.facts import Facts
-from webhook.scan.output import report_json
 from webhook.scan.prices import load_prices
-from webhook.scan.report import build_report
+from webhook.scan.report import build_report, report_json
 
 NOW, OLD, JUST_NOW = datetime(2026, 1, 2, tzinfo=UTC).timestamp(), "2026-01-01T00:00:00Z", "2026-01-01T23:58:00Z"
 TAINT = f"{GPU}=true:NoSchedule"

@@ -23,10 +23,10 @@ from tests.builders import (
     workload,
 )
 from tests.in_process import accelgate
+from webhook.check.objects import objects_in, read_objects
+from webhook.check.report import Assumptions, judge_all
 from webhook.documents.reader import read_documents
 from webhook.kube.snapshot import Snapshot
-from webhook.manifests.objects import objects_in, read_objects
-from webhook.manifests.report import Assumptions, judge_all
 from webhook.policy.load import parse_policy
 
 GPU_POD = pod({GPU: 1})

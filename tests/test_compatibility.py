@@ -43,7 +43,8 @@ print(json.dumps([isinstance(decision, Decision), Decision._fields, verdict, [it
 def released(released, tmp_path_factory):
     """With the instance types that were added since, as a fence lists them all."""
     tree = shutil.copytree(released, tmp_path_factory.mktemp("with-added-types"), dirs_exist_ok=True)
-    old, new = ((each / TABLE).read_text().splitlines(keepends=True) for each in (tree, ROOT))
+    tables = (tree / TABLE, ROOT / "webhook/capacity/instance-types.csv")
+    old, new = (each.read_text().splitlines(keepends=True) for each in tables)
     (tree / TABLE).write_text("".join(old + [row for row in new if row.startswith(ADDED_FAMILIES)]))
     return tree
 

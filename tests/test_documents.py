@@ -6,7 +6,7 @@ import pytest
 
 from tests.builders import EXAMPLES
 from webhook.documents.reader import read_documents
-from webhook.documents.yaml_writer import as_yaml
+from webhook.documents.writer import as_yaml
 from webhook.errors import InputError
 from webhook.policy.load import parse_policy
 

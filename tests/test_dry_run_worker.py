@@ -17,8 +17,8 @@ from devcluster.process import wait_for
 from devcluster.server import Server
 from tests.builders import DEFAULT, GPU, node, pod, policy, pool, review, snapshot
 from webhook import limits
+from webhook.check.report import Assumptions
 from webhook.errors import ReportedBug
-from webhook.manifests.report import Assumptions
 from webhook.server import dry_run_process
 from webhook.server.dry_run import DryRuns
 from webhook.server.dry_run_gate import DryRunGate

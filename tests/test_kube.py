@@ -3,12 +3,12 @@ import pytest
 
 from tests.builders import GPU, container
 from webhook.errors import InputError
-from webhook.kube.durations import parse_duration
 from webhook.kube.patch import Patch
 from webhook.kube.pods import effective_amounts, extended_asks
 from webhook.kube.quantity import parse_quantity
 from webhook.kube.selectors import Requirement, label_selector_matches
 from webhook.kube.taints import Taint, Tolerations
+from webhook.kube.times import parse_duration
 
 
 @pytest.mark.parametrize(

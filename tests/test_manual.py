@@ -7,8 +7,7 @@ import yaml
 
 from tests.builders import GPU, ROOT, discovered, families, judge, nodepool
 from tests.test_check import verdicts
-from webhook.decision.codes import Code
-from webhook.decision.result import Verdict
+from webhook.decision.result import Code, Verdict
 from webhook.policy.load import parse_policy
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -17,11 +17,11 @@ from tests.builders import (
     pool,
 )
 from tests.in_process import accelgate
+from webhook.check.files import File, Search
 from webhook.documents.reader import read_documents
 from webhook.documents.scalars import as_written
-from webhook.documents.yaml_writer import as_yaml
+from webhook.documents.writer import as_yaml
 from webhook.kube.selectors import INSTANCE_TYPE
-from webhook.manifests.files import File, Search
 from webhook.nodegroups import derive as deriving
 from webhook.nodegroups.sources import groups_in
 from webhook.policy.load import parse_policy

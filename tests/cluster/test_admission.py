@@ -28,15 +28,15 @@ from tests.cluster.helpers import bound_to, create, dry_run, wait_for_snapshot
 from tests.strategies import CPU_NODES, POOL_NODES, POOLS, TAINTED_POOLS, pods
 from tests.test_check import results
 from tests.test_properties import KNOWN, places
+from webhook.check.find import BUILT_IN
+from webhook.check.objects import Inputs, Object
+from webhook.check.report import Assumptions, judge_all
+from webhook.check.submit import clone
 from webhook.decision.record import RECORD
 from webhook.kube import dig
 from webhook.kube.pods import containers
 from webhook.kube.quantity import parse_quantity
-from webhook.manifests.find import BUILT_IN
-from webhook.manifests.objects import Inputs, Object
-from webhook.manifests.report import Assumptions, judge_all
-from webhook.manifests.submit import clone
-from webhook.policy.describe import describe_policy
+from webhook.policy.model import describe_policy
 
 NODES = [*POOL_NODES.values(), *CPU_NODES]
 

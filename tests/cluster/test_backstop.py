@@ -13,10 +13,10 @@ from tests.builders import GPU, PRESENT, accelgate, discovered, families, need, 
 from tests.cluster.helpers import AIMED, by_the_backstop, create, dry_run, wait_for_backstop
 from tests.strategies import CPU_NODES, POOL_NODES, pods, pool_sets
 from tests.test_properties import KNOWN
-from webhook.cel.backstop import backstop
+from webhook.check.submit import apply_defaults, clone
 from webhook.decision.engine import decide
 from webhook.kube.snapshot import Snapshot
-from webhook.manifests.submit import apply_defaults, clone
+from webhook.registration.backstop import backstop
 from webhook.registration.objects import BACKSTOPS, BINDINGS
 from webhook.registration.wanted import backstop_fields
 

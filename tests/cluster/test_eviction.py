@@ -13,10 +13,10 @@ from devcluster.release import NAMESPACE, installed
 from tests.builders import EVERYTHING, GPU, PRESENT, node, owned_by, pod, workload
 from tests.cluster.helpers import dry_run
 from tests.scanned import DO_NOT_DISRUPT, SAFE, TAINT
+from webhook.check.verify import probe
 from webhook.cluster.client import Cluster
 from webhook.monitor.turn import Monitor, Settings
 from webhook.scan.prices import load_prices
-from webhook.verify.probe import probe
 
 VALUES = {"monitor": {"enabled": True, "evictAfter": "1h"}}
 QUICK, ACCOUNT = ("--interval=200ms", "--evict-after=0s"), "accelgate-monitor"

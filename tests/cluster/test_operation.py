@@ -28,12 +28,12 @@ from tests.cluster.helpers import (
     wait_for_backstop,
     wait_for_snapshot,
 )
+from webhook.check.verify import probe
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.watch import Watch
 from webhook.kube.snapshot import NODE, Snapshot
 from webhook.registration.objects import MUTATING, VALIDATING
 from webhook.tls.authority import from_pem
-from webhook.verify.probe import probe
 
 
 def test_install_modes_upgrade_and_uninstall(plane, new_namespace):

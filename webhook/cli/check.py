@@ -7,6 +7,12 @@ from typing import Annotated
 
 import typer
 
+from webhook.capacity.discovery import with_discovery
+from webhook.check.files import Search
+from webhook.check.objects import Inputs, add_to_snapshot, read_objects
+from webhook.check.report import Assumptions, Result, judge_all, report_json
+from webhook.check.unrendered import pass_over_unrendered
+from webhook.check.write_back import write_back
 from webhook.cli.common import (
     BAD_INPUT,
     FINDING,
@@ -20,15 +26,9 @@ from webhook.cli.common import (
 )
 from webhook.cli.results import print_result, tally, title
 from webhook.decision.result import Verdict
-from webhook.discovery.inventory import with_discovery
-from webhook.documents.yaml_writer import as_yaml
+from webhook.documents.writer import as_yaml
 from webhook.errors import InputError
 from webhook.kube.snapshot import Snapshot
-from webhook.manifests.files import Search
-from webhook.manifests.objects import Inputs, add_to_snapshot, read_objects
-from webhook.manifests.report import Assumptions, Result, judge_all, report_json
-from webhook.manifests.unrendered import pass_over_unrendered
-from webhook.manifests.write_back import write_back
 from webhook.text import counted
 
 Exclude = Annotated[

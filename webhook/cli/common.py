@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from webhook.documents.json_writer import as_json
+from webhook.documents.writer import as_json
 from webhook.policy.load import load_policy
 from webhook.policy.model import Policy
 from webhook.text import printable

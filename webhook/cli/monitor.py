@@ -6,7 +6,7 @@ import typer
 
 from webhook.cli.common import Kubeconfig, PolicyFile, PricesFile, read_policy
 from webhook.errors import InputError
-from webhook.kube.durations import parse_duration
+from webhook.kube.times import parse_duration
 
 _LONGEST = 365 * 24 * 3600
 

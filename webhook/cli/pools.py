@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from webhook.check.files import Search
 from webhook.cli.check import Exclude
 from webhook.cli.common import BAD_INPUT, FINDING, complain, read_policy, say
-from webhook.documents.yaml_writer import as_yaml
-from webhook.manifests.files import Search
+from webhook.documents.writer import as_yaml
 from webhook.policy.model import Policy
 from webhook.text import counted, listed
 
@@ -50,7 +50,7 @@ def pools(
 
 
 def _print_differences(derived: "Derived", policy: Policy, name: str) -> bool:
-    from webhook.nodegroups.compare import differences
+    from webhook.nodegroups.derive import differences
 
     found = list(differences(derived, policy))
     for message, lines in found:

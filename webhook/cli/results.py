@@ -3,10 +3,9 @@
 from collections import Counter
 from itertools import zip_longest
 
+from webhook.check.report import Result, changes_in_words
 from webhook.cli.common import say
 from webhook.decision.result import Verdict
-from webhook.manifests.changes import changes_in_words
-from webhook.manifests.report import Result
 
 _COLOURS = {
     Verdict.ACCELERATED: "green",

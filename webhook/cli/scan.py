@@ -13,7 +13,7 @@ import typer
 
 from webhook.cli.common import FINDING, Context, Kubeconfig, PolicyFile, PricesFile, print_json
 from webhook.errors import InputError
-from webhook.kube.durations import parse_duration
+from webhook.kube.times import parse_duration
 
 
 class Output(StrEnum):
@@ -41,9 +41,8 @@ def scan(
     from webhook.scan.collect import DUMP_COMMAND, choose_policy, collect_dump, collect_live, read_dump
     from webhook.scan.facts import Facts
     from webhook.scan.findings import with_flags
-    from webhook.scan.output import report_json
     from webhook.scan.prices import load_prices
-    from webhook.scan.report import build_report
+    from webhook.scan.report import build_report, report_json
 
     if (startup_seconds := parse_duration(startup_time)) is None:
         raise InputError(f"--startup-time {startup_time}: write a duration such as 10m or 0s")

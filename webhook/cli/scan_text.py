@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from webhook.cli.common import say
+from webhook.kube.times import written
 from webhook.scan.findings import Finding, Fix
 from webhook.scan.prices import dollars, rate
 from webhook.scan.report import Report, Row
 from webhook.scan.states import State
-from webhook.scan.times import written
 from webhook.scan.workloads import Workload
 from webhook.text import counted, listed
 

@@ -7,7 +7,7 @@ import typer
 
 from webhook.cli.common import PolicyFile
 from webhook.errors import InputError
-from webhook.kube.durations import parse_duration
+from webhook.kube.times import parse_duration
 
 _SHORTEST_LIFETIME = 6
 _LONGEST_LIFETIME = 100 * 365 * 24 * 3600

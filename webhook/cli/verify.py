@@ -17,8 +17,7 @@ def verify(
     context: Context = None,
 ) -> None:
     """Say whether the API server really calls the installed webhook. It sends dry-run pods only."""
-    from webhook.cluster.client import Cluster
-    from webhook.verify.diagnose import (
+    from webhook.check.verify import (
         MODE_LABEL,
         backstop_state,
         policy_problems,
@@ -26,6 +25,7 @@ def verify(
         selecting,
         verify_namespace,
     )
+    from webhook.cluster.client import Cluster
 
     cluster = Cluster(kubeconfig, context)
     registered = registrations(cluster)

@@ -4,14 +4,17 @@ import contextlib
 import itertools
 import json
 import logging
+import logging.handlers
+import os
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
 import urllib3
+import yaml
 
-from webhook.cluster.kubeconfig import load_kubeconfig
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.store import Kind
@@ -191,3 +194,32 @@ def _warning_text(header: str) -> str:
         return str(json.loads(header.split(" ", 2)[-1]))
     except ValueError:
         return header
+
+
+def load_kubeconfig(settings: Any, path: str | None, context: str | None) -> str | None:
+    """Fill in the client's settings, and return the name of the context."""
+    from kubernetes import config
+
+    names = (path or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
+    paths = [Path(name).expanduser() for name in names if name]
+    files = {str(each): content for each in paths if each.exists() and (content := yaml.safe_load(each.read_bytes()))}
+    if not files:
+        raise ValueError("there is no such file, or it is empty; give --kubeconfig or set KUBECONFIG")
+    context = context or next(filter(None, (dig(each, "current-context") for each in files.values())), None)
+    with _logged_errors_raise():
+        config.load_kube_config(os.pathsep.join(files), context, settings, persist_config=False)
+    return context
+
+
+@contextlib.contextmanager
+def _logged_errors_raise() -> Iterator[None]:
+    """The client only logs a credential plugin's failure, and then goes on as nobody."""
+    logged = logging.handlers.BufferingHandler(capacity=100)
+    logged.setLevel(logging.ERROR)
+    logging.root.addHandler(logged)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(logged)
+    if logged.buffer:
+        raise ValueError(f"its credential plugin failed: {logged.buffer[0].getMessage()}")

@@ -1,26 +1,34 @@
-"""What an accelerated pod gets: limits, tolerations and node affinity."""
+"""What an accelerated pod gets: limits, a model of device, its share of EFA, tolerations and node affinity."""
 
-from webhook.decision.affinity import Affinity
-from webhook.decision.codes import Code
-from webhook.decision.demand import Demand
-from webhook.decision.device_model import model_affinity
-from webhook.decision.efa import efa_share, hugepages, unsized
-from webhook.decision.opening import opening_for
-from webhook.decision.placement import Placement, place
+from webhook.capacity.accelerators import EFA, EFA_TAINT_KEYS, NEURON_CORE
+from webhook.capacity.index import Shape, Shapes
+from webhook.decision.demand import (
+    EFA_ANNOTATION,
+    MODEL_ANNOTATION,
+    Demand,
+    amounts_to_add,
+    target_container,
+    unequal_amounts,
+    with_counts,
+)
+from webhook.decision.exemptions import accelerated_follower
 from webhook.decision.plan import Amount, Judgement, Plan
-from webhook.decision.record import MODEL, MODEL_AFFINITY
-from webhook.decision.resources import amounts_to_add, unequal_amounts, with_counts
-from webhook.decision.result import Reason, Verdict
-from webhook.decision.ties import accelerated_follower
+from webhook.decision.record import MODEL, MODEL_AFFINITY, Affinity
+from webhook.decision.result import Code, Reason, UnmetRequest, Verdict, annotation_field
+from webhook.decision.steering import Placement, opening_for, place
 from webhook.decision.view import PodView
-from webhook.kube.pods import Ask
-from webhook.kube.selectors import Selection
+from webhook.kube.pods import SIDES, Ask
+from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, NODE_NAME, Requirement, Selection
 from webhook.kube.taints import Taint
-from webhook.policy.accelerators import EFA, EFA_TAINT_KEYS
 from webhook.policy.model import Policy
 from webhook.text import listed
 
 _EFA_TAINTS = [Taint(key, None) for key in EFA_TAINT_KEYS]
+
+_PRODUCT_LABEL_ENDINGS = ("accelerator", "product", "family", "-name")
+
+_HUGEPAGES = "hugepages-2Mi"
+_NAME_A_NUMBER = f"Select one instance type, or put a number in the annotation {EFA_ANNOTATION}."
 
 
 def accelerate(pod: PodView, demand: Demand, policy: Policy) -> Judgement:
@@ -79,3 +87,137 @@ def efa_alone(pod: PodView, demand: Demand) -> tuple[list[Reason], Plan]:
     requested = Reason(Code.EFA, "spec.containers", "requests EFA, which is no accelerator")
     reasons = [*demand.reasons, *unequal_amounts(demand), requested]
     return reasons, Plan(amounts_to_add(with_counts(pod, demand)), _EFA_TAINTS)
+
+
+def model_affinity(pod: PodView, demand: Demand, policy: Policy) -> Affinity | Reason | None:
+    """Every autoscaler knows a node's instance type at zero nodes, which it doesn't of a GPU product label."""
+    if not demand.models:
+        return None
+    index, models = policy.index, listed(demand.models)
+    shapes = index.of(demand.accelerators) & sum(index.of_model[model] for model in demand.models)
+    if not shapes:
+        cause = f"{models} is not a model of {listed(each.name for each in demand.accelerators)}"
+        raise UnmetRequest(Code.CONFLICTING_REQUEST, MODEL_ANNOTATION, cause, "Name a model of what the pod requests.")
+    affinity = policy.derived(_of_instance_types, shapes & ~index.unnamed_hyperpod(pod.selection))
+    if pod.selection.implies(affinity.alternatives):
+        return None
+    if pod.takes_affinity and affinity.fits(pod.terms) and shapes & _left_open(pod.selection, policy):
+        return affinity
+    cause = f"the pod's own choice of nodes wins over {models}"
+    return Reason(Code.MODEL_IGNORED, annotation_field(MODEL_ANNOTATION), cause, "Remove one of them.")
+
+
+def _left_open(selection: Selection, policy: Policy) -> Shapes:
+    """A selection of a node, a pool or a product has chosen the hardware, so "possibly" is not enough there."""
+    shapes = policy.index.selected(selection).possibly
+    for need in (need for need in selection.requirements if need.operator == "In"):
+        names_pool = not policy.pool_labels.get(need.key, set()).isdisjoint(need.values)
+        names_product = need.key.endswith(_PRODUCT_LABEL_ENDINGS) and policy.accelerators.of_label(need.key)
+        if need.key in (HOSTNAME, NODE_NAME) or names_product or (names_pool and not need.key.endswith(".present")):
+            shapes &= policy.index.meeting([need]).surely
+    return shapes
+
+
+def _of_instance_types(policy: Policy, shapes: Shapes) -> Affinity:
+    types = {shape.instance_type for shape in policy.index.members(shapes)}
+    return Affinity.of([Requirement(INSTANCE_TYPE, "In", tuple(sorted(types)))])
+
+
+def unsized(cause: str) -> UnmetRequest:
+    return UnmetRequest(
+        Code.EFA_UNSIZED, EFA_ANNOTATION, f"the pod's share of EFA can't be worked out: {cause}", _NAME_A_NUMBER
+    )
+
+
+def efa_share(pod: PodView, demand: Demand, placement: Placement, policy: Policy) -> Ask | Reason | None:
+    """The interfaces to give a pod where it or its pool asks for `auto`."""
+    if not (demand.efa_auto or placement.usable & policy.with_automatic_efa) or any(
+        ask.resource == EFA for ask in demand.asks
+    ):
+        return None
+    if demand.efa_auto:
+        count = _asked_share(placement, policy)
+        return Ask(target_container(pod, demand, EFA_ANNOTATION), EFA, count)
+    if EFA_ANNOTATION in pod.annotations:  # "0" opts out
+        return None
+    shapes = policy.index.members(placement.usable)
+    whole = [_fraction(shape, placement.amounts) == 1 for shape in shapes]
+    if not any(whole):
+        return None
+    try:
+        if (
+            not all(whole)
+            or not _only_there(placement, shapes, policy)
+            or placement.usable & ~policy.with_automatic_efa
+        ):
+            raise unsized("it may also run on other nodes")
+        return Ask(target_container(pod, demand, EFA_ANNOTATION), EFA, _share(shapes, placement.amounts))
+    except UnmetRequest as unmet:
+        # The pod didn't ask, so it is admitted. Without a warning its job would fall back to TCP in silence.
+        return unmet.reason._replace(cause=f"no EFA was added: {unmet.reason.cause}")
+
+
+def _only_there(placement: Placement, shapes: list[Shape], policy: Policy) -> bool:
+    """By our affinity or its own, or because it selects only the pools' instance types."""
+    types = {shape.instance_type for shape in shapes} - {""}
+    return placement.confined or all(
+        shape.instance_type in types for shape in policy.index.members(placement.conventional)
+    )
+
+
+def _asked_share(placement: Placement, policy: Policy) -> int:
+    declared, conventional = policy.index.members(placement.usable), policy.index.members(placement.conventional)
+    if not declared:
+        return _share(conventional, placement.amounts)
+    # A pool that states no figures leaves it to the instance types that the pod selects.
+    known = [shape for shape in declared if shape.instance_type or shape.capacity]
+    return _share(known if known == declared else known + (conventional or declared), placement.amounts)
+
+
+def _fraction(shape: Shape, amounts: dict[str, float]) -> float | None:
+    """How much of the node's devices the pod takes."""
+    fractions = []
+    for resource, amount in amounts.items():
+        stated = shape.pool is not None and resource in shape.pool.resources
+        # Trainium2 advertises half of its cores by default, or all of them, as the node is set up.
+        if not shape.capacity.get(resource) or (resource == NEURON_CORE and shape.model == "trainium2" and not stated):
+            return None
+        fractions.append(amount / shape.capacity[resource])
+    return max(fractions, default=None)
+
+
+def _share(shapes: list[Shape], amounts: dict[str, float]) -> int:
+    shares = {}
+    for shape in shapes:
+        name = shape.instance_type or (f"pool {shape.pool.name}" if shape.pool else "")
+        fraction = _fraction(shape, amounts)
+        if fraction is None or EFA not in shape.capacity:
+            raise unsized(
+                f"the figures for its request on {name} aren't known" if name else "it may run on any instance type"
+            )
+        shares[int(shape.capacity[EFA] * fraction + 1e-9)] = name
+    if not shares:
+        raise unsized("no known instance type can hold it")
+    if 0 in shares:
+        raise unsized(f"on {shares[0]} it is less than one interface")
+    if len(shares) > 1:
+        raise unsized(f"it is {listed(f'{count} on {name}' for count, name in shares.items())}")
+    return next(iter(shares))
+
+
+def hugepages(pod: PodView, demand: Demand, placement: Placement, policy: Policy) -> list[Amount] | Reason | None:
+    """Only where every pool that the pod can use asks for the same: hugepages stop scale-from-zero elsewhere."""
+    if not placement.usable & policy.with_hugepages or not placement.confined or pod.spec.get("resources"):
+        return None
+    wanted = {pool.hugepages for pool in policy.index.pools_in(placement.usable)}
+    users = [ask.container for ask in demand.asks if ask.resource == EFA and ask.amount > 0]
+    if len(wanted) > 1 or not users:
+        return None
+    container, amount = users[-1], wanted.pop()
+    named = container.amounts("requests") | container.amounts("limits")
+    if any(name.startswith("hugepages-") for name in named):
+        return None
+    if "cpu" not in named and "memory" not in named:
+        cause = "no hugepages were added, because the API server accepts them only beside cpu or memory"
+        return Reason(Code.HUGEPAGES_SKIPPED, f"{container.field}.resources", cause, "Request cpu or memory.")
+    return [Amount(container, side, _HUGEPAGES, amount) for side in SIDES]

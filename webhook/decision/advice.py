@@ -3,17 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from webhook.decision.codes import Code
-from webhook.decision.demand import EFA_ANNOTATION, MODEL_ANNOTATION
+from webhook.capacity.accelerators import EFA
+from webhook.decision.demand import CONTAINER_ANNOTATION, EFA_ANNOTATION, MODEL_ANNOTATION
 from webhook.decision.exemptions import ALLOW
 from webhook.decision.record import RECORD
-from webhook.decision.resources import CONTAINER_ANNOTATION
-from webhook.decision.result import Reason, annotation_field
+from webhook.decision.result import Code, Reason, annotation_field
 from webhook.kube import Json, dig
 from webhook.kube.pods import containers
 from webhook.kube.selectors import TERMS_FIELD, Selection, required_terms
 from webhook.kube.wire import PodSpec
-from webhook.policy.accelerators import EFA
 from webhook.policy.model import Policy
 from webhook.text import brief, nearest
 

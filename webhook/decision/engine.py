@@ -3,11 +3,15 @@
 from webhook.decision import guard
 from webhook.decision.accelerate import accelerate, efa_alone, with_every_way_open
 from webhook.decision.demand import read_demand
-from webhook.decision.edit import patch_for
-from webhook.decision.exemptions import belongs_on_the_node, might_be_exempt, out_of_scope
-from webhook.decision.plan import Judgement, Plan
+from webhook.decision.exemptions import (
+    belongs_on_the_node,
+    might_be_exempt,
+    out_of_scope,
+    placed_by_kueue,
+    unfenced_follower,
+)
+from webhook.decision.plan import Judgement, Plan, patch_for
 from webhook.decision.result import Decision, UnmetRequest, Verdict
-from webhook.decision.ties import placed_by_kueue, unfenced_follower
 from webhook.decision.view import PodView, view_of
 from webhook.kube import Json
 from webhook.kube.snapshot import Snapshot

@@ -1,9 +1,10 @@
-"""Pods that the guard leaves alone."""
+"""Pods that the guard leaves alone: exempt ones, and those whose node somebody else decides."""
 
-from webhook.decision.codes import Code
-from webhook.decision.result import Reason, annotation_field
+from webhook.decision.result import Code, Reason, annotation_field
 from webhook.decision.view import PodView
+from webhook.kube import dig
 from webhook.kube.pods import MIRROR_ANNOTATION, display_name
+from webhook.kube.selectors import HOSTNAME, REQUIRED, label_selector_matches
 from webhook.kube.wire import Metadata
 from webhook.policy.model import Exemption, Policy
 from webhook.text import brief, quoted
@@ -16,6 +17,11 @@ NODE_HELPERS = {
     "node-debugger-": "a `kubectl debug node` pod",
     "mps-control-daemon-": "the MPS daemon of NVIDIA's DRA driver",
 }
+
+# Kueue puts the first on a pod whose scheduling it has written, and the second on a gated one that it will write.
+KUEUE_LABELS = ("kueue.x-k8s.io/podset", "kueue.x-k8s.io/managed")
+
+_POD_AFFINITY = f"spec.affinity.podAffinity.{REQUIRED}"
 
 
 def ask_to_be_allowed(policy: Policy) -> str:
@@ -77,3 +83,45 @@ def _self_declared(pod: PodView) -> Reason | None:
     if pod.spec.get("nodeName") and (what := names_its_own_node(pod.metadata)):
         return Reason(Code.NODE_HELPER, "metadata.name", f"is {what}")
     return None
+
+
+def placed_by_kueue(pod: PodView, aimed: bool, policy: Policy) -> Reason | None:
+    """A flavor that covers CPU and GPUs gives a job's launcher the GPU selector and toleration too."""
+    labels = (pod.metadata.get("labels") or {}).keys() & KUEUE_LABELS
+    if not labels or not policy.settings.guard.self_declared_exemptions:
+        return None
+    if not (
+        aimed or pod.spec.get("nodeSelector") or pod.spec.get("schedulingGates")
+    ):  # no flavor will contradict a fence
+        return None
+    cause = "Kueue places this pod, so it may run on an accelerator node without requesting a device"
+    return Reason(
+        Code.KUEUE,
+        f"metadata.labels[{max(labels)}]",
+        cause,
+        "To keep it off, cover cpu with a flavor that names no nodes.",
+    )
+
+
+def _follows_another_pod(pod: PodView) -> bool:
+    own = pod.metadata.get("labels") or {}
+    return any(
+        term.get("topologyKey") == HOSTNAME and not label_selector_matches(term.get("labelSelector"), own)
+        for term in dig(pod.spec, "affinity", "podAffinity", REQUIRED) or ()
+    )
+
+
+def unfenced_follower(pod: PodView) -> Reason | None:
+    if not ("affinity" in pod.spec and _follows_another_pod(pod)):
+        return None
+    cause = "the pod must share a node with another, which may use a device, so it was not fenced"
+    return Reason(Code.TIED_TO_A_POD, _POD_AFFINITY, cause, "See that it ends when that pod does.")
+
+
+def accelerated_follower(pod: PodView, policy: Policy) -> Reason | None:
+    if not ("affinity" in pod.spec and _follows_another_pod(pod)):
+        return None
+    cause = "the pod must share a node with another, and stays Pending if that one is kept off accelerator nodes"
+    return Reason(
+        Code.TIED_TO_A_POD, _POD_AFFINITY, cause, f"Unless that pod requests a device, {ask_to_be_allowed(policy)}."
+    )

@@ -1,15 +1,15 @@
 """A fence: required node affinity that keeps a pod off accelerator nodes, and off no CPU node."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from webhook.decision.affinity import Affinity
+from webhook.capacity.accelerators import is_on
+from webhook.capacity.index import Shapes
+from webhook.capacity.pools import OS, CpuPool
+from webhook.decision.record import Affinity
 from webhook.decision.view import PodView
 from webhook.kube.pods import containers
 from webhook.kube.quantity import UNKNOWN_SIZE, Size
-from webhook.kube.selectors import ANYWHERE, Requirement, Term
-from webhook.policy.accelerators import is_on
-from webhook.policy.index import Shapes
-from webhook.policy.inventory import OS, CpuPool
+from webhook.kube.selectors import ANYWHERE, Requirement, Term, merged
 from webhook.policy.model import Policy
 
 
@@ -17,14 +17,6 @@ def fence_around(policy: Policy, shapes: Shapes) -> Affinity:
     members, inventory = policy.index.members(shapes), policy.inventory
     fence = merged(need for shape in members for need in shape.fence(policy.accelerators, inventory.karpenter))
     return Affinity.of(list(allowing({key for pool in inventory.cpu_pools for key in pool.labels}, fence, policy)))
-
-
-def merged(needs: Iterable[Requirement]) -> Term:
-    """NotIn and DoesNotExist requirements, each key once."""
-    values: dict[tuple[str, str], set[str]] = {}
-    for need in needs:
-        values.setdefault((need.operator, need.key), set()).update(need.values)
-    return [Requirement(key, operator, tuple(sorted(values[operator, key]))) for operator, key in sorted(values)]
 
 
 def has_somewhere_to_go(pod: PodView, devices: set[str], fence: Affinity, policy: Policy) -> bool:

@@ -1,24 +1,22 @@
-"""Strays: pods that request no accelerator but are aimed at accelerator nodes, or could drift there."""
+"""Finds strays: pods that request no accelerator but are aimed at accelerator nodes, or could drift there."""
 
 from typing import NamedTuple
 
 from webhook import limits
-from webhook.decision.affinity import Affinity
-from webhook.decision.aim import added_for_zero, aimed_selection, aimed_tolerations, only_accelerator_nodes_meet
-from webhook.decision.codes import Code
+from webhook.capacity.accelerators import EFA, Accelerator, is_on
+from webhook.capacity.index import HARDWARE_KEYS, Shapes
+from webhook.capacity.pools import Source
 from webhook.decision.demand import Demand
 from webhook.decision.exemptions import ask_to_be_allowed
 from webhook.decision.fence import allowing, fence_around, has_somewhere_to_go
 from webhook.decision.plan import Judgement, Plan
-from webhook.decision.reach import reach_of
-from webhook.decision.record import FENCE, has_room
-from webhook.decision.result import Reason, Verdict
+from webhook.decision.record import FENCE, Affinity, has_room
+from webhook.decision.result import Code, Reason, Verdict
 from webhook.decision.view import PodView
-from webhook.kube.selectors import ANYWHERE, TERMS_FIELD
-from webhook.kube.snapshot import Snapshot
+from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, TERMS_FIELD, Requirement, Selection, Term
+from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.taints import Tolerations, tolerations_of
-from webhook.policy.accelerators import EFA
-from webhook.policy.index import Shapes
+from webhook.kube.wire import Toleration
 from webhook.policy.model import Policy
 from webhook.text import brief, listed
 
@@ -160,3 +158,132 @@ def _hindrance(pod: PodView, affinity: Affinity) -> Reason | None:
         cause = f"have no room for a record, {effect}"
         return Reason(Code.ANNOTATIONS_FULL, "metadata.annotations", cause, "Make them smaller.")
     return None
+
+
+def only_accelerator_nodes_meet(need: Requirement, policy: Policy, snapshot: Snapshot) -> bool:
+    if need.operator == "In" and need.values:
+        if (nodes := pinned_nodes(need, snapshot)) is not None:
+            return all(node and policy.accelerator_of(node) for node in nodes)
+        return all(_marks_accelerator(need.key, value, policy) for value in set(need.values))
+    if need.operator == "Exists" and need.key.endswith(".present") and need.key in policy.pool_labels:
+        return True
+    if need.operator in ("Exists", "Gt", "Lt"):
+        return policy.accelerators.of_label(need.key) is not None and not (need.operator == "Lt" and need.accepts("0"))
+    return False
+
+
+def _marks_accelerator(key: str, value: str, policy: Policy) -> bool:
+    if value in policy.pool_labels.get(key, ()):
+        return True
+    if key in HARDWARE_KEYS:
+        return policy.accelerators.of_hardware(key, value) is not None or value in policy.pool_types
+    return policy.accelerators.of_label(key) is not None and is_on(value)
+
+
+def aimed_selection(pod: PodView, policy: Policy, snapshot: Snapshot) -> list[Reason]:
+    def first_aimed(term: Term) -> Requirement | None:
+        return next((need for need in term if only_accelerator_nodes_meet(need, policy, snapshot)), None)
+
+    if (name := pod.spec.get("nodeName")) and (node := snapshot.node(name)):
+        aimed = Reason(Code.AIMED_NODE, "spec.nodeName", f"{brief(name)} is an accelerator node")
+        return [aimed] if policy.accelerator_of(node) else []
+    reasons = []
+    if pod.selection.selector and (need := first_aimed(pod.selection.selector)):
+        reasons.append(_aimed_by("spec.nodeSelector", need))
+    if pod.terms and (needs := list(map(first_aimed, pod.selection.terms))) and all(needs) and needs[0]:
+        reasons.append(_aimed_by(TERMS_FIELD, needs[0]))
+    return reasons
+
+
+def _aimed_by(field: str, need: Requirement) -> Reason:
+    wanted = f"{brief(need.key.removeprefix('field:'))} {need.operator} {listed(need.values, 2)}".rstrip()
+    return Reason(Code.AIMED_SELECTOR, field, f"only accelerator nodes have {wanted.replace(' In ', '=', 1)}")
+
+
+def aimed_tolerations(pod: PodView, demand: Demand, reach: Shapes, policy: Policy) -> list[Reason]:
+    seen, reasons = set(), []
+    for position, toleration in enumerate(pod.spec.get("tolerations") or ()):
+        key = toleration.get("key", "")
+        accelerator = policy.accelerators.by_taint_key.get(key)
+        if accelerator and key not in seen and not added_for_zero(toleration, demand):
+            seen.add(key)
+            # A selection that rules out the accelerator's pools has said enough.
+            if reach & (policy.expected_shapes(accelerator) or policy.index.all) and not _avoids(
+                pod.selection, accelerator
+            ):
+                cause = f"tolerates the accelerator taint {key}"
+                reasons.append(Reason(Code.AIMED_TOLERATION, f"spec.tolerations[{position}]", cause))
+    return reasons
+
+
+def added_for_zero(toleration: Toleration, demand: Demand) -> bool:
+    """The ExtendedResourceToleration plugin adds exactly this for any amount, zero too."""
+    exact = toleration.get("operator") == "Exists" and toleration.get("effect") == "NoSchedule"
+    return exact and toleration.get("key") in demand.named
+
+
+def _avoids(selection: Selection, accelerator: Accelerator) -> bool:
+    """The author tried to stay off these nodes. That may not be enough, but then a fence is the answer."""
+
+    def stays_off(term: Term) -> bool:
+        return any(
+            accelerator.is_label(need.key)
+            and (need.operator == "DoesNotExist" or (need.operator in ("In", "NotIn") and not need.accepts("true")))
+            for need in term
+        )
+
+    return stays_off(selection.selector) or all(map(stays_off, selection.terms))
+
+
+class Reach(NamedTuple):
+    possibly: Shapes
+    # Also those that it reaches if a node that it is pinned to, and that we don't know, is an accelerator node.
+    # Such a pin is never fenced: the pod would stay Pending with no word of why.
+    at_most: Shapes
+
+
+_NOWHERE = Reach(0, 0)
+
+
+def pinned_nodes(need: Requirement, snapshot: Snapshot) -> list[Node | None] | None:
+    """The nodes that a requirement names, with None for each that we don't know."""
+    if need.operator != "In" or need.key not in (HOSTNAME, NODE_NAME):
+        return None
+    return list(map(snapshot.node if need.key == NODE_NAME else snapshot.node_by_hostname, dict.fromkeys(need.values)))
+
+
+def reach_of(pod: PodView, policy: Policy, snapshot: Snapshot) -> Reach:
+    index, selection = policy.index, pod.selection
+    if name := pod.spec.get("nodeName"):
+        node = snapshot.node(name)
+        return _NOWHERE if node and not policy.accelerator_of(node) else Reach(0, index.selected(selection).possibly)
+    if selection is ANYWHERE:
+        anywhere = index.selected(ANYWHERE).possibly
+        return Reach(anywhere, anywhere)
+
+    possibly = at_most = 0
+    for term in selection.terms:
+        reach = _reach_of_term(term, policy, snapshot)
+        possibly, at_most = possibly | reach.possibly, at_most | reach.at_most
+    selector, named = _reach_of_term(selection.selector, policy, snapshot), ~index.unnamed_hyperpod(selection)
+    return Reach(possibly & selector.possibly & named, at_most & selector.at_most & named)
+
+
+def _reach_of_term(term: Term, policy: Policy, snapshot: Snapshot) -> Reach:
+    shapes, unknown_pin = policy.index.meeting(term).possibly, False
+    for need in term:
+        nodes = pinned_nodes(need, snapshot)
+        if nodes is not None and not any(node and policy.accelerator_of(node) for node in nodes):
+            if all(nodes):
+                return _NOWHERE
+            unknown_pin = True
+        elif need.operator == "In" and (ours := policy.pool_labels.get(need.key)) and ours.isdisjoint(need.values):
+            shapes &= ~policy.derived(_conventional_with_pool_label, need.key)  # role=cpu, where pools have role=gpu
+    return Reach(0 if unknown_pin else shapes, shapes)
+
+
+def _conventional_with_pool_label(policy: Policy, key: str) -> Shapes:
+    """An accelerator's pools speak for its other nodes too, unless they are only the groups that have nodes now."""
+    pools = [pool for pool in policy.pools if key in pool.labels and pool.source is not Source.NODES]
+    accelerators = [policy.accelerators.by_name[pool.accelerator] for pool in pools]
+    return policy.index.of(accelerators) & policy.index.conventional

@@ -1,10 +1,11 @@
-"""The annotation in which a patched pod records what was done, which lets us find our own affinity again."""
+"""The affinity that we add to a pod, and the annotation by which we find it again."""
 
 import zlib
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 from webhook import limits
-from webhook.kube.selectors import is_empty
+from webhook.kube.selectors import Term, is_empty
 from webhook.kube.wire import Expression, NodeSelectorTerm
 
 RECORD = "accelgate.io/applied"
@@ -68,3 +69,36 @@ def _end_of(expressions: list[Expression], signature: str, keys: list[str]) -> i
         if same_keys and signature_of(expressions[start:end]) == signature:
             return end
     return 0
+
+
+class Affinity(NamedTuple):
+    """A node must meet one of the alternatives."""
+
+    alternatives: tuple[Term, ...]
+    signature: str  # by which it can be lifted again; empty with too many alternatives
+
+    @classmethod
+    def of(cls, *alternatives: Term) -> Self:
+        signed = [signature_of([need.expression() for need in each]) for each in alternatives if each]
+        return cls(tuple(map(tuple, alternatives)), "|".join(signed) if len(signed) <= MOST_SIGNED else "")
+
+    def __hash__(self) -> int:
+        return hash(self.signature)  # a fence has a hundred values, and is looked up for each pod
+
+    def fits(self, terms: Sequence[NodeSelectorTerm] | None) -> bool:
+        return len(terms or [None]) * len(self.alternatives) <= limits.AFFINITY_TERMS
+
+    def added_to(self, terms: Sequence[NodeSelectorTerm] | None) -> list[NodeSelectorTerm]:
+        """ANDed into each of the author's terms, keeping their order."""
+        if terms is None:
+            return [{"matchExpressions": [need.expression() for need in each]} for each in self.alternatives]
+        return [
+            {
+                **term,
+                "matchExpressions": [*(term.get("matchExpressions") or ()), *[need.expression() for need in added]],
+            }
+            if added
+            else term
+            for term in terms
+            for added in ([()] if is_empty(term) else self.alternatives)
+        ]

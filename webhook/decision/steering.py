@@ -1,22 +1,245 @@
-"""The tolerations and node affinity of `steering: declared`, which lead to a set of declared pools."""
+"""Which pools an accelerated pod may use, and the tolerations and node affinity that lead there."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from webhook.decision.affinity import Affinity
-from webhook.decision.opening import Opening, opening_with
-from webhook.kube.selectors import INSTANCE_TYPE, Requirement, Term
-from webhook.kube.taints import Taint
-from webhook.policy.accelerators import EFA_TAINT_KEYS
-from webhook.policy.index import Shapes
+from webhook.capacity.accelerators import EFA_TAINT_KEYS, Accelerator
+from webhook.capacity.index import Match, Shapes
+from webhook.capacity.pools import Pool, Source, is_restricted
+from webhook.decision.demand import Demand
+from webhook.decision.record import AFFINITY, OPENED, POOLS, Affinity
+from webhook.decision.result import Code, Reason
+from webhook.decision.view import PodView
+from webhook.kube import dig
+from webhook.kube.nodepools import NODEPOOL_LABEL
+from webhook.kube.pods import claims_of, effective_amounts
+from webhook.kube.selectors import ANYWHERE, INSTANCE_TYPE, PREFERRED, Requirement, Term, merged
+from webhook.kube.taints import Taint, Tolerations, tolerations_of
 from webhook.policy.model import Policy
-from webhook.policy.pools import Pool, is_restricted
-from webhook.text import listed
+from webhook.text import brief, listed
+
+
+class Placement(NamedTuple):
+    amounts: dict[str, float]
+    usable: Shapes  # of pools that are open to the pod, that its selection leaves, and that can hold it
+    conventional: Shapes  # likewise, of the conventional shapes
+    confined: bool = False  # whether, of the known shapes, it will be able to run on the usable ones only
+    taints: Sequence[Taint] = ()
+    affinity: Affinity | None = None
+    preference: Requirement | None = None
+    record: Sequence[tuple[str, str]] = ()
+    warning: Reason | None = None
+
+
+class Opening(NamedTuple):
+    taints: tuple[Taint, ...]
+    # A toleration is not for one pool: these of the taints are on reserved pools too, which are these shapes.
+    shared_taints: tuple[Taint, ...]
+    also_opened: Shapes
 
 
 class Steering(NamedTuple):
     names: str
     opening: Opening
     choices: tuple[Affinity, ...]  # best first; a later one has fewer alternatives
+
+
+class _Candidates(NamedTuple):
+    amounts: dict[str, float]
+    own: Shapes  # of the pod's accelerator
+    match: Match
+    holding: Shapes
+    closed: Shapes  # to its namespace
+    reserved: Shapes  # by a taint that its author doesn't tolerate
+    conventional: Shapes
+
+
+def place(pod: PodView, demand: Demand, policy: Policy) -> Placement:
+    index, amounts = policy.index, effective_amounts(demand.asks)
+    own, match = index.of(demand.accelerators), index.selected(pod.selection)
+    holding = index.holding(amounts) if len(demand.accelerators) == 1 else 0
+    closed, reserved = policy.closed_to(pod.namespace), index.reserved_against(pod.authors_tolerations)
+    conventional = own & index.conventional & match.possibly & holding
+    candidates = _Candidates(amounts, own, match, holding, own & closed, own & reserved, conventional)
+    if policy.steering == "declared" and own & index.declared:
+        return _to_declared_pools(pod, candidates, policy)
+    return _off_wrong_pools(pod, demand, candidates, policy)
+
+
+def _off_wrong_pools(pod: PodView, demand: Demand, candidates: _Candidates, policy: Policy) -> Placement:
+    amounts, own, match, holding, closed, reserved, conventional = candidates
+    selectable = own & policy.index.in_pools & match.possibly & ~(closed | reserved)
+    usable = selectable & holding
+    opening, affinity, record = policy.derived(opening_for, selectable, usable), None, []
+    if len(demand.accelerators) == 1:
+        wrong = policy.derived(excluding, demand.accelerators[0], closed | reserved & opening.also_opened)
+        affinity = _safe_affinity(pod, [wrong] if wrong else [])
+    if affinity:
+        record.append((AFFINITY, affinity.signature))
+    taints, opened = _tolerated(pod, candidates, opening, affinity)
+    # Karpenter treats a preference as required, whatever its NodePools' weights and prices.
+    preference = None if policy.inventory.karpenter else _marker_preference(pod, demand)
+    warning = None if usable else _no_pool(pod, candidates, own & policy.index.in_pools, policy)
+    return Placement(
+        amounts, usable, conventional, bool(usable), taints, affinity, preference, record + opened, warning
+    )
+
+
+def _to_declared_pools(pod: PodView, candidates: _Candidates, policy: Policy) -> Placement:
+    amounts, own, match, holding, closed, reserved, conventional = candidates
+    declared = own & policy.index.declared
+    allowed = declared & ~(closed | reserved)
+    if not (selectable := allowed & match.possibly):
+        return Placement(amounts, 0, conventional, warning=_no_pool(pod, candidates, declared, policy))
+
+    usable = selectable & holding
+    steering = policy.derived(steering_to, usable or selectable, declared & ~(allowed & holding))
+    confined = (
+        bool(usable)
+        and pod.selection is not ANYWHERE
+        and any(pod.selection.implies(each.alternatives) for each in steering.choices)
+    )
+    affinity = _safe_affinity(pod, steering.choices) if usable & match.surely and not confined else None
+    # Also with no usable pool, since the figures may be wrong (time-slicing).
+    taints, record = _tolerated(pod, candidates, steering.opening, affinity)
+    if affinity:
+        record = [(POOLS, steering.names), *([(AFFINITY, affinity.signature)] if affinity.signature else []), *record]
+    warning = None if usable else _no_pool(pod, candidates, declared, policy)
+    return Placement(amounts, usable, conventional, confined or bool(affinity), taints, affinity, None, record, warning)
+
+
+def _tolerated(
+    pod: PodView, candidates: _Candidates, opening: Opening, affinity: Affinity | None
+) -> tuple[Sequence[Taint], list[tuple[str, str]]]:
+    """The taints to tolerate, and the record by which a second call tells our tolerations from the author's."""
+    if not opening.also_opened or not (ours := pod.authors_tolerations.lacking(opening.shared_taints)):
+        return opening.taints, []
+    exposed = opening.also_opened & candidates.reserved & candidates.match.possibly
+    if exposed and affinity is None and pod.takes_affinity:  # nothing would keep it off the reserved pool
+        return [taint for taint in opening.taints if taint not in ours], []
+    return opening.taints, [(OPENED, ",".join(map(str, ours)))]
+
+
+def _safe_affinity(pod: PodView, choices: Sequence[Affinity]) -> Affinity | None:
+    # A claim that pods share may be allocated on some node already.
+    if not pod.takes_affinity or any(kind == "ResourceClaim" for kind, _ in claims_of(pod.spec)):
+        return None
+    for affinity in choices:
+        if affinity.fits(pod.terms):
+            return affinity
+    return None
+
+
+def _marker_preference(pod: PodView, demand: Demand) -> Requirement | None:
+    """Only a preference, because a required label that the autoscaler doesn't know stops scale-from-zero."""
+    markers = demand.accelerators[0].marker_labels if len(demand.accelerators) == 1 else ()
+    # Karpenter gives up required terms before preferences, so it would never try the first of several alone.
+    if not markers or not pod.takes_affinity or len(pod.terms or ()) > 1:
+        return None
+    for term in dig(pod.spec, "affinity", "nodeAffinity", PREFERRED) or ():
+        if any(own.get("key") == markers[0] for own in dig(term, "preference", "matchExpressions") or ()):
+            return None
+    return Requirement(markers[0], "Exists")
+
+
+def _no_pool(pod: PodView, candidates: _Candidates, pools: Shapes, policy: Policy) -> Reason | None:
+    fitting = pools & candidates.match.possibly & ~candidates.closed
+    if reserved := policy.index.pools_in(fitting & candidates.reserved & candidates.holding)[:1]:
+        taints = listed(map(str, pod.authors_tolerations.stopped_by(reserved[0].reserved_taints)))
+        cause = f"every known pool that fits it is reserved, as {brief(reserved[0].name)} is by {taints}"
+        return Reason(Code.NO_POOL, "spec.tolerations", cause, "Tolerate that if the pool is meant for you.")
+    if not pools & policy.index.declared:  # a group at zero nodes may yet fit it
+        return None
+    if fitting:
+        asked = listed(f"{amount:g} {resource}" for resource, amount in candidates.amounts.items()) or "its devices"
+        cause, fix = f"no declared pool can hold {asked}", "Ask for less, or declare a pool that can."
+    elif pools & ~candidates.closed:
+        cause, fix = (
+            "its choice of nodes rules out every declared pool",
+            "Change it, or declare the pool that it means.",
+        )
+    else:
+        cause, fix = f"no declared pool is open to namespace {brief(pod.namespace)}", "Add it to a pool's namespaces."
+    return Reason(Code.NO_POOL, "spec", cause, fix)
+
+
+def is_own(taint: Taint, policy: Policy) -> bool:
+    """Values under such a key differ between clusters, and drift from what a policy says, so any is tolerated."""
+    return taint.key in policy.accelerators.by_taint_key or taint.key in EFA_TAINT_KEYS
+
+
+def opening_for(policy: Policy, shapes: Shapes, usable: Shapes) -> Opening:
+    """For `steering: open`. `usable` are those of the shapes that can hold the pod."""
+    # Tolerating EFA's taint, or a NoExecute one, could take the pod to a dearer pool than it would reach by itself.
+    last_resort = not any(not _unusual_taints(pool, policy) for pool in policy.index.pools_in(usable))
+    taints = dict.fromkeys(
+        taint._replace(value=None) if is_own(taint, policy) else taint
+        for pool in policy.index.pools_in(shapes)
+        for taint in pool.taints
+        if pool.source is Source.POLICY
+        or (taint.blocks and (last_resort or taint not in _unusual_taints(pool, policy)))
+    )
+    return opening_with(policy, tuple(taints))
+
+
+def opening_with(policy: Policy, taints: tuple[Taint, ...]) -> Opening:
+    foreign = [taint for taint in taints if not is_own(taint, policy)]
+    added = Tolerations(tolerations_of(foreign))
+    opened = [pool for pool in policy.pools if any(map(added.tolerate, pool.reserved_taints))]
+    keys = {taint.key for pool in opened for taint in pool.reserved_taints}
+    return Opening(taints, tuple(taint for taint in foreign if taint.key in keys), policy.index.of_pools(opened))
+
+
+def _unusual_taints(pool: Pool, policy: Policy) -> list[Taint]:
+    usual = policy.accelerators.by_name[pool.accelerator].taints
+    return [it for it in pool.taints if it.blocks and is_own(it, policy) and it._replace(value=None) not in usual]
+
+
+def excluding(policy: Policy, accelerator: Accelerator, closed: Shapes) -> Affinity | None:
+    """The affinity of `steering: open`: one term that names the pools known to be wrong for the pod.
+
+    A list of the right pools would strand a pod whose pool comes later, and Karpenter would put a second term or a
+    preference above its NodePools' weights. `closed` are the accelerator's own shapes that the pod mayn't use.
+    """
+    index, own = policy.index, policy.index.of([accelerator])
+    right = index.pools_in(own & ~closed)
+    needs = [need for pool in index.pools_in(closed) for need in _off_closed_pool(pool, right)]
+    # Only EC2's own accelerators are known to come with certain instance types, and with no others.
+    if accelerator.has_known_types:
+        lacking = [name for name, can in policy.inventory.nodepools if can is not None and accelerator.name not in can]
+        needs += [Requirement(NODEPOOL_LABEL, "NotIn", lacking)] if lacking else []
+        needs += [
+            need
+            for pool in index.pools_in(index.in_pools & ~own)
+            for need in _off_other_pool(pool, accelerator, policy)
+        ]
+    return Affinity.of(merged(needs)) if needs else None
+
+
+def _off_other_pool(pool: Pool, accelerator: Accelerator, policy: Policy) -> Iterator[Requirement]:
+    """Another accelerator's. A NodePool speaks for itself, since it may launch this one's types too."""
+    types = [
+        name
+        for name in pool.instance_types
+        if policy.accelerators.of_instance_type(name) not in (None, accelerator)
+        and name not in accelerator.instance_types
+    ]
+    if types and not pool.nodepool:
+        yield Requirement(INSTANCE_TYPE, "NotIn", types)
+
+
+def _off_closed_pool(pool: Pool, right: list[Pool]) -> Iterator[Requirement]:
+    """By the first thing that tells it from every pool that the pod may use."""
+    labels = {NODEPOOL_LABEL: pool.nodepool} if pool.nodepool else {}
+    labels |= {
+        key: value for key, value in pool.labels.items() if not is_restricted(key) and not key.endswith(".present")
+    }
+    for key, value in labels.items():
+        if all({**other.shared_labels, **other.labels}.get(key) != value for other in right):
+            yield Requirement(key, "NotIn", (value,))
+            return
+    if types := set(pool.instance_types).difference(*(other.instance_types for other in right)):
+        yield Requirement(INSTANCE_TYPE, "NotIn", sorted(types))
 
 
 def steering_to(policy: Policy, shapes: Shapes, unfit: Shapes) -> Steering:

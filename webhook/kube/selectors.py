@@ -1,7 +1,7 @@
 """Node selectors, node affinity and label selectors."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from webhook.kube import Json, dig
@@ -127,3 +127,11 @@ def label_selector_matches(selector: Json | None, labels: Mapping[str, str]) -> 
     return all(labels.get(key) == value for key, value in (selector.get("matchLabels") or {}).items()) and all(
         Requirement.of(raw).accepts(labels.get(raw.get("key"))) for raw in selector.get("matchExpressions") or ()
     )
+
+
+def merged(needs: Iterable[Requirement]) -> Term:
+    """NotIn and DoesNotExist requirements, each key once."""
+    values: dict[tuple[str, str], set[str]] = {}
+    for need in needs:
+        values.setdefault((need.operator, need.key), set()).update(need.values)
+    return [Requirement(key, operator, tuple(sorted(values[operator, key]))) for operator, key in sorted(values)]

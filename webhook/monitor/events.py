@@ -7,14 +7,13 @@ from itertools import islice
 
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.kube import Json, dig, pods
+from webhook.kube.times import written
 from webhook.log import log
-from webhook.monitor.last_checks import controller_of
+from webhook.monitor.conditions import controller_of
 from webhook.scan.facts import Facts
 from webhook.scan.findings import Finding
-from webhook.scan.output import fix_text
 from webhook.scan.prices import rate
-from webhook.scan.report import Report
-from webhook.scan.times import written
+from webhook.scan.report import Report, fix_text
 from webhook.scan.workloads import ScannedPod, Workload
 from webhook.text import listed, printable
 

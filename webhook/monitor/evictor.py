@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webhook.cluster.client import Answer, Cluster, ClusterError
 from webhook.kube import Json
 from webhook.log import log
-from webhook.monitor import last_checks
+from webhook.monitor import conditions
 from webhook.monitor.events import Events
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.homes import Homes
@@ -75,8 +75,8 @@ class Evictor:
             why = f"it could not be checked: {error}"
         if why:
             return [], why
-        pods_now = last_checks.pods_now_on(self._cluster, each.name)  # last, to leave a GPU pod the least time
-        if why := last_checks.node_has_changed(each, pods_now, facts):
+        pods_now = conditions.pods_now_on(self._cluster, each.name)  # last, to leave a GPU pod the least time
+        if why := conditions.node_has_changed(each, pods_now, facts):
             return [], why
         evicted = []
         try:
@@ -92,10 +92,10 @@ class Evictor:
 
     def _objections(self, each: AcceleratorNode, facts: Facts) -> Iterator[str]:
         for namespace in sorted({pod.namespace for pod in each.strays}):
-            yield last_checks.webhook_is_silent(self._cluster, namespace)
+            yield conditions.webhook_is_silent(self._cluster, namespace)
         homes = Homes(facts)  # the replacements compete for the same room
         for pod in {(pod.namespace, str(pod.owner)): pod for pod in each.strays}.values():
-            why = last_checks.replacement_fails(self._cluster, pod, each, facts, homes, pod.workload in self._evicted)
+            why = conditions.replacement_fails(self._cluster, pod, each, facts, homes, pod.workload in self._evicted)
             yield why and f"{pod.workload}: {why}"
         for pod in each.strays:
             yield _refusal(pod, self._evict(pod, {}, dryRun="All"))

@@ -13,11 +13,11 @@ import prometheus_client
 
 from webhook import __version__
 from webhook.cluster.client import Cluster
-from webhook.documents.json_writer import as_json
+from webhook.documents.writer import as_json
 from webhook.errors import InputError
 from webhook.log import log, log_in_background
 from webhook.monitor.turn import Monitor, Outcome, Settings
-from webhook.scan.output import finding_json, report_json
+from webhook.scan.report import finding_json, report_json
 
 _STUCK_SECONDS = 600  # in one turn
 _RETRY_SECONDS = 5

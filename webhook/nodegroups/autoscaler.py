@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from webhook.discovery.group import Group, Scaling
-from webhook.discovery.pools import types_by_accelerator
+from webhook.capacity.accelerators import EFA, Accelerators
+from webhook.capacity.groups import Group, Scaling, types_by_accelerator
+from webhook.capacity.instances import Instance, find_instance
+from webhook.capacity.pools import ALWAYS_SHARED, GROUP_LABELS
 from webhook.kube.taints import EFFECTS, Taint
-from webhook.policy.accelerators import EFA, Accelerators
-from webhook.policy.instances import Instance, find_instance
-from webhook.policy.pools import ALWAYS_SHARED, GROUP_LABELS
 from webhook.text import listed, quoted
 
 TAG = "k8s.io/cluster-autoscaler/node-template/"

@@ -1,20 +1,23 @@
-"""Works out the pools of node groups, and what is wrong with the groups."""
+"""Works out the pools of node groups, what is wrong with the groups, and what a policy lacks of them."""
 
+import difflib
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from webhook.discovery.group import Group
-from webhook.discovery.pools import GENERAL_PURPOSE, cpu_labels, mixes_in_cpu_types, pools_of
+from webhook.capacity.accelerators import Accelerators
+from webhook.capacity.discovery import beyond_the_declared, standing_for
+from webhook.capacity.groups import GENERAL_PURPOSE, Group, cpu_labels, mixes_in_cpu_types, pools_of
+from webhook.capacity.pools import Pool
+from webhook.documents.writer import as_yaml
 from webhook.kube import Json
 from webhook.nodegroups.autoscaler import autoscaler_warnings
-from webhook.policy.accelerators import Accelerators
-from webhook.policy.describe import describe_pool
 from webhook.policy.load import describe
-from webhook.policy.pools import Pool
+from webhook.policy.model import Policy, describe_pool
 from webhook.policy.settings import PoolSettings
 from webhook.text import brief, listed
 
@@ -125,3 +128,43 @@ def _invalid_values(pool: Pool) -> list[str]:
 def _unused(wanted: str, taken: Collection[str]) -> str:
     base = re.sub(r"[^A-Za-z0-9_.-]", "-", wanted)[:58].strip("-_.") or "pool"
     return next(name for name in (base, *(f"{base}-{n}" for n in range(2, len(taken) + 2))) if name not in taken)
+
+
+class Difference(NamedTuple):
+    message: str
+    lines: list[str]  # of the pool's YAML, each after "+ " if it is to be added
+
+
+def differences(derived: Derived, policy: Policy) -> Iterator[Difference]:
+    for group, found in derived.pools:
+        if group.gaps.keys() & {"labels", "name"}:
+            group = _with_declared_labels(group, found, policy)
+        if drift := beyond_the_declared(found, group, policy)[1]:
+            same = standing_for(found, group, policy)
+            before, after = (_lines(same[0]), _lines(_completed(same[0], found))) if same else ([], _lines(found))
+            yield Difference(drift.message, [line for line in difflib.ndiff(before, after) if line[0] != "?"])
+
+
+def _with_declared_labels(group: Group, found: Pool, policy: Policy) -> Group:
+    """A label that the file doesn't give may be the one that the policy has, so it is no difference."""
+    alike = (
+        it for it in policy.declared_pools if it.name == found.name or {*it.instance_types} & {*found.instance_types}
+    )
+    return replace(group, labels={key: value for it in alike for key, value in it.labels.items()} | group.labels)
+
+
+def _completed(declared: Pool, found: Pool) -> Pool:
+    types = (*declared.instance_types, *found.instance_types) if declared.instance_types else ()
+    return replace(
+        declared,
+        instance_types=tuple(dict.fromkeys(types)),
+        taints=(*declared.taints, *(it for it in found.taints if it not in declared.all_taints)),
+        reserved_taints=(
+            *declared.reserved_taints,
+            *(it for it in found.reserved_taints if it not in declared.all_taints),
+        ),
+    )
+
+
+def _lines(pool: Pool) -> list[str]:
+    return as_yaml([as_written(pool)]).splitlines()

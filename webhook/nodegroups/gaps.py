@@ -3,9 +3,9 @@
 from enum import Enum
 from typing import Any
 
-from webhook.discovery.group import Topic
+from webhook.capacity.groups import Topic
+from webhook.check.template import is_placeholder
 from webhook.kube.schema import STRINGS, conform
-from webhook.manifests.placeholders import is_placeholder
 from webhook.text import brief
 
 

@@ -1,15 +1,15 @@
 """NodePools in files, which unlike those in a cluster can have values that are yet to be filled in."""
 
-from webhook.discovery.group import Group, Topic
-from webhook.discovery.karpenter import nodepool_group
+from webhook.capacity.accelerators import Accelerators
+from webhook.capacity.groups import Group, Topic
+from webhook.capacity.karpenter import nodepool_group
+from webhook.capacity.pools import ALWAYS_SHARED
+from webhook.check.template import mapping
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.nodepools import NODEPOOL_LABEL, TOLERATE_ANNOTATION, read_nodepool
 from webhook.kube.schema import EXPRESSIONS, TAINTS
-from webhook.manifests.template import mapping
 from webhook.nodegroups.gaps import Gaps, typed, why_missing
-from webhook.policy.accelerators import Accelerators
-from webhook.policy.pools import ALWAYS_SHARED
 
 _TEMPLATE = "spec.template"
 

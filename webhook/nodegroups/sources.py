@@ -5,21 +5,19 @@ from pathlib import Path
 from shlex import quote
 from typing import Any, NamedTuple
 
-from webhook.discovery.group import Group
-from webhook.discovery.nodes import accelerator_groups
+from webhook.capacity.groups import Group, accelerator_groups
+from webhook.check.files import SUFFIXES, File, Search, Skip
+from webhook.check.objects import Object, objects_in
 from webhook.documents.reader import Document
 from webhook.documents.scalars import as_written
 from webhook.errors import InputError
 from webhook.kube import dig
 from webhook.kube.schema import SNAPSHOT_KINDS
 from webhook.kube.snapshot import Node
-from webhook.manifests.files import SUFFIXES, File, Search, Skip
-from webhook.manifests.objects import Object, objects_in
-from webhook.nodegroups.eksctl import eksctl_groups
-from webhook.nodegroups.managed import described_group
+from webhook.nodegroups.eks import described_group, eksctl_groups
 from webhook.nodegroups.nodepools import written_nodepool_group
-from webhook.nodegroups.terraform.groups import terraform_groups
-from webhook.nodegroups.terraform.resources import is_terraform
+from webhook.nodegroups.terraform import terraform_groups
+from webhook.nodegroups.terraform_plan import is_terraform
 from webhook.policy.model import Policy
 from webhook.text import listed
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from webhook.capacity.accelerators import Accelerators
+from webhook.capacity.pools import Pool
 from webhook.documents.reader import read_bytes, read_documents
 from webhook.documents.scalars import as_written
 from webhook.errors import InputError
-from webhook.policy.accelerators import Accelerators
 from webhook.policy.model import Policy
-from webhook.policy.pools import Pool
 from webhook.policy.settings import SECTIONS, PolicySettings
 from webhook.text import brief, nearest, quoted
 

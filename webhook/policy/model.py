@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
+from webhook.capacity.accelerators import Accelerator, Accelerators, is_on, matcher
+from webhook.capacity.index import ShapeIndex, Shapes
+from webhook.capacity.pools import Inventory, Pool, Source
+from webhook.kube import Json
 from webhook.kube.selectors import INSTANCE_TYPE
 from webhook.kube.snapshot import Node
-from webhook.policy.accelerators import Accelerator, Accelerators, is_on, matcher
-from webhook.policy.index import ShapeIndex, Shapes
-from webhook.policy.inventory import Inventory
-from webhook.policy.pools import Pool, Source
 from webhook.policy.settings import ExemptionSettings, PolicySettings
 
 # A cluster must be able to start these with the webhook down. The chart excludes the same ones.
@@ -154,3 +154,33 @@ class Policy:
 
 def _closed_to(policy: Policy, namespace: str) -> Shapes:
     return sum(shapes for allows, shapes in policy._reservations if not allows(namespace))
+
+
+def describe_pool(pool: Pool) -> Json:
+    return {
+        "name": pool.name,
+        "accelerator": pool.accelerator,
+        "instanceTypes": list(pool.instance_types),
+        "labels": dict(pool.labels),
+        "sharedLabels": dict(pool.shared_labels),
+        "taints": list(map(str, pool.taints)),
+        "reservedTaints": list(map(str, pool.reserved_taints)),
+        "resources": dict(pool.resources),
+        "namespaces": list(pool.namespaces),
+        "efa": "auto" if pool.efa_auto else "off",
+        "hugepages2Mi": pool.hugepages or None,
+    }
+
+
+def describe_policy(policy: Policy) -> Json:
+    inventory = policy.inventory
+    return {
+        "steering": policy.steering,
+        "discovery": policy.settings.discovery,
+        "karpenter": inventory.karpenter,
+        "pools": [describe_pool(pool) | {"source": pool.source} for pool in policy.pools],
+        "nodePools": [name for name, _ in inventory.nodepools],
+        "cpuPools": [pool.name for pool in inventory.cpu_pools],
+        "undeclared": [drift.message for drift in inventory.drift],
+        "notes": inventory.notes,
+    }

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from webhook.cel.backstop import backstop
-from webhook.cel.sent import EVERY_POD, could_act, fences_plain_pods
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.kube import Json
 from webhook.kube.snapshot import Snapshot
 from webhook.log import log
 from webhook.policy.model import Policy
+from webhook.registration.backstop import backstop
 from webhook.registration.board import Board
+from webhook.registration.conditions import EVERY_POD, could_act, fences_plain_pods
 from webhook.registration.objects import BACKSTOPS, CALL_SECONDS, VALIDATING, changes, read_registrations, write
 from webhook.registration.wanted import OURS, backstop_fields, webhook_fields
 

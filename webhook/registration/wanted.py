@@ -1,10 +1,9 @@
 """The fields that the server owns, worked out from what every live replica needs."""
 
-from webhook.cel.changes import MOVES_A_POD, REAPPLIES_A_POD, WRITES_A_TEMPLATE
-from webhook.cel.sent import EVERY_POD
-from webhook.cel.syntax import any_of
 from webhook.decision.record import FENCE, RECORD
 from webhook.kube import Json
+from webhook.registration.cel import any_of
+from webhook.registration.conditions import EVERY_POD, MOVES_A_POD, REAPPLIES_A_POD, WRITES_A_TEMPLATE
 
 OURS = "// Written by the accelgate server.\n"
 _MOST_CONDITIONS = 64  # that the API server takes

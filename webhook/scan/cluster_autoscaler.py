@@ -3,13 +3,20 @@
 import re
 from collections.abc import Iterator
 
+from webhook.capacity.pools import GROUP_LABELS
 from webhook.kube import dig
 from webhook.kube.pods import owned_by_daemonset
 from webhook.kube.snapshot import Node
-from webhook.policy.pools import GROUP_LABELS
-from webhook.scan import fixes
 from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Blocker, Outlook, advice
+from webhook.scan.findings import (
+    Blocker,
+    Outlook,
+    advice,
+    annotate,
+    loosen,
+    move_off,
+    unannotate_node,
+)
 from webhook.scan.kinds import NodeGroup
 from webhook.scan.workloads import ScannedPod
 from webhook.text import listed
@@ -34,7 +41,7 @@ _GROUP_IN_ASG = re.compile(
 def outlook(each: AcceleratorNode, facts: Facts) -> Outlook:
     found = Outlook()
     if each.summary.annotations.get(_SCALE_DOWN_DISABLED) == "true":
-        fix = fixes.unannotate_node(each.name, _SCALE_DOWN_DISABLED)
+        fix = unannotate_node(each.name, _SCALE_DOWN_DISABLED)
         found.blockers.append(Blocker(None, f"the node is annotated {_SCALE_DOWN_DISABLED}", fix))
     counted = [pod for pod in each.pods if pod.priority >= _EXPENDABLE_BELOW]
     found.to_move = [pod for pod in counted if not _comes_with_the_node(pod)]
@@ -67,10 +74,10 @@ def _undrainable(pod: ScannedPod, facts: Facts) -> Iterator[Blocker]:
     if pod.annotations.get(SAFE_TO_EVICT) == "false":
         rules.append(f'the pod is annotated {SAFE_TO_EVICT}: "false"')
     for rule in rules:
-        yield Blocker(pod, rule, fixes.annotate(pod, "If it may be evicted, say so", f"{SAFE_TO_EVICT}=true"))
+        yield Blocker(pod, rule, annotate(pod, "If it may be evicted, say so", f"{SAFE_TO_EVICT}=true"))
     if local := unsafe_local_volumes(pod):
         change = f"{_SAFE_VOLUMES}={','.join(_safe_volumes(pod) + local)}"
-        fix = fixes.annotate(pod, "If that data may be lost, say so", change)
+        fix = annotate(pod, "If that data may be lost, say so", change)
         yield Blocker(pod, f"the pod has local storage ({listed(local)})", fix)
     yield from spent_budgets(pod, facts)
 
@@ -79,7 +86,7 @@ def spent_budgets(pod: ScannedPod, facts: Facts) -> Iterator[Blocker]:
     for budget in facts.budgets_of(pod):
         if budget.allowed < 1:
             rule = f"the PodDisruptionBudget {budget.name} allows no disruption"
-            yield Blocker(pod, rule, fixes.loosen(budget, pod.namespace))
+            yield Blocker(pod, rule, loosen(budget, pod.namespace))
 
 
 def _safe_volumes(pod: ScannedPod) -> list[str]:
@@ -114,7 +121,7 @@ def _too_full(
         if sum(shares.values()) - sum(shares[pod] for pod in movable) >= _UTILIZATION:
             yield Blocker(None, rule, advice("Run cluster-autoscaler with --ignore-daemonsets-utilization."))
         else:
-            yield from (Blocker(pod, rule, fixes.move_off(pod, facts)[1]) for pod in movable if shares[pod])
+            yield from (Blocker(pod, rule, move_off(pod, facts)[1]) for pod in movable if shares[pod])
 
 
 def groups_of(node: Node, facts: Facts) -> list[NodeGroup]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from webhook.check.objects import Inputs, Object, objects_in, read_objects
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.installed import installed_policy, our_webhooks
 from webhook.documents.reader import opened
@@ -11,7 +12,6 @@ from webhook.documents.stream import stream_documents
 from webhook.errors import InputError
 from webhook.kube.schema import METADATA
 from webhook.kube.store import Kind, Store
-from webhook.manifests.objects import Inputs, Object, objects_in, read_objects
 from webhook.policy.load import load_policy, parse_policy
 from webhook.policy.model import Policy
 from webhook.registration.objects import MUTATING

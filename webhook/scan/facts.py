@@ -1,17 +1,20 @@
 """A cluster as the scan's rules see it."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
-from webhook.discovery.inventory import with_discovery
+from webhook.capacity.accelerators import MIG_PREFIX, NEURON_CORE, Accelerator
+from webhook.capacity.discovery import with_discovery
+from webhook.capacity.pools import Pool
 from webhook.kube import Json
 from webhook.kube.nodepools import NODEPOOL_LABEL
+from webhook.kube.pods import effective_amounts
 from webhook.kube.selectors import label_selector_matches
 from webhook.kube.snapshot import Node, Snapshot
-from webhook.policy.accelerators import Accelerator
 from webhook.policy.model import Policy
-from webhook.policy.pools import Pool
 from webhook.scan.collect import Collected
 from webhook.scan.kinds import AS_IN_A_SNAPSHOT, REGISTRATION, Budget, NodeGroup, NodePoolSummary, NodeSummary
 from webhook.scan.pod_summary import PodSummary
@@ -160,3 +163,32 @@ class Facts:
 def _split(key: str) -> tuple[str, str]:
     namespace, _, name = key.partition("/")
     return namespace, name
+
+
+class Usage(NamedTuple):
+    resource: str
+    used: float
+    offered: float
+
+
+def usage(each: AcceleratorNode, pods: list[ScannedPod]) -> Usage:
+    accelerator, offered = each.accelerator, each.node.devices
+    used: dict[str, float] = defaultdict(float)
+    for pod in pods:
+        for resource, amount in effective_amounts(pod.running.demand.asks).items():
+            used[resource] += amount
+    names = sorted(
+        name for name in {*offered, *used} if accelerator.is_resource(name) and (offered.get(name) or used[name])
+    )
+    slices = [name for name in names if name.startswith(MIG_PREFIX)]
+    if len(slices) > 1:
+        slices += [accelerator.resource]
+        return Usage(f"{MIG_PREFIX}*", sum(used[name] for name in slices), sum(offered.get(name, 0) for name in slices))
+    if used[accelerator.resource] and used[NEURON_CORE] and offered.get(NEURON_CORE):  # two views of the same devices
+        used[accelerator.resource] += math.ceil(
+            used[NEURON_CORE] * offered.get(accelerator.resource, 0) / offered[NEURON_CORE]
+        )
+    resource = max(
+        names, key=lambda name: (bool(used[name]), name == accelerator.resource), default=accelerator.resource
+    )
+    return Usage(resource, used[resource], offered.get(resource, 0))

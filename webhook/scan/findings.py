@@ -1,13 +1,25 @@
-"""What the rules return."""
+"""What the scan's rules return, and the steps that fix it. Users' text goes only into a command's words."""
 
+import re
 import shlex
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from webhook.decision.result import Code, Verdict
+from webhook.scan.facts import MODE_LABEL, MODES, Facts
+from webhook.scan.kinds import Budget
 from webhook.scan.workloads import ScannedPod, Workload
+from webhook.text import listed
 
 _quoted = lru_cache(maxsize=4096)(shlex.join)  # a workload's pods share their commands
+
+_OBJECT_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+_TOWARDS = {
+    "audit": "Opt the namespace in, and read in the webhook's log what it would change:",
+    "warn": "Then let its authors see the warnings:",
+    "enforce": "When none is a surprise, enforce:",
+}
 
 
 class Step(NamedTuple):
@@ -69,3 +81,86 @@ def with_flags(findings: list[Finding], flags: tuple[str, ...]) -> list[Finding]
         return tuple(step._replace(words=(*step.words, *flags)) if step.words else step for step in fix)
 
     return [finding._replace(fix=flagged(finding.fix)) for finding in findings] if flags else findings
+
+
+def _rolling_owner(pod: ScannedPod) -> Workload | None:
+    """An ownerReference can say anything, and a name that no object can have names nothing."""
+    owner = pod.workload
+    return owner if owner.kind in ("Deployment", "StatefulSet") and _OBJECT_NAME.fullmatch(owner.name) else None
+
+
+@lru_cache(maxsize=4096)
+def _on_owner(text: str, owner: Workload, *verb: str) -> Fix:
+    return advice(text, "kubectl", *verb, "-n", owner.namespace, f"{owner.kind.lower()}/{owner.name}")
+
+
+def recreate(pod: ScannedPod) -> Fix:
+    if owner := _rolling_owner(pod):
+        return _on_owner("Replace its pods:", owner, "rollout", "restart")
+    if not pod.owner:
+        text = "Delete the pod, and create it again, since nothing else will:"
+    elif pod.summary.node and pod.owner.get("kind") not in ("ReplicaSet", "ReplicationController"):
+        text = "Let the pod finish. Only if its work may be lost, replace it now:"
+    else:
+        text = "Replace the pod:"
+    return advice(text, "kubectl", "delete", "-n", pod.namespace, f"pod/{pod.name}")
+
+
+def annotate(pod: ScannedPod, text: str, change: str) -> Fix:
+    lasting = ", and change its template to match" if pod.owner else ""
+    return advice(
+        f"{text}{lasting}:", "kubectl", "annotate", "-n", pod.namespace, f"pod/{pod.name}", "--overwrite", change
+    )
+
+
+def unannotate_node(name: str, key: str) -> Fix:
+    return advice("Remove the annotation:", "kubectl", "annotate", f"node/{name}", f"{key}-")
+
+
+def loosen(budget: Budget, namespace: str) -> Fix:
+    return advice("Add a replica, or loosen the budget:", "kubectl", "edit", "-n", namespace, f"pdb/{budget.name}")
+
+
+def opt_in(namespace: str, facts: Facts, up_to: str = "enforce") -> Fix:
+    """A mode at a time, from the one that the namespace is in."""
+    install = advice("Install accelgate.") if facts.is_not_installed else ()
+    return install + _modes_between(namespace, facts.mode_of(namespace), up_to)
+
+
+@lru_cache(maxsize=4096)
+def _modes_between(namespace: str, mode: str | None, last: str) -> Fix:
+    target = f"namespace/{namespace}"
+    look = advice(
+        "See its namespace's mode, and skip the steps that it is past:", "kubectl", "get", target, "-L", MODE_LABEL
+    )
+    return (look if mode is None else ()) + tuple(
+        Step(_TOWARDS[step], ("kubectl", "label", target, f"{MODE_LABEL}={step}", "--overwrite"))
+        for step in MODES[MODES.index(mode if mode in MODES else "off") + 1 : MODES.index(last) + 1]
+    )
+
+
+def move_off(pod: ScannedPod, facts: Facts) -> tuple[str, Fix]:
+    """What admission would do with a stray's replacement, and how to get it off the node."""
+    verdict, reasons, _ = pod.replacement.decision
+    if verdict is Verdict.UNKNOWN:
+        return f"judged when it is created: {reasons[-1].cause}", ()
+    if verdict is Verdict.EXEMPT:
+        fix = "If it doesn't belong here, narrow its tolerations or give it a nodeSelector for CPU nodes."
+        return f"exempt: {reasons[-1].cause}", advice(fix)
+    enforce = opt_in(pod.namespace, facts) + recreate(pod)
+    if verdict is Verdict.REJECTED:
+        causes = "; ".join(f"{reason.field}: {reason.cause}" for reason in reasons)
+        text = f"Correct {listed((reason.field for reason in reasons), 20)}"
+        owner = _rolling_owner(pod)
+        edit = _on_owner(f"{text} in its template:", owner, "edit") if owner else advice(f"{text} where it is defined.")
+        return f"rejected in enforce mode: {causes}", edit + enforce
+    lacks_cpu_nodes = [reason for reason in reasons if reason.code is Code.NO_CPU_NODES]
+    add_nodes = advice("Add CPU nodes that fit it.") if lacks_cpu_nodes else ()
+    if verdict is Verdict.FENCED:
+        return "fenced off accelerator nodes in enforce mode", add_nodes + enforce
+    if lacks_cpu_nodes:
+        return f"untouched: {lacks_cpu_nodes[0].cause}", add_nodes + enforce
+    if pod.running.view.tolerations.stopped_by(facts.nodes[pod.summary.node].node.lasting_taints):
+        return "untouched, as the node's taint keeps it off", recreate(pod)
+    taint = advice("Taint the node's group, or declare it as a pool with its real taints.")
+    return "untouched, because the policy doesn't know that it can reach this node", taint + enforce

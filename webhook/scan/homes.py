@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import orjson
 
-from webhook.decision.running import Running
-from webhook.discovery.karpenter import cpu_pool, nodepool_group
+from webhook.capacity.instances import PROVISIONER_DOMAINS, TYPE_KEYS
+from webhook.capacity.karpenter import cpu_pool, nodepool_group
+from webhook.capacity.pools import OS, CpuPool
+from webhook.decision.existing import Running
 from webhook.kube import Json, dig
 from webhook.kube.pods import containers
 from webhook.kube.selectors import HOSTNAME, NODE_NAME, REQUIRED, Requirement, Term, label_selector_matches
 from webhook.kube.wire import PodSpec
-from webhook.policy.instances import PROVISIONER_DOMAINS, TYPE_KEYS
-from webhook.policy.inventory import OS, CpuPool
 from webhook.scan.facts import Facts
 from webhook.scan.kinds import NodeSummary
 from webhook.scan.workloads import Constraints

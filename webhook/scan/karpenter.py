@@ -10,13 +10,20 @@ import orjson
 from cronsim import CronSim, CronSimError
 
 from webhook.kube import Json
-from webhook.kube.durations import parse_duration
 from webhook.kube.pods import owned_by_daemonset
 from webhook.kube.taints import Taint
-from webhook.scan import fixes
+from webhook.kube.times import parse_duration
 from webhook.scan.cluster_autoscaler import spent_budgets
 from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Blocker, Fix, Outlook, advice
+from webhook.scan.findings import (
+    Blocker,
+    Fix,
+    Outlook,
+    advice,
+    annotate,
+    move_off,
+    unannotate_node,
+)
 from webhook.scan.kinds import NodePoolSummary
 from webhook.scan.workloads import ScannedPod
 from webhook.text import counted, listed
@@ -58,7 +65,7 @@ def outlook(each: AcceleratorNode, facts: Facts) -> Outlook:
 
 def _of_the_node(each: AcceleratorNode, facts: Facts) -> Iterator[Blocker]:
     if each.summary.annotations.get(DO_NOT_DISRUPT) == "true":
-        yield Blocker(None, f"the node is annotated {DO_NOT_DISRUPT}", fixes.unannotate_node(each.name, DO_NOT_DISRUPT))
+        yield Blocker(None, f"the node is annotated {DO_NOT_DISRUPT}", unannotate_node(each.name, DO_NOT_DISRUPT))
     if each.node.labels.get("karpenter.sh/initialized") != "true" and facts.is_past_startup(each.summary.started_at):
         fix = advice("Get its device plugin running and its startup taints removed, or delete its NodeClaim.")
         yield Blocker(None, "the node never initialised (it has no karpenter.sh/initialized label)", fix)
@@ -66,7 +73,7 @@ def _of_the_node(each: AcceleratorNode, facts: Facts) -> Iterator[Blocker]:
 
 def _of_a_pod(pod: ScannedPod, facts: Facts) -> Iterator[Blocker]:
     if forbids_disruption(pod, facts.now):
-        fix = fixes.annotate(pod, "If it may be evicted, remove the annotation", f"{DO_NOT_DISRUPT}-")
+        fix = annotate(pod, "If it may be evicted, remove the annotation", f"{DO_NOT_DISRUPT}-")
         yield Blocker(pod, f"the pod is annotated {DO_NOT_DISRUPT}", fix)
     # Karpenter doesn't evict a pod that tolerates its taint, so no budget is asked.
     if pod.running.is_mirror or pod.running.view.tolerations.tolerate(_DISRUPTED):
@@ -128,7 +135,7 @@ def _of_the_nodepool(summary: NodePoolSummary, pods: list[ScannedPod], facts: Fa
         yield Blocker(None, f"NodePool {name} has a disruption budget of 0{when}", fix)
     if only_when_empty and not (closed and only_when_empty.endswith("nodes")):
         rule = f"NodePool {name} {only_when_empty}, so it never moves the pod"
-        yield from (Blocker(pod, rule, fixes.move_off(pod, facts)[1]) for pod in pods)
+        yield from (Blocker(pod, rule, move_off(pod, facts)[1]) for pod in pods)
 
 
 def _unready_nodes_that_spend_a_budget(summary: NodePoolSummary, reason: str, facts: Facts) -> int:

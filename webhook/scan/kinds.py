@@ -11,8 +11,8 @@ from webhook.kube.quantity import parse_quantity
 from webhook.kube.schema import AMOUNTS, EXPRESSIONS, METADATA, POD, SNAPSHOT_KINDS, STRINGS, conform
 from webhook.kube.snapshot import Node
 from webhook.kube.store import Kind
+from webhook.kube.times import timestamp
 from webhook.scan import pod_summary
-from webhook.scan.times import timestamp
 
 REGISTRATION = "MutatingWebhookConfiguration"
 AUTOSCALER_STATUS = "cluster-autoscaler-status"

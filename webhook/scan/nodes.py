@@ -1,13 +1,28 @@
-"""Findings about an accelerator node's own set-up."""
+"""Findings about an accelerator node's own set-up: its taints, its pool and its device plugin."""
 
+import re
 from collections.abc import Iterator
 
+import orjson
+
+from webhook.capacity.accelerators import EFA
+from webhook.capacity.instances import find_instance
+from webhook.capacity.pools import Source
+from webhook.kube.pods import containers
+from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint
-from webhook.policy.pools import Source
 from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Finding
-from webhook.scan.plugins import tolerations_for
+from webhook.scan.findings import Finding, advice
+from webhook.scan.workloads import DaemonSet, ScannedPod
 from webhook.text import listed
+
+_EFA = "EFA"
+_EFA_LABEL = "vpc.amazonaws.com/efa.present"
+_EFA_PLUGIN = re.compile(r"(^|[-/])efa-.*device-plugin")
+_COMPANION = re.compile(r"feature-discovery|mps-control|validator")  # from the plugin's own chart and image
+_DRA_DRIVER = re.compile(r"(nvidia|neuron|amd).*dra-driver|dra-driver.*(gpu|neuron)")
+
+Plugins = dict[str, list[DaemonSet]]
 
 
 def untainted(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
@@ -45,3 +60,113 @@ def undeclared(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
         yield Finding.on_node(
             "undeclared-pool", each.name, message, f"Add {listed(lacking)} to the taints of pool {each.pool.name}."
         )
+
+
+def _names(each: DaemonSet | ScannedPod) -> list[str]:
+    return [each.name, *(container.raw.get("image") or "" for container in containers(each.spec))]
+
+
+def find_plugins(facts: Facts) -> Plugins:
+    """The DaemonSets that are device plugins, by the name of their accelerator."""
+    tests = {accelerator.name: accelerator.is_plugin for accelerator in facts.policy.accelerators.all} | {
+        _EFA: _EFA_PLUGIN.search
+    }
+    daemonsets = sorted((it for it in facts.daemonsets if not _COMPANION.search(it.name)), key=lambda it: it.id)
+    return {device: [it for it in daemonsets if any(map(test, _names(it)))] for device, test in tests.items()}
+
+
+def devices_missing(each: AcceleratorNode, plugins: Plugins, facts: Facts) -> Iterator[Finding]:
+    accelerator = each.accelerator
+    # A plugin for passthrough names the resource after the card, in the same domain.
+    domain = accelerator.resource.partition("/")[0] + "/"
+    offered = [name for name, amount in each.node.devices.items() if amount > 0]
+    advertised = any(accelerator.is_resource(name) or name.startswith(domain) for name in offered)
+    if advertised or not accelerator.resource or not facts.is_past_startup(each.summary.started_at):
+        return
+    # A DRA driver publishes its devices elsewhere.
+    uses_dra = any(pod.spec.get("resourceClaims") or any(map(_DRA_DRIVER.search, _names(pod))) for pod in each.pods)
+    if uses_dra:
+        return
+    own = plugins[accelerator.name]
+    if running := [plugin for plugin in own if plugin.constraints.can_run_on(each.node)]:
+        fix = f"Read the log of the device plugin {running[0].id} on this node, and check that the AMI has the driver."
+    elif blocked := [plugin for plugin in own if plugin.constraints.selects(each.node)]:
+        fix = f"Let the device plugin {blocked[0].id} tolerate the node's taints."
+    elif own:
+        fix = f"The device plugin {own[0].id} doesn't select this node; change its selector, or label the node group."
+    else:
+        taints = each.node.lasting_taints
+        fix = f"No {accelerator.name} device plugin was found. Install it" + (
+            f", tolerating {listed(map(str, taints))}." if taints else "."
+        )
+    yield Finding.on_node(
+        "devices-missing",
+        each.name,
+        f"advertises no {accelerator.resource}, so no pod can use it and the autoscaler may call it unready",
+        fix,
+    )
+
+
+def _has_efa(node: Node, facts: Facts) -> bool:
+    if node.devices.get(EFA) or node.labels.get(_EFA_LABEL) == "true":
+        return True
+    each = facts.accelerator_nodes.get(node.name)
+    if each and each.pool and (each.pool.efa_auto or EFA in each.pool.resources):
+        return each.pool.resources.get(EFA, 1) > 0
+    return bool((row := find_instance(node.instance_type)) and row.efa_interfaces)
+
+
+def plugin_findings(plugins: Plugins, facts: Facts) -> Iterator[Finding]:
+    for device, daemonsets in plugins.items():
+        if not daemonsets:
+            continue
+        selector_fix = _selector_fix(device, facts)
+        for node in facts.snapshot.nodes():
+            each = facts.accelerator_nodes.get(node.name)
+            has_device = (
+                _has_efa(node, facts) if device == _EFA else each is not None and each.accelerator.name == device
+            )
+            running = [plugin for plugin in daemonsets if plugin.constraints.can_run_on(node)]
+            if not has_device:
+                # CPU types have EFA too, and we have no list of them: trust a plugin that selects by type.
+                wrong = [it for it in running if device != _EFA or "instance-type" not in str(it.spec.get("affinity"))]
+                yield from (_on_wrong_node(plugin, device, node, selector_fix) for plugin in wrong)
+            elif not running:
+                yield from (_blocked(plugin, node, facts) for plugin in daemonsets if plugin.constraints.selects(node))
+
+
+def tolerations_for(taints: list[Taint], facts: Facts) -> str:
+    keys = facts.policy.accelerators.by_taint_key
+    return ", ".join(
+        orjson.dumps((it._replace(value=None) if it.key in keys else it).toleration()).decode() for it in taints
+    )
+
+
+def _blocked(plugin: DaemonSet, node: Node, facts: Facts) -> Finding:
+    taints = plugin.constraints.stopped_by(node.lasting_taints)
+    message = f"the device plugin doesn't tolerate {listed(map(str, taints))}, so it can't run here"
+    fix = f"Add to its tolerations: {tolerations_for(taints, facts)}"
+    return Finding("plugin-blocked-by-taint", node.name, None, plugin.workload, message, advice(fix))
+
+
+def _on_wrong_node(plugin: DaemonSet, device: str, node: Node, fix: str) -> Finding:
+    message = f"the device plugin runs on a node with no {device} device"
+    return Finding("plugin-on-wrong-nodes", node.name, None, plugin.workload, message, advice(fix))
+
+
+def _selector_fix(device: str, facts: Facts) -> str:
+    """Name a label that all the nodes with the device have, and no other."""
+    accelerator = facts.policy.accelerators.by_name.get(device)
+    names = {name for name, each in facts.accelerator_nodes.items() if each.accelerator is accelerator}
+    right = [node for node in facts.snapshot.nodes() if (node.name in names if accelerator else _has_efa(node, facts))]
+    keys = [*accelerator.marker_labels, *facts.policy.pool_labels] if accelerator else [_EFA_LABEL]
+    for key in keys:
+        values = {node.labels.get(key) for node in right}
+        if (
+            len(values) == 1
+            and (value := values.pop())
+            and sum(it.labels.get(key) == value for it in facts.snapshot.nodes()) == len(right)
+        ):
+            return f"Add to its nodeSelector: {orjson.dumps({key: value}).decode()}"
+    types = listed(sorted({node.instance_type for node in right} - {""}), 20) or "the types that have the device"
+    return f"Give it a required node affinity for node.kubernetes.io/instance-type in {types}."

@@ -13,8 +13,8 @@ from webhook.kube.pods import Ask, containers, effective_amounts
 from webhook.kube.quantity import parse_quantity
 from webhook.kube.schema import AMOUNTS, CONTAINER, METADATA, POD_SPEC, conform
 from webhook.kube.selectors import REQUIRED
+from webhook.kube.times import timestamp
 from webhook.kube.wire import PodSpec
-from webhook.scan.times import timestamp
 
 _CONTAINERS = [CONTAINER | {"ports": [{"hostPort": int}]}]
 _SPEC = POD_SPEC | {

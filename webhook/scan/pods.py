@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from webhook.decision.advice import elastic_inference
 from webhook.decision.result import Verdict
 from webhook.kube.taints import Taint
+from webhook.kube.times import written
 from webhook.scan.cluster_autoscaler import spent_budgets
-from webhook.scan.devices import usage
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Finding, advice
-from webhook.scan.fixes import move_off
+from webhook.scan.facts import AcceleratorNode, Facts, usage
+from webhook.scan.findings import Finding, advice, move_off
 from webhook.scan.states import Judged
-from webhook.scan.times import written
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "")
 _UNREADY_SECONDS = 3600

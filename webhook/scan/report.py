@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from webhook.scan import nodes, plugins, pods
-from webhook.scan.devices import Usage, usage
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Blocker, Finding
+from webhook.kube import Json
+from webhook.kube.times import written
+from webhook.scan import nodes, pods
+from webhook.scan.facts import AcceleratorNode, Facts, Usage, usage
+from webhook.scan.findings import Blocker, Finding, Fix
 from webhook.scan.kinds import AUTOSCALER_STATUS, REGISTRATION
 from webhook.scan.pending import pending
 from webhook.scan.states import Judged, State, judge_nodes
@@ -78,8 +79,8 @@ class Report(NamedTuple):
 
 
 def build_report(facts: Facts, policy_source: str) -> Report:
-    found_plugins = plugins.find_plugins(facts)
-    findings = [*plugins.plugin_findings(found_plugins, facts), *pending(facts), *pods.retired(facts)]
+    found_plugins = nodes.find_plugins(facts)
+    findings = [*nodes.plugin_findings(found_plugins, facts), *pending(facts), *pods.retired(facts)]
     rows, shared = [], dict[object, object]()
     for judged in judge_nodes(facts):
         each, strays = judged.each, list(pods.strays(judged, facts))
@@ -87,7 +88,7 @@ def build_report(facts: Facts, policy_source: str) -> Report:
         findings += (_sharing(finding, shared) for finding in strays + blocked)
         findings += [
             *pods.stuck(each, facts),
-            *plugins.devices_missing(each, found_plugins, facts),
+            *nodes.devices_missing(each, found_plugins, facts),
             *nodes.untainted(each, facts),
             *nodes.undeclared(each, facts),
         ]
@@ -152,3 +153,61 @@ def _unchecked(facts: Facts) -> Iterator[Gap]:
             f"{'may not read' if forbidden else 'found no groups in'} the ConfigMap kube-system/{AUTOSCALER_STATUS}"
         )
         yield Gap("ConfigMap", forbidden, f"{message}, so a free node needs cluster-autoscaler, and minimums of 0")
+
+
+def report_json(report: Report) -> Json:
+    return {
+        "cluster": report.cluster,
+        "policy": report.policy,
+        "prices": report.prices,
+        "totals": {
+            "heldHourlyCost": _rounded(report.held_cost),
+            "heldHourlyCostByNamespace": {name: _rounded(it) for name, it in report.held_cost_by_namespace.items()},
+            "unpricedNodes": sum(row.hourly_cost is None for row in report.rows),
+        },
+        "nodes": list(map(_row_json, report.rows)),
+        "unchecked": [gap._asdict() for gap in report.unchecked],
+        "findings": list(map(finding_json, report.findings)),
+    }
+
+
+def _rounded(amount: float | None) -> float | None:
+    return None if amount is None else round(amount, 9)
+
+
+def _row_json(row: Row) -> Json:
+    return {
+        "name": row.name,
+        "pool": row.pool,
+        "instanceType": row.instance_type,
+        "accelerator": row.accelerator,
+        "resource": row.usage.resource or None,
+        "devicesUsed": int(row.usage.used),
+        "devicesTotal": int(row.usage.offered),
+        "autoscaler": row.autoscaler,
+        "state": row.state,
+        "heldBy": row.held_by,
+        "usedBy": row.used_by,
+        "unseen": row.unseen,
+        "strayPods": row.strays,
+        "hourlyCost": row.hourly_cost,
+        "idleSince": written(row.idle_since) if row.idle_since else None,
+    }
+
+
+def finding_json(finding: Finding) -> Json:
+    return {
+        "code": finding.code,
+        "node": finding.node,
+        "pod": finding.pod,
+        "workload": str(finding.workload or "Nodes"),
+        "message": finding.message,
+        "fix": fix_text(finding.fix),
+        "commands": [step.command for step in finding.fix if step.words],
+        "hourlyCost": _rounded(finding.hourly_cost),
+    }
+
+
+def fix_text(fix: Fix) -> str:
+    """A command has its line to itself."""
+    return "\n".join(line for step in fix for line in (step.text, step.command) if line)

@@ -4,9 +4,9 @@ from collections import Counter
 from enum import StrEnum
 from typing import NamedTuple
 
-from webhook.scan import cluster_autoscaler, fixes, karpenter
+from webhook.scan import cluster_autoscaler, karpenter
 from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Blocker, Outlook
+from webhook.scan.findings import Blocker, Outlook, move_off
 from webhook.scan.homes import CAPACITY_TYPE, Homes
 from webhook.scan.kinds import NodeGroup
 from webhook.scan.workloads import Constraints, ScannedPod
@@ -77,7 +77,7 @@ def _tied_as_well(each: AcceleratorNode, outlook: Outlook, staying: list[Judged]
     blockers = []
     for pod in outlook.to_move:
         if pod.running.selects_accelerators(facts.policy, facts.snapshot):
-            fits, fix = Constraints.of(pod.spec).can_run_on, fixes.move_off(pod, facts)[1]
+            fits, fix = Constraints.of(pod.spec).can_run_on, move_off(pod, facts)[1]
             if (pod, fix) not in told and not any(it.each is not each and fits(it.each.node) for it in staying):
                 blockers.append(Blocker(pod, _TIED, fix))
     return blockers
@@ -89,7 +89,7 @@ def _find_homes(each: AcceleratorNode, outlook: Outlook, homes: Homes, facts: Fa
         if node := homes.take(pod.spec, pod.summary.spec.requests):
             placed.append((node, pod.summary.spec.requests))
         elif rule := _why_no_new_node(each, pod, outlook, homes, facts):
-            outlook.blockers.append(Blocker(pod, rule, fixes.move_off(pod, facts)[1]))
+            outlook.blockers.append(Blocker(pod, rule, move_off(pod, facts)[1]))
         else:
             launched_for.append(pod)
         for tie in homes.unfollowed_ties(pod.running, on_a_new_node=not node):
@@ -97,7 +97,7 @@ def _find_homes(each: AcceleratorNode, outlook: Outlook, homes: Homes, facts: Fa
     together = [(pod.running, pod.summary.spec.requests) for pod in launched_for]
     if len(together) > 1 and facts.knows("NodePool") and not homes.fit_one_launch(together):
         rule = "its pods would need more than one new node, and it launches only one to replace another"
-        outlook.blockers += [Blocker(pod, rule, fixes.move_off(pod, facts)[1]) for pod in launched_for]
+        outlook.blockers += [Blocker(pod, rule, move_off(pod, facts)[1]) for pod in launched_for]
     if outlook.blockers:
         for node, requests in placed:
             homes.give_back(node, requests)

@@ -8,8 +8,8 @@ import jsonpatch
 import orjson
 
 from webhook.decision.exemptions import names_its_own_node
+from webhook.decision.existing import Running, read_running, resubmitted
 from webhook.decision.result import Decision
-from webhook.decision.running import Running, read_running, resubmitted
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of
 from webhook.kube.selectors import Selection, required_terms

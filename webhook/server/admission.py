@@ -1,23 +1,39 @@
-"""Answers one AdmissionReview."""
+"""Answers one AdmissionReview, for a pod or for a workload."""
 
 from time import perf_counter
 
 import orjson
 
-from webhook.admission.request import PROBE_ANNOTATION, PROBLEM, Request, decide_request, probe_answer, read_review
-from webhook.admission.response import MUTATE, VALIDATE, encode, respond, with_patch
-from webhook.decision.edit import mark_as_seen
-from webhook.decision.result import Decision, Verdict
-from webhook.decision.update import decide_update, moves, restoring_patch
+from webhook.check.objects import Inputs, Object
+from webhook.check.report import Assumptions, judge_all
+from webhook.decision.existing import decide_update, moves, restoring_patch
+from webhook.decision.plan import mark_as_seen
+from webhook.decision.result import Code, Decision, Verdict
 from webhook.documents.json_reader import check_value_count
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import display_name, metadata_of
 from webhook.kube.schema import POD, conform
+from webhook.kube.snapshot import Snapshot
 from webhook.log import log
+from webhook.policy.model import Policy
+from webhook.review import (
+    MUTATE,
+    PROBE_ANNOTATION,
+    PROBLEM,
+    VALIDATE,
+    Request,
+    decide_request,
+    encode,
+    probe_answer,
+    read_review,
+    respond,
+    with_patch,
+)
 from webhook.server.state import State
-from webhook.server.workloads import workload_warnings
 from webhook.text import brief
+
+_ADVICE = (Code.RETIRED_ACCELERATOR, Code.API_SERVER_REFUSES)
 
 
 def admit(state: State, webhook: str, mode: str, body: bytes) -> bytes:
@@ -112,3 +128,17 @@ def _log(request: Request, pod: Json, decision: Decision, mode: str, response: J
         requester=request.requester[:253],
         uid=request.uid[:64],
     )
+
+
+def workload_warnings(workload: Json, namespace: str, mode: str, policy: Policy, snapshot: Snapshot) -> list[str]:
+    inputs = Inputs([Object("request", 1, workload)], [])
+    result = next(judge_all(inputs, Assumptions(policy, snapshot, namespace)), None)
+    if mode == "audit" or result is None or result.verdict is not Verdict.REJECTED:
+        return []
+    fate = "will be denied" if mode == "enforce" else "would be denied in enforce mode"
+    reasons = [it for it in result.reasons if it.fix and it.code not in _ADVICE][:3]
+    # One line each, because kubectl may cut a warning at 256 characters.
+    return [
+        *(f"accelgate: its pods {fate}: {result.template.path}.{reason.field}: {reason.cause}" for reason in reasons),
+        *dict.fromkeys(f"accelgate: {reason.fix}" for reason in reasons),
+    ]

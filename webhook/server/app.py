@@ -8,9 +8,9 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from webhook import __version__
-from webhook.admission.response import MODES, MUTATE, VALIDATE
-from webhook.manifests.report import Assumptions
-from webhook.policy.describe import describe_policy
+from webhook.check.report import Assumptions
+from webhook.policy.model import describe_policy
+from webhook.review import MODES, MUTATE, VALIDATE
 from webhook.server.admission import admit
 from webhook.server.dry_run import DryRuns
 from webhook.server.dry_run_gate import DryRunGate

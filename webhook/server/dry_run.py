@@ -3,7 +3,7 @@
 import asyncio
 
 from webhook import limits
-from webhook.manifests.report import Assumptions
+from webhook.check.report import Assumptions
 from webhook.server.dry_run_process import Worker
 from webhook.server.dry_run_worker import Outcome
 from webhook.server.transport import BusyError

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from webhook import limits
+from webhook.check.report import Assumptions
 from webhook.errors import InputError, LimitError, ReportedBug
 from webhook.kube.snapshot import Snapshot
-from webhook.manifests.report import Assumptions
 from webhook.policy.model import Policy
 from webhook.server.dry_run_messages import LENGTH, OUT_OF_MEMORY, Changes, Job, framed
 from webhook.server.dry_run_worker import Outcome, dry_run

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from webhook import limits
+from webhook.check.report import Assumptions
 from webhook.errors import LimitError, ReportedBug
-from webhook.manifests.report import Assumptions
 from webhook.policy.model import Policy
 from webhook.server import dry_run_main
 from webhook.server.dry_run_messages import LENGTH, OUT_OF_MEMORY, Changes, Job, framed

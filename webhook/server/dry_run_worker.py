@@ -5,13 +5,12 @@ from typing import NamedTuple
 import orjson
 
 from webhook import limits
-from webhook.admission.request import decide_request, read_review
-from webhook.admission.response import BOTH, encode, respond
+from webhook.check.objects import objects_in
+from webhook.check.report import Assumptions, judge_all
 from webhook.documents.reader import read_documents
 from webhook.errors import InputError, LimitError
 from webhook.kube import dig
-from webhook.manifests.objects import objects_in
-from webhook.manifests.report import Assumptions, judge_all
+from webhook.review import BOTH, decide_request, encode, read_review, respond
 
 
 class Outcome(NamedTuple):

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from webhook.discovery.changes import Changes
-from webhook.discovery.inventory import discover
+from webhook.capacity.discovery import Changes, discover
+from webhook.capacity.pools import Inventory
 from webhook.errors import InputError
 from webhook.log import log
-from webhook.policy.inventory import Inventory
 from webhook.policy.load import parse_settings
 from webhook.policy.model import Policy
 from webhook.policy.settings import PolicySettings

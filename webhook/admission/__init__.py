@@ -1,1 +1,0 @@
-"""The wire format: AdmissionReviews in and out."""

@@ -1,0 +1,218 @@
+"""Node groups, whichever tool described them, and the pools that they make."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal
+
+from webhook.capacity.accelerators import EFA, EFA_TAINT_KEYS, Accelerators, is_on
+from webhook.capacity.instances import find_instance
+from webhook.capacity.pools import ALWAYS_SHARED, GROUP_LABELS, CpuPool, Pool
+from webhook.kube.quantity import Size
+from webhook.kube.selectors import Requirement, Term
+from webhook.kube.snapshot import Node
+from webhook.kube.taints import Taint
+from webhook.policy.model import Policy
+from webhook.text import listed
+
+Topic = Literal["name", "types", "labels", "taints", "tags", "other"]
+
+SPEAKS_OF_ACCELERATORS = re.compile(r"gpu|nvidia|neuron|trainium|inferentia|accelerat|gaudi|tpu", re.IGNORECASE)
+# CPU groups that we can't see are likely to have these too.
+GENERAL_PURPOSE = re.compile(r"spot|demand|lifecycle|capacity|zone|env|team|cluster|owner|cost", re.IGNORECASE)
+
+Labels = set[tuple[str, str]]
+
+_DIFFERS_BY_NODE = re.compile(r".*(hostname|instance-id|node-name|timestamp)")
+_MOST_VALUES = 16  # of one label in a group; beyond that, it may have any
+
+
+@dataclass
+class Scaling:
+    """What cluster-autoscaler can learn of an Auto Scaling group without seeing one of its nodes."""
+
+    to_zero: bool = False
+    tags: dict[str, str] = field(default_factory=dict)  # of the Auto Scaling group
+    # What EKS says of a managed group, to an autoscaler that may ask.
+    eks_labels: dict[str, str] = field(default_factory=dict)
+    eks_taints: list[Taint] = field(default_factory=list)
+    eks_tags: dict[str, str] = field(default_factory=dict)
+    propagated: bool = False  # eksctl's propagateASGTags wrote the tags for its labels and taints
+    efa: bool | None = None  # whether its nodes get EFA interfaces, if that is known
+
+
+@dataclass
+class Group:
+    name: str
+    instance_types: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    known_labels: dict[str, str] = field(default_factory=dict)  # those that the autoscaler knows at zero nodes
+    taints: list[Taint] = field(default_factory=list)
+    resources: dict[str, int] = field(default_factory=dict)
+    accelerator: str = ""  # where something other than its instance types says so
+    possible_labels: list[tuple[str, str]] = field(default_factory=list)  # on some of its nodes; "*" is any value
+    cpu_only: bool = False
+    has_cpu_types: bool = False  # besides those listed
+    tolerate: frozenset[str] = frozenset()  # the keys of the foreign taints that are no reservation
+    efa_auto: bool = False
+    notes: list[str] = field(default_factory=list)  # shown if it has accelerators
+    doubt: str = ""  # shown if no accelerator is found
+    # Only files have these.
+    place: str = ""
+    scaling: Scaling | None = None
+    gaps: dict[Topic, list[str]] = field(default_factory=dict)  # the values that the file doesn't give
+
+
+def types_by_accelerator(group: Group, accelerators: Accelerators) -> dict[str, list[str]]:
+    if group.cpu_only or group.accelerator:
+        return {} if group.cpu_only else {group.accelerator: group.instance_types}
+    found: dict[str, list[str]] = {}
+    for name in group.instance_types:
+        if accelerator := accelerators.of_instance_type(name):
+            found.setdefault(accelerator.name, []).append(name)
+    if group.instance_types:
+        return found
+    hints = [accelerators.by_taint_key.get(taint.key) for taint in group.taints]
+    hints += [accelerators.of_label(key) for key, value in group.labels.items() if is_on(value)]
+    return next(({each.name: []} for each in hints if each), {})
+
+
+def mixes_in_cpu_types(group: Group, accelerators: Accelerators) -> bool:
+    return group.has_cpu_types or not (
+        group.accelerator or all(map(accelerators.of_instance_type, group.instance_types))
+    )
+
+
+def cpu_labels(groups: Iterable[Group], accelerators: Accelerators) -> Labels:
+    """The labels that CPU nodes have or may have. The value "*" stands for any."""
+    return {
+        pair
+        for group in groups
+        if mixes_in_cpu_types(group, accelerators) or not types_by_accelerator(group, accelerators)
+        for pair in (*group.labels.items(), *group.possible_labels)
+    }
+
+
+def pools_of(
+    group: Group, accelerators: Accelerators, on_cpu_nodes: Labels, also_own: Callable[[str, str], object] | None = None
+) -> list[Pool]:
+    """`also_own` can vouch that a label is the group's alone, where neither its name nor its value says so."""
+
+    def is_own(key: str, value: str) -> bool:
+        if key in ALWAYS_SHARED or not on_cpu_nodes.isdisjoint({(key, value), (key, "*")}) or not is_on(value):
+            return False
+        if GENERAL_PURPOSE.search(key):  # whatever its value, as in cluster-name=gpu-cluster
+            return False
+        telling = key in GROUP_LABELS or accelerators.of_label(key) or SPEAKS_OF_ACCELERATORS.search(f"{key}={value}")
+        return bool(telling or (also_own and also_own(key, value)))
+
+    by_accelerator = types_by_accelerator(group, accelerators)
+    labels = {key: value for key, value in group.known_labels.items() if is_own(key, value)}
+    opened = [taint for taint in group.taints if not _is_reservation(taint, group, by_accelerator, accelerators)]
+    return [
+        Pool(
+            group.name if len(by_accelerator) == 1 else f"{group.name}-{accelerator}",
+            accelerator,
+            tuple(types),
+            labels,
+            {key: value for key, value in group.known_labels.items() if key not in labels},
+            tuple(opened),
+            tuple(taint for taint in group.taints if taint not in opened),
+            group.resources,
+            efa_auto=group.efa_auto,
+        )
+        for accelerator, types in by_accelerator.items()
+    ]
+
+
+def _is_reservation(taint: Taint, group: Group, own: Collection[str], accelerators: Accelerators) -> bool:
+    accelerator = accelerators.by_taint_key.get(taint.key)
+    return not (taint.key in EFA_TAINT_KEYS or taint.key in group.tolerate or (accelerator and accelerator.name in own))
+
+
+def group_labels(node: Node) -> dict[str, str]:
+    """Without those that are the node's own."""
+    return {key: value for key, value in node.labels.items() if not _is_per_node(key)}
+
+
+@lru_cache(maxsize=4096)
+def _is_per_node(key: str) -> bool:
+    return _DIFFERS_BY_NODE.fullmatch(key) is not None
+
+
+def _group_name(node: Node) -> str:
+    return next((node.labels[key] for key in GROUP_LABELS if key in node.labels), "")
+
+
+def accelerator_groups(nodes: Iterable[Node], policy: Policy) -> Iterator[Group]:
+    members: dict[tuple[str, str, str], list[Node]] = {}
+    for node in nodes:
+        if accelerator := policy.accelerator_of(node):
+            name, declared = _group_name(node) or node.instance_type or accelerator.name, policy.pool_of(node)
+            members.setdefault((name, accelerator.name, declared.name if declared else ""), []).append(node)
+    for (name, accelerator_name, _), alike in sorted(members.items(), key=lambda item: item[0]):
+        yield _group(name, accelerator_name, alike, policy)
+
+
+def _group(name: str, accelerator: str, nodes: list[Node], policy: Policy) -> Group:
+    common = {
+        key: value for key, value in group_labels(nodes[0]).items() if all(it.labels.get(key) == value for it in nodes)
+    }
+    types = sorted({node.instance_type for node in nodes} - {""})
+    seen = sorted({taint for node in nodes for taint in node.lasting_taints}, key=str)
+    taints = [taint for taint in seen if all(taint in node.taints for node in nodes)]
+    group = Group(name, types, common, taints=taints, accelerator=accelerator)
+    if partial := [str(taint) for taint in seen if taint not in taints]:  # such as a broken node's quarantine
+        group.notes.append(f"left out the taint {listed(partial)}, which only some of its nodes have")
+    if types and all(map(policy.accelerators.of_instance_type, types)):
+        group.notes.append(
+            "a Node doesn't show which labels the autoscaler knows at zero nodes, so the pool is the instance types "
+            "seen now; add any others that the group can launch"
+        )
+    else:
+        markers = policy.accelerators.by_name[accelerator].marker_labels
+        group.known_labels = {key: value for key, value in common.items() if key in markers}
+        group.notes.append(
+            "its instance type doesn't tell it apart; check that the autoscaler knows its labels at zero nodes"
+        )
+    group.resources = _resources(nodes, accelerator, policy) if len(types) <= 1 else {}
+    return group
+
+
+def _resources(nodes: list[Node], accelerator: str, policy: Policy) -> dict[str, int]:
+    """A node's own figures show time-slicing, MIG and paired Neuron cores. One that is starting has none yet."""
+    amounts: dict[str, set[int]] = {}
+    for node in nodes:
+        for resource, amount in node.devices.items():
+            if amount > 0 and (resource == EFA or policy.accelerators.of_resource(resource)):
+                amounts.setdefault(resource, set()).add(int(amount))
+    agreed = {resource: min(figures) for resource, figures in amounts.items() if len(figures) == 1}
+    # Fewer devices than the type has means a broken one, not a smaller pool.
+    main, row = policy.accelerators.by_name[accelerator].resource, find_instance(nodes[0].instance_type)
+    if row and agreed.get(main, 0) <= (row.devices or 0):
+        agreed.pop(main, None)
+    return agreed
+
+
+def cpu_pools(nodes: Iterable[Node]) -> Iterator[CpuPool]:
+    members: dict[tuple[str, tuple[Taint, ...]], list[Node]] = {}
+    for node in nodes:
+        # A Fargate node is one pod's alone.
+        if node.takes_pods and node.labels.get("eks.amazonaws.com/compute-type") != "fargate":
+            members.setdefault((_group_name(node), tuple(sorted(node.lasting_taints, key=str))), []).append(node)
+    for (name, taints), alike in sorted(members.items(), key=lambda item: str(item[0])):
+        devices = frozenset(resource for node in alike for resource, amount in node.devices.items() if amount > 0)
+        largest = Size(max(node.size.cpu for node in alike), max(node.size.memory for node in alike))
+        yield CpuPool(name or "nodes", _label_values(alike), taints, devices, largest)
+
+
+def _label_values(nodes: list[Node]) -> dict[str, Term]:
+    values: dict[str, set[str]] = {}
+    for node in nodes:
+        for key, value in group_labels(node).items():
+            values.setdefault(key, set()).add(value)
+    return {
+        key: (Requirement(key, "In", tuple(sorted(seen))) if len(seen) <= _MOST_VALUES else Requirement(key, "Exists"),)
+        for key, seen in values.items()
+    }

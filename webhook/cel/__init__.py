@@ -1,1 +1,0 @@
-"""The policy in CEL, for what the API server decides without calling the webhook."""

@@ -1,0 +1,35 @@
+"""Copies a decision's changes into the object that the pod came from, without the API server's defaults."""
+
+from webhook.check.report import Result
+from webhook.check.submit import clone
+from webhook.check.template import Template, mapping
+from webhook.decision.record import RECORD
+from webhook.kube import Json, dig
+from webhook.kube.pods import SIDES, containers
+
+
+def write_back(result: Result) -> None:
+    if not (result.patch and result.submitted and result.pod):
+        return
+    template, before, after = result.template, result.submitted["spec"], clone(result.pod["spec"])
+    if after.get("affinity") != before.get("affinity"):
+        template.spec_home["affinity"] = after["affinity"]
+    if added := (after.get("tolerations") or [])[len(before.get("tolerations") or ()) :]:
+        template.spec_home["tolerations"] = [*clone(template.spec.get("tolerations") or []), *added]
+    for old, new, written in zip(containers(before), containers(after), containers(template.spec), strict=True):
+        home = template.container_homes.get(str(old.raw.get("name")), mapping(written.raw))
+        for side in SIDES:
+            if amounts := {name: amount for name, amount in new.amounts(side).items() if name not in old.amounts(side)}:
+                _child(_child(home, "resources"), side).update(amounts)
+    if record := dig(result.pod, "metadata", "annotations", RECORD):
+        _annotations(template)[RECORD] = record
+
+
+def _annotations(template: Template) -> Json:
+    home = template.metadata_home
+    return _child(home if template.annotations_inline else _child(home, "metadata"), "annotations")
+
+
+def _child(parent: Json, key: str) -> Json:
+    parent[key] = mapping(parent.get(key))
+    return mapping(parent[key])

@@ -1,0 +1,32 @@
+"""Times and durations as Kubernetes and Go write them, in seconds."""
+
+import re
+from datetime import UTC, datetime
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_PART = re.compile(rf"([0-9]{{1,19}}(?:\.[0-9]{{0,19}})?|\.[0-9]{{1,19}})({'|'.join(_SECONDS)})")
+_DURATION = re.compile(rf"\+?(?:0|(?:{_PART.pattern})+)")
+_LONGEST = 2**63 / 1e9  # Go counts nanoseconds in 64 bits
+
+
+def timestamp(value: object) -> float | None:
+    if not isinstance(value, str):
+        return None
+    try:
+        moment = datetime.fromisoformat(value)
+    except ValueError:
+        return None
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return seconds if moment.year < 9999 and seconds > 0 else None  # Go writes the year 1 for no time
+
+
+def written(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def parse_duration(text: str) -> float | None:
+    """In seconds, or None if it isn't one."""
+    if not _DURATION.fullmatch(text):
+        return None
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(text))
+    return seconds if seconds < _LONGEST else None

@@ -1,1 +1,0 @@
-"""`check --live`: what `enforce` would do to the workloads that a cluster has. Start at `report.preflight`."""

@@ -1,0 +1,143 @@
+"""The backstop: what the API server denies by itself while no replica answers.
+
+It is one-sided. Each rule is a part of the engine's `aim`, and whatever CEL can't be sure of is let through.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from webhook.capacity.accelerators import NO_DEVICE, OFF
+from webhook.capacity.index import HARDWARE_KEYS
+from webhook.capacity.instances import CATEGORY_KEYS, FAMILY_KEYS, HYPERPOD_PREFIX, TYPE_KEYS
+from webhook.decision.exemptions import ALLOW, KUEUE_LABELS, MOUNTPOINT_NAMESPACE, VALIDATOR, ask_to_be_allowed
+from webhook.decision.record import RECORD
+from webhook.decision.view import DAEMONSET_REQUESTERS
+from webhook.kube import Json
+from webhook.kube.selectors import HOSTNAME, TERMS_FIELD, Requirement
+from webhook.policy.model import Policy
+from webhook.policy.settings import ExemptionSettings
+from webhook.registration.cel import HAS_TERMS, TERMS, all_of, any_of, fits, some, some_resource, strings
+
+_REQUESTER, _ACCOUNT = "request.userInfo.username", "object.spec.?serviceAccountName.orValue('default')"
+_LABELS, _ANNOTATIONS = "object.metadata.labels", "object.metadata.annotations"
+
+
+def backstop(policy: Policy, class_resources: tuple[str, ...]) -> Json:
+    """The condition under which it denies a pod, and the validations that name the field."""
+    selects = "only accelerator nodes meet it"
+    rules = [
+        (
+            some("object.spec.nodeSelector", "key", _marks("key", "object.spec.nodeSelector[key]", policy)),
+            "spec.nodeSelector",
+            selects,
+        ),
+        (_aimed_terms(policy), TERMS_FIELD, selects),
+    ]
+    if policy.settings.guard.aimed == "reject":
+        rules.append((_aimed_toleration(policy), "spec.tolerations", "the pod tolerates an accelerator's taint"))
+    fix = f"The pod requests no accelerator: remove this, request one, or {ask_to_be_allowed(policy)}."
+    return {
+        "denies": all_of(
+            [any_of(rule for rule, _, _ in rules), f"!({any_of(_reasons_to_pass(policy, class_resources))})"]
+        ),
+        "validations": [
+            {"expression": f"!({rule})", "message": f"{field}: {cause}. {fix}", "reason": "Forbidden"}
+            for rule, field, cause in rules
+        ],
+    }
+
+
+def _reasons_to_pass(policy: Policy, class_resources: tuple[str, ...]) -> Iterator[str]:
+    accelerators, self_declared = policy.accelerators, policy.settings.guard.self_declared_exemptions
+    # The mutating call leaves its record on a pod that the webhook will deny, so that the denial is the webhook's own.
+    annotations = [
+        RECORD,
+        *accelerators.by_annotation,
+        *accelerators.by_count_annotation,
+        *([ALLOW] if self_declared else []),
+    ]
+    yield some(_ANNOTATIONS, "key", f"key in {strings(annotations)}")
+    yield "has(object.spec.nodeName) || has(object.spec.resourceClaims)"
+    is_device = (
+        f"{fits('name', [*accelerators.resource_patterns, *class_resources])} && !(name in {strings(NO_DEVICE)})"
+    )
+    yield some_resource(f"{is_device} && string(amounts[name]) != '0'")
+    yield f"request.namespace in {strings([*policy.excluded_namespaces, MOUNTPOINT_NAMESPACE])}"
+    owned = some("object.metadata.ownerReferences", "owner", "owner.kind == 'DaemonSet'")
+    yield f"{_REQUESTER} in {strings(DAEMONSET_REQUESTERS)} && {owned}"
+    yield f"{_REQUESTER}.startsWith('system:node:') || {_ACCOUNT} == '{VALIDATOR}'"
+    if self_declared:
+        yield some(_LABELS, "key", f"key in {strings(KUEUE_LABELS)}")
+    yield from map(_exempts, policy.settings.exemptions)
+
+
+def _exempts(exemption: ExemptionSettings) -> str:
+    patterns = {
+        "request.namespace": exemption.namespaces,
+        _ACCOUNT: exemption.service_accounts,
+        _REQUESTER: exemption.requesters,
+    }
+    labels = [
+        f"object.metadata.?labels[?{json.dumps(key)}] == optional.of({json.dumps(value)})"
+        for key, value in exemption.labels.items()
+    ]
+    return all_of([*(fits(text, each) for text, each in patterns.items() if each), *labels])
+
+
+def _is_device_label(key: str, policy: Policy) -> str:
+    patterns = [pattern for each in policy.accelerators.all for pattern in each.label_patterns]
+    return f"{fits(key, patterns)} && !({key} in {strings([HOSTNAME, *HARDWARE_KEYS])})"
+
+
+def _marks(key: str, value: str, policy: Policy) -> str:
+    """Whether only accelerator nodes have this label."""
+    accelerators = policy.accelerators
+    types = [*accelerators.by_type, *(HYPERPOD_PREFIX + name for name in accelerators.by_type)]
+    known: list[tuple[Iterable[str], Iterable[str]]] = [
+        (TYPE_KEYS, [*filter(accelerators.of_instance_type, types), *policy.pool_types]),
+        (FAMILY_KEYS, accelerators.by_family),
+        (CATEGORY_KEYS, accelerators.by_category),
+        *(([label], values) for label, values in sorted(policy.pool_labels.items()) if label != HOSTNAME),
+    ]
+    listed = [f"{key} in {strings(keys)} && {value} in {strings(values)}" for keys, values in known if values]
+    return f"({any_of([*listed, f'{_is_device_label(key, policy)} && !({value}.lowerAscii() in {strings(OFF)})'])})"
+
+
+def _aimed_terms(policy: Policy) -> str:
+    markers = [key for key in policy.pool_labels if key.endswith(".present")]
+    aimed = any_of(
+        [
+            f"e.operator == 'In' && has(e.values) && e.values.all(value, {_marks('e.key', 'value', policy)})",
+            f"e.operator in ['Exists', 'Gt'] && {_is_device_label('e.key', policy)}",
+            *([f"e.operator == 'Exists' && e.key in {strings(markers)}"] if markers else []),
+        ]
+    )
+    every_term = (
+        f"{TERMS}.all(t, has(t.matchExpressions) ? t.matchExpressions.exists(e, {aimed}) : !has(t.matchFields))"
+    )
+    return f"{HAS_TERMS} && {TERMS}.exists(t, has(t.matchExpressions)) && {every_term}"
+
+
+def _aimed_toleration(policy: Policy) -> str:
+    """Unless the API server added it for a request of zero, or the pod's selection might rule the nodes out."""
+    exact = "t.?operator == optional.of('Exists') && t.?effect == optional.of('NoSchedule')"
+    aimed = f"has(t.key) && t.key in {strings(policy.accelerators.by_taint_key)}"
+    by_selector = _rules_nothing_out("key", "'In'", "[object.spec.nodeSelector[key]]", policy)
+    by_term = f"t.matchExpressions.all(e, {_rules_nothing_out('e.key', 'e.operator', 'e.values', policy)})"
+    return all_of(
+        [
+            some("object.spec.tolerations", "t", f"{aimed} && !({exact} && {some_resource('name == t.key')})"),
+            f"!has(object.spec.nodeSelector) || object.spec.nodeSelector.all(key, {by_selector})",
+            f"!({HAS_TERMS}) || {TERMS}.exists(t, has(t.matchExpressions) && !has(t.matchFields) && {by_term})",
+        ]
+    )
+
+
+def _rules_nothing_out(key: str, operator: str, values: str, policy: Policy) -> str:
+    """Whether a requirement leaves every shape possible."""
+    index = policy.index
+    is_no_pin = f"({key} != '{HOSTNAME}' || {operator} != 'In')"
+    harmless = [f"{operator} == 'Exists'", f"!({key} in {strings([*index.label_keys, *HARDWARE_KEYS])}) && {is_no_pin}"]
+    if index.meeting([Requirement("kubernetes.io/os", "In", ("linux",))]).possibly == index.all:
+        harmless.append(f"{key} == 'kubernetes.io/os' && {operator} == 'In' && 'linux' in {values}")
+    return all_of([f"!({_is_device_label(key, policy)})", any_of(harmless)])

@@ -1,1 +1,0 @@
-"""Whether the API server really calls the installed webhook, which failurePolicy: Ignore hides."""
