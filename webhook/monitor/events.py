@@ -1,13 +1,11 @@
-"""Kubernetes Events, where `kubectl describe` shows them to a workload's owner."""
+"""Which Events the monitor writes, and on which objects."""
 
-import hashlib
-import time
 from collections.abc import Iterator
 from itertools import islice
 
 from webhook.cluster.client import Cluster, ClusterError
+from webhook.cluster.events import EventWriter
 from webhook.kube import Json, dig, pods
-from webhook.kube.times import written
 from webhook.log import log
 from webhook.monitor.conditions import controller_of
 from webhook.scan.facts import Facts
@@ -19,12 +17,11 @@ from webhook.text import listed, printable
 
 _LIFETIME_SECONDS = 3600  # the API server's default, after which an Event must be written anew
 _MOST_A_TURN = 20
-_LONGEST_MESSAGE = 2000
 
 
 class Events:
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+        self._cluster, self._writer = cluster, EventWriter(cluster, "accelgate-monitor")
         self._told_at: dict[Workload | str, float] = {}
 
     def tell_holders(self, report: Report, facts: Facts) -> None:
@@ -38,7 +35,7 @@ class Events:
                 self.about_workload(pod, "HoldsIdleNode", message, once_for=hour)
             else:
                 node = {"apiVersion": "v1", "kind": "Node", "name": each.name, "uid": each.name}  # as a kubelet does
-                self._create("default", node, "IdleNodeHeld", message, hour)
+                self._writer.warn(node, "IdleNodeHeld", message, hour)
 
     def _untold(self, report: Report) -> Iterator[tuple[Workload | str, list[Finding]]]:
         by_holder: dict[Workload | str, list[Finding]] = {}
@@ -48,7 +45,7 @@ class Events:
         return ((holder, findings) for holder, findings in by_holder.items() if holder not in self._told_at)
 
     def about_workload(self, pod: ScannedPod, reason: str, message: str, once_for: str) -> None:
-        self._create(pod.namespace, self._reference(pod), reason, message, once_for)
+        self._writer.warn(self._reference(pod), reason, message, once_for)
 
     def _reference(self, pod: ScannedPod) -> Json:
         owner: object = pod.owner or {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.summary.uid}
@@ -59,29 +56,6 @@ class Events:
                 log("warning", "event-owner-unread", workload=str(pod.workload), error=str(error))
         return {key: dig(owner, key) for key in ("apiVersion", "kind", "name", "uid")} | {"namespace": pod.namespace}
 
-    def _create(self, namespace: str, about: Json, reason: str, message: str, once_for: str) -> None:
-        # A name that follows from the occasion lets the API server refuse a second monitor's copy.
-        name, now = (
-            f"accelgate.{hashlib.sha256(f'{reason} {once_for}'.encode()).hexdigest()[:32]}",
-            written(time.time()),
-        )
-        event = {
-            "metadata": {"name": name},
-            "involvedObject": about,
-            "type": "Warning",
-            "reason": reason,
-            "message": _shortened(message),
-            "source": {"component": "accelgate-monitor"},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        try:
-            self._cluster.call("POST", f"/api/v1/namespaces/{namespace}/events", event, 10)
-        except ClusterError as error:
-            if error.status != 409:
-                log("warning", "event-failed", reason=reason, error=str(error))
-
 
 def _held_message(findings: list[Finding]) -> str:
     costs = {it.node or "": it.hourly_cost for it in findings}
@@ -89,11 +63,3 @@ def _held_message(findings: list[Finding]) -> str:
     cost = "with no known price" if not known else f"at {'' if len(known) == len(costs) else 'over '}{rate(sum(known))}"
     first = findings[0]
     return f"Keeps {listed(costs, 3)} up and idle, {cost}. {printable(first.message)}.\n{fix_text(first.fix)}"
-
-
-def _shortened(message: str) -> str:
-    """By whole lines, since half a command is another command."""
-    lines = list(map(printable, message.split("\n")))
-    while len(lines) > 1 and sum(map(len, lines)) > _LONGEST_MESSAGE:
-        lines.pop()
-    return "\n".join(lines)[: 2 * _LONGEST_MESSAGE].rstrip()

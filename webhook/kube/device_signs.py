@@ -1,0 +1,51 @@
+"""Signs that a pod uses a device without requesting one. An image can set the same variables, which we can't see."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from webhook.kube import dig
+from webhook.kube.pods import containers
+from webhook.kube.wire import PodSpec
+from webhook.text import brief
+
+# The vendors' container runtimes give a container the devices that these name.
+_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES", "AWS_NEURON_VISIBLE_DEVICES", "HABANA_VISIBLE_DEVICES")
+_NO_DEVICE = (None, "", "void", "none")  # the MPI operator sets an empty value to keep its launcher off the GPUs
+_RUNTIME_CLASS = re.compile(r"nvidia|habana")
+_DEVICE_PATH = re.compile(r"/dev(/(nvidia|neuron|kfd|dri|accel|vfio).*)?|.*/nvidia[-/]mps(/.*)?")
+
+
+class DeviceSign(NamedTuple):
+    field: str
+    what: str  # completes "the pod has ..."
+
+
+def device_sign(spec: PodSpec) -> DeviceSign | None:
+    """The first sign that the pod shows, if any."""
+    return next(_signs(spec), None)
+
+
+def exposes_devices(variable: Any) -> bool:
+    """Whether this entry of a container's `env` asks the runtime for a device."""
+    has_value = dig(variable, "value") not in _NO_DEVICE or bool(dig(variable, "valueFrom"))
+    return dig(variable, "name") in _VARIABLES and has_value
+
+
+def _signs(spec: PodSpec) -> Iterator[DeviceSign]:
+    if _RUNTIME_CLASS.search(runtime := spec.get("runtimeClassName") or ""):
+        yield DeviceSign("spec.runtimeClassName", f"the runtime class {brief(runtime)}")
+    for container in containers(spec):
+        for position, variable in _entries(container.raw, "env"):
+            if exposes_devices(variable):
+                yield DeviceSign(f"{container.field}.env[{position}]", f"the variable {variable['name']}")
+    for position, volume in _entries(spec, "volumes"):
+        if _DEVICE_PATH.fullmatch(path := posixpath.normpath(str(dig(volume, "hostPath", "path")))):
+            yield DeviceSign(f"spec.volumes[{position}].hostPath", f"the host path {brief(path)}")
+
+
+def _entries(parent: object, key: str) -> Iterator[tuple[int, Any]]:
+    """Nothing has checked these fields' types, and a file may hold anything in them."""
+    entries = dig(parent, key)
+    return enumerate(entries if isinstance(entries, list) else ())
