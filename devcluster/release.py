@@ -32,8 +32,8 @@ class Release:
     def upgrade(self, values: Json, *flags: str, tree: Path = ROOT) -> str:
         given = json.dumps({"service": {"port": self._port}} | values)
         arguments = [NAME, tree / CHART.relative_to(ROOT), "-n", NAMESPACE, "--create-namespace", "-f", "-", *flags]
-        try:
-            return self.plane.tool("helm", "upgrade", "--install", *arguments, stdin=given)
+        try:  # no kubelet would run a hook
+            return self.plane.tool("helm", "upgrade", "--install", "--no-hooks", *arguments, stdin=given)
         finally:
             self._mount()
 

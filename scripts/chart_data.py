@@ -1,9 +1,11 @@
 """make chart-data: writes the parts of the chart that follow from the code, so that the chart has no policy logic."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
+from webhook import __version__
 from webhook.decision.fence import fence_around
 from webhook.documents.writer import as_yaml
 from webhook.kube.selectors import ANYWHERE, REQUIRED
@@ -54,8 +56,16 @@ def values_schema() -> str:
     return "".join(f"{start}{policy_schema()},\n" if line.startswith(start) else line for line in lines)
 
 
+def chart_metadata() -> str:
+    return re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {__version__}", (CHART / "Chart.yaml").read_text())
+
+
 def generated_files() -> dict[Path, str]:
-    return {CHART / "files" / "builtin.yaml": built_in_data(), CHART / "values.schema.json": values_schema()}
+    return {
+        CHART / "Chart.yaml": chart_metadata(),
+        CHART / "files" / "builtin.yaml": built_in_data(),
+        CHART / "values.schema.json": values_schema(),
+    }
 
 
 if __name__ == "__main__":

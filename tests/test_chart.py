@@ -46,7 +46,8 @@ def webhooks(objects):
 
 def test_the_charts_data_and_version_are_the_packages():
     assert all(path.read_text() == text for path, text in generated_files().items()), "run make chart-data"
-    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__
 
 
 def test_it_renders_the_same_every_time(helm):
@@ -87,9 +88,10 @@ def own_pod(objects):
 def test_its_own_pods_stay_off_accelerator_nodes_and_off_no_cpu_type(render):
     on_cpu_type = pool(instanceTypes=["m5.large"], labels={"eks.amazonaws.com/nodegroup": "attached"})
     own = Judged(None, own_pod(render(policy={"pools": [on_cpu_type]})))
-    assert own.admits("m5.large")
-    assert not own.admits("g5.xlarge")
-    assert not own.admits(labels={PRESENT: "true"})
+    linux = {"kubernetes.io/os": "linux"}
+    assert own.admits("m5.large", labels=linux)
+    assert not own.admits("g5.xlarge", labels=linux)
+    assert not own.admits(labels=linux | {PRESENT: "true"})
 
 
 def test_affinity_joins_the_fence_or_replaces_it(render):

@@ -114,9 +114,13 @@ def test_the_server_keeps_its_routes_metrics_and_log_keys(released, tmp_path):
     assert {"/readyz", "log.requester", "accelgate_policy_file_valid[]"} <= old <= new
 
 
+def only_keys_of(old, new):
+    return {key: only_keys_of(old[key], new[key]) for key in old} if old and isinstance(old, dict) else new
+
+
 def test_every_chart_value_is_still_accepted_and_has_its_default(released, tools):
     old, new = (yaml.safe_load((tree / "charts/accelgate/values.yaml").read_text()) for tree in (released, ROOT))
-    assert {key: new[key] for key in old} == old
+    assert only_keys_of(old, new) == old
     for policy in [released / "tests/policy-v1.yaml", *released.glob("examples/*/policy.yaml")]:
         command = [tools / "helm", "template", ROOT / "charts/accelgate", "--kube-version=1.30.0", "-f", "-"]
         values = json.dumps(old | {"policy": yaml.safe_load(policy.read_text())})

@@ -1,7 +1,12 @@
+# false is the off switch: the replicas stay, but no pod is sent to them, denied by the backstop or evicted.
+# A parent chart may also name it as its `condition`, which leaves the whole chart out.
+enabled: true
+
 image:
   # No image is published: build the Dockerfile, push it, and name it here.
   repository: accelgate
   tag: ""  # by default, the chart's appVersion
+  digest: ""  # sha256:..., which wins over the tag
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -56,15 +61,44 @@ nodeSelector: {}
 tolerations: []
 # Merged into the built-in fence, which keeps the pods off accelerator types. Required node affinity replaces it.
 affinity: {}
+# Replaces the built-in spread of the replicas over nodes and zones.
+topologySpreadConstraints: []
 podAnnotations: {}
 podLabels: {}
 extraArgs: []
+extraEnv: []
+# Your keys are merged into these two. Set a key to null to drop it, such as runAsUser on OpenShift.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1  # or give minAvailable, which replaces it
+serviceAccount:
+  create: true  # with false, the chart still binds its roles to the name
+  name: ""  # by default, the Deployment's
+  annotations: {}
+
+# These two change the objects' names. The label app.kubernetes.io/name stays.
+nameOverride: ""
+fullnameOverride: ""
+commonLabels: {}
 
 networkPolicy:
   enabled: false
   # NetworkPolicy peers that may reach the port. Empty allows any. Include the control plane's subnets.
   from: []
-# The scan, running all the time; see docs/monitor.md. It shares image, host, nodeSelector, tolerations and affinity.
+  # Those that may read the monitor's metrics and report. Empty means the same as `from`.
+  monitorFrom: []
+
+# The scan, running all the time; see docs/monitor.md. Its pod shares the webhook's image, host, nodeSelector,
+# tolerations, affinity, labels, annotations, extraEnv and security contexts.
 monitor:
   enabled: false
   interval: 60s
@@ -73,6 +107,7 @@ monitor:
   # Dollars an hour by instance type, as in {g5.xlarge: 0.63}, or the text of a CSV file.
   prices:
   heldAlertAfter: 2h
+  serviceAccount: {create: true, name: "", annotations: {}}
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}

@@ -1,5 +1,7 @@
 {{- define "accelgate.name" -}}
-{{- ternary .Release.Name (printf "%s-accelgate" .Release.Name) (contains "accelgate" .Release.Name) | trunc 56 | trimSuffix "-" -}}
+{{- $chart := .Values.nameOverride | default "accelgate" -}}
+{{- $name := ternary .Release.Name (printf "%s-%s" .Release.Name $chart) (contains $chart .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 56 | trimSuffix "-" -}}
 {{- end -}}
 
 {{- define "accelgate.selectorLabels" -}}
@@ -7,10 +9,10 @@ app.kubernetes.io/name: accelgate
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
+{{/* Ours win over commonLabels: selectors, the off switch and `accelgate verify` go by them. */}}
 {{- define "accelgate.labels" -}}
-{{ include "accelgate.selectorLabels" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- $own := dict "app.kubernetes.io/version" .Chart.AppVersion "app.kubernetes.io/managed-by" .Release.Service -}}
+{{- merge (include "accelgate.selectorLabels" . | fromYaml) $own (.Values.commonLabels | default dict) | toYaml -}}
 {{- end -}}
 
 {{- define "accelgate.metadata" -}}
@@ -28,12 +30,31 @@ labels:
 {{- end -}}
 {{- end -}}
 
-{{/* The webhook's own namespace is never sent to it, so its pods carry their fence themselves. */}}
-{{- define "accelgate.affinity" -}}
-{{- mergeOverwrite (.Files.Get "files/builtin.yaml" | fromYaml).affinity (.Values.affinity | default dict) | toJson -}}
+{{- define "accelgate.serviceAccountName" -}}
+{{- (.Values.serviceAccount).name | default (include "accelgate.name" .) -}}
 {{- end -}}
 
-{{/* Not empty if it is on. After `helm upgrade --reuse-values` from a release without it, the key is absent. */}}
+{{/* Takes `values` (a serviceAccount section), `name`, `labels` and `root`. */}}
+{{- define "accelgate.serviceAccount" -}}
+{{- if ne (toString (.values).create) "false" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .name | quote }}
+  namespace: {{ .root.Release.Namespace | quote }}
+  labels:
+    {{- .labels | nindent 4 }}
+  {{- with (.values).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+{{- end -}}
+{{- end -}}
+
+{{/* These are not empty if on. After `helm upgrade --reuse-values` from a release without it, a key is absent. */}}
+{{- define "accelgate.isEnabled" -}}
+{{- if ne (toString .Values.enabled) "false" }}true{{ end -}}
+{{- end -}}
+
 {{- define "accelgate.hasBackstop" -}}
 {{- if ne (toString .Values.backstop) "false" }}true{{ end -}}
 {{- end -}}

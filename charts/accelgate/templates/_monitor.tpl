@@ -9,6 +9,10 @@
 {{- include "accelgate.name" . | trunc 55 | trimSuffix "-" }}-monitor
 {{- end -}}
 
+{{- define "accelgate.monitor.serviceAccountName" -}}
+{{- ((.Values.monitor).serviceAccount).name | default (include "accelgate.monitor.name" .) -}}
+{{- end -}}
+
 {{/* Another name than the webhook's, so that its Service, budget and Deployment don't select these pods. */}}
 {{- define "accelgate.monitor.selectorLabels" -}}
 app.kubernetes.io/name: accelgate-monitor

@@ -11,6 +11,10 @@ namespaceSelector:
     {{- else }}
     - {key: accelgate.io/mode, operator: In, values: [{{ .mode }}]}
     {{- end }}
+    {{- /* Every namespace has this label. A GitOps controller applies a change also where it deletes nothing. */}}
+    {{- if not (include "accelgate.isEnabled" .root) }}
+    - {key: kubernetes.io/metadata.name, operator: DoesNotExist}
+    {{- end }}
 {{- end -}}
 
 {{/* All of a registration but its kind and name. Takes `root`, `route` and `failurePolicy`.

@@ -25,22 +25,17 @@ spec:
       {{- $checksum := dict "accelgate.io/policy-checksum" (ternary (toJson .Values.policy | sha256sum) "" $roll) }}
       annotations: {{ merge $checksum (.Values.podAnnotations | default dict) | toJson }}
     spec:
-      serviceAccountName: {{ $name }}
-      enableServiceLinks: false  # they would set ACCELGATE_PORT to the Service's address
+      serviceAccountName: {{ include "accelgate.serviceAccountName" . | quote }}
+      {{- include "accelgate.pod" . | nindent 6 }}
       {{- if .Values.hostNetwork }}
       hostNetwork: true
       {{- end }}
-      {{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" }}
-      {{- with get $.Values $key }}
-      {{ $key }}: {{ toJson . }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
       {{- end }}
-      {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
-      affinity: {{ include "accelgate.affinity" . }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints: {{ toJson . }}
+      {{- else }}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
@@ -50,10 +45,10 @@ spec:
             matchLabels:
               {{- include "accelgate.selectorLabels" $ | nindent 14 }}
         {{- end }}
+      {{- end }}
       containers:
         - name: accelgate
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "accelgate.container" . | nindent 10 }}
           args:
             - serve
             - {{ printf "--host=%s" .Values.host | quote }}
@@ -99,10 +94,6 @@ spec:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: policy, mountPath: /etc/accelgate/policy, readOnly: true}
             {{- if not $ownCa }}

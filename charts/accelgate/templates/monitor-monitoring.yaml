@@ -3,8 +3,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- mergeOverwrite (include "accelgate.monitor.metadata" . | fromYaml) (dict "labels" (.Values.serviceMonitor.labels | default dict)) | toYaml | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -19,8 +18,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
-    {{- with .Values.alerts.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- mergeOverwrite (include "accelgate.monitor.metadata" . | fromYaml) (dict "labels" (.Values.alerts.labels | default dict)) | toYaml | nindent 2 }}
 spec:
   groups:
     - name: accelgate-monitor

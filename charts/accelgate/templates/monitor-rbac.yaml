@@ -1,10 +1,8 @@
 {{- $monitor := include "accelgate.monitor.values" . | fromJson }}
 {{- if $monitor.enabled }}
 {{- $name := include "accelgate.monitor.name" . }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "accelgate.monitor.metadata" . | nindent 2 }}
+{{- $account := include "accelgate.monitor.serviceAccountName" . }}
+{{ include "accelgate.serviceAccount" (dict "root" . "values" $monitor.serviceAccount "name" $account "labels" (include "accelgate.monitor.labels" .)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -37,7 +35,7 @@ metadata:
   {{- include "accelgate.monitor.clusterMetadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ quote $account }}, namespace: {{ .Release.Namespace | quote }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -52,7 +50,7 @@ metadata:
   {{- include "accelgate.monitor.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ quote $account }}, namespace: {{ .Release.Namespace | quote }}}
 {{- if $monitor.evictAfter }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -66,7 +64,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:
     - name: the-monitor
-      expression: request.userInfo.?username.orValue("") == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+      expression: request.userInfo.?username.orValue("") == "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
   validations:
     - expression: request.?dryRun.orValue(false)
       message: accelgate's monitor may create a pod only as a dry run

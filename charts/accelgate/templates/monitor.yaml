@@ -16,30 +16,18 @@ spec:
         {{- merge (include "accelgate.monitor.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations: {{ merge (dict "accelgate.io/prices-checksum" (toJson $monitor.prices | sha256sum)) .Values.podAnnotations | toJson }}
     spec:
-      serviceAccountName: {{ $name }}
-      enableServiceLinks: false
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" }}
-      {{- with get $.Values $key }}
-      {{ $key }}: {{ toJson . }}
-      {{- end }}
-      {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
-      affinity: {{ include "accelgate.affinity" . }}
+      serviceAccountName: {{ include "accelgate.monitor.serviceAccountName" . | quote }}
+      {{- include "accelgate.pod" . | nindent 6 }}
       containers:
         - name: monitor
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "accelgate.container" . | nindent 10 }}
           args:
             - monitor
             - --in-cluster
             - {{ printf "--host=%s" .Values.host | quote }}
             - --port=8080
             - --interval={{ $monitor.interval }}
-            {{- with $monitor.evictAfter }}
+            {{- with and (include "accelgate.isEnabled" .) $monitor.evictAfter }}
             - --evict-after={{ . }}
             {{- end }}
             {{- if $monitor.prices }}
@@ -56,10 +44,6 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {{ toJson $monitor.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
       {{- if $monitor.prices }}
           volumeMounts:
             - {name: prices, mountPath: /etc/accelgate/prices, readOnly: true}
@@ -106,7 +90,7 @@ spec:
   ingress:
     - ports:
         - {port: 8080, protocol: TCP}
-      {{- with .Values.networkPolicy.from }}
+      {{- with .Values.networkPolicy.monitorFrom | default .Values.networkPolicy.from }}
       from: {{ toJson . }}
       {{- end }}
 {{- end }}

@@ -1,8 +1,6 @@
 {{- $name := include "accelgate.name" . }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "accelgate.metadata" . | nindent 2 }}
+{{- $account := include "accelgate.serviceAccountName" . }}
+{{ include "accelgate.serviceAccount" (dict "root" . "values" .Values.serviceAccount "name" $account "labels" (include "accelgate.labels" .)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -38,7 +36,7 @@ metadata:
     {{- include "accelgate.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ quote $account }}, namespace: {{ .Release.Namespace | quote }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -58,4 +56,4 @@ metadata:
   {{- include "accelgate.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ quote $account }}, namespace: {{ .Release.Namespace | quote }}}
