@@ -12,6 +12,7 @@ from devcluster.plane import Plane
 from webhook.kube import Json, dig
 
 _GPU, _GPU_PRESENT = "nvidia.com/gpu", "nvidia.com/gpu.present"
+NEVER_READY = "example.com/never-ready"  # a label, on a node whose pods start and fail their readiness probe
 _PAUSE = 0.2  # seconds between rounds
 _OVERTAKEN = (404, 409)  # the object went or changed since it was listed; the next round sees that
 
@@ -55,7 +56,7 @@ class Kubelet:
             nodes = self._list("/api/v1/nodes")
             for node in nodes:
                 self._boot(node)
-            ready = {node["metadata"]["name"] for node in nodes if is_true(node, "Ready")}
+            ready = {node["metadata"]["name"]: node for node in nodes if is_true(node, "Ready")}
             for pod in self._list("/api/v1/pods"):
                 self._tend(pod, ready)
 
@@ -69,13 +70,15 @@ class Kubelet:
             # NVIDIA's operator adds it to a running node, so no autoscaler knows of it beforehand.
             self._send("PATCH", path, {"metadata": {"labels": {_GPU_PRESENT: "true"}}})
 
-    def _tend(self, pod: Json, ready_nodes: set[str]) -> None:
+    def _tend(self, pod: Json, ready_nodes: dict[str, Json]) -> None:
         meta, node = pod["metadata"], pod["spec"].get("nodeName")
         path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
         if node and meta.get("deletionTimestamp"):
             self._send("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": meta["uid"]}})
         elif node in ready_nodes and pod["status"]["phase"] == "Pending":
             conditions = _conditions("Initialized", "ContainersReady", "Ready")
+            if dig(ready_nodes[node], "metadata", "labels", NEVER_READY):
+                conditions[1:] = [condition | {"status": "False"} for condition in conditions[1:]]
             status = {"phase": "Running", "startTime": _now(), "conditions": conditions}
             unchanged = {"resourceVersion": meta["resourceVersion"]}
             self._send("PATCH", f"{path}/status", {"metadata": unchanged, "status": status})

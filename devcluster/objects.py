@@ -80,6 +80,7 @@ def clear_namespace(plane: Plane, namespace: str) -> None:
     for group, plural in (
         ("apps", "deployments"),
         ("apps", "replicasets"),
+        ("apps", "statefulsets"),
         ("apps", "daemonsets"),
         ("batch", "jobs"),
         ("policy", "poddisruptionbudgets"),

@@ -81,7 +81,9 @@ def test_the_alerts(render, prometheus, tmp_path):
         f'accelgate_nodes{{{own},pool="g5",state="held"}}': "1x59 0x19 1x139 0x60",
         f'accelgate_nodes{{{own},pool="g5",state="busy"}}': "1x280",
         f"accelgate_monitor_cluster_readable{{{own}}}": "1x249 0x30",
+        f"accelgate_eviction_halted{{{own}}}": "0x9 1x19 0x250",
     }
-    expected = {59: [], 190: [], 205: ["AccelgateNodeHeld"], 240: [], 260: [], 270: ["AccelgateMonitorBlind"]}
+    expected = {9: [], 13: ["AccelgateEvictionHalted"], 35: []}
+    expected |= {59: [], 190: [], 205: ["AccelgateNodeHeld"], 240: [], 260: [], 270: ["AccelgateMonitorBlind"]}
     rules = render(EVERYTHING_ON)["PrometheusRule", "accelgate-monitor"]["spec"]
     assert_firing(prometheus, tmp_path, rules, series, expected)

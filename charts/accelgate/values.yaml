@@ -104,6 +104,8 @@ monitor:
   interval: 60s
   # Evict the strays of a node that has been idle this long, such as 30m. Empty: never, and no right to.
   evictAfter: ""
+  # How long a node may take to come up, and an evicted pod's replacement to get Ready.
+  startupTime: 10m
   # Dollars an hour by instance type, as in {g5.xlarge: 0.63}, or the text of a CSV file.
   prices:
   heldAlertAfter: 2h

@@ -5,21 +5,23 @@ import threading
 
 import pytest
 
-from devcluster.kubelet import running_kubelet
+from devcluster.kubelet import NEVER_READY, running_kubelet
 from devcluster.monitor import running_monitor, why_not_evicted
 from devcluster.objects import add_nodes, apply, pods_in, settled_pods
 from devcluster.process import wait_for
 from devcluster.release import NAMESPACE, installed
-from tests.builders import EVERYTHING, GPU, PRESENT, node, owned_by, pod, workload
+from tests.builders import EVERYTHING, GPU, PRESENT, container, node, owned_by, pod, workload
 from tests.cluster.helpers import dry_run
 from tests.scanned import DO_NOT_DISRUPT, SAFE, TAINT
 from webhook.check.verify import probe
 from webhook.cluster.client import Cluster
+from webhook.monitor.in_flight import LEASE
 from webhook.monitor.turn import Monitor, Settings
 from webhook.scan.prices import load_prices
 
 VALUES = {"monitor": {"enabled": True, "evictAfter": "1h"}}
 QUICK, ACCOUNT = ("--interval=200ms", "--evict-after=0s"), "accelgate-monitor"
+LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 _numbers = itertools.count()
 
 
@@ -30,8 +32,9 @@ def release(plane):
         yield running
 
 
-def stray(name="web", **more):
-    made = workload("Deployment", pod(**{"tolerations": EVERYTHING, **more}), name)
+def stray(name="web", kind="Deployment", spec=None, **more):
+    made = workload(kind, pod(**{"tolerations": EVERYTHING, **more}), name)
+    made["spec"] |= spec or {}
     del made["spec"]["template"]["metadata"]["name"]
     return made
 
@@ -52,7 +55,26 @@ class Scene:
         apply(self.plane, namespace, objects)
         self.before = {it["metadata"]["uid"] for it in settled_pods(self.plane, namespace, pods)}
         wait_for(lambda: all(it["status"]["phase"] == "Running" for it in self.pods()), "the pods to run")
+        wait_for(self.is_whole, "the controllers")
         add_nodes(self.plane, [node("cpu", "m5.large")])
+
+    def is_whole(self):
+        base = f"/apis/apps/v1/namespaces/{self.namespace}"
+        lists = (self.plane.call("GET", f"{base}/{kind}") for kind in ("deployments", "replicasets", "statefulsets"))
+        return all(
+            it["status"].get("availableReplicas") == it["spec"]["replicas"] for each in lists for it in each["items"]
+        )
+
+    def set_ready(self, name, status):
+        conditions = [{"type": "Ready", "status": status}]
+        self.plane.call(
+            "PATCH", f"/api/v1/namespaces/{self.namespace}/pods/{name}/status", {"status": {"conditions": conditions}}
+        )
+
+    def evicted(self):
+        return len(
+            self.before - {it["metadata"]["uid"] for it in self.pods() if "deletionTimestamp" not in it["metadata"]}
+        )
 
     def opt_in(self, mode="enforce"):
         self.plane.call(
@@ -67,7 +89,7 @@ class Scene:
         return pods_in(self.plane, self.namespace)
 
     def untouched(self):
-        return self.before <= {it["metadata"]["uid"] for it in self.pods() if "deletionTimestamp" not in it["metadata"]}
+        return not self.evicted()
 
     def wait_until_moved(self):
         wait_for(lambda: {it["spec"].get("nodeName") for it in self.pods()} == {"cpu"}, "the strays to move")
@@ -79,7 +101,8 @@ class Scene:
 
 @pytest.fixture
 def scene(release, new_namespace):
-    return lambda *objects, **more: Scene(release, new_namespace(), *objects, **more)
+    yield lambda *objects, **more: Scene(release, new_namespace(), *objects, **more)
+    release.plane.call("DELETE", LEASES)
 
 
 class Interrupted(Cluster):
@@ -100,8 +123,9 @@ def start(release):
     """Starts a monitor in this process, whose turns the test takes."""
     stop = threading.Event()
 
-    def started(evict_after=0, cluster=None):
-        monitor = Monitor(cluster or Interrupted(release.plane), Settings(None, load_prices(), 0, evict_after), stop)
+    def started(evict_after=0, cluster=None, startup=600):
+        settings = Settings(None, load_prices(), 0, evict_after, startup)
+        monitor = Monitor(cluster or Interrupted(release.plane), settings, stop)
         wait_for(lambda: not monitor.watching.is_starting, "the watches")
         return monitor
 
@@ -117,6 +141,12 @@ def turn(monitor, here):
 
 FORGED = pod(tolerations=EVERYTHING, metadata=owned_by("ReplicaSet", "none"))
 FORGED["metadata"]["ownerReferences"][0]["apiVersion"] = "unknown.example/v1"  # so that it isn't collected
+RUNTIME_CLASS = {
+    "apiVersion": "node.k8s.io/v1",
+    "kind": "RuntimeClass",
+    "metadata": {"name": "nvidia"},
+    "handler": "nvidia",
+}
 # The objects, how many pods they make, and the reason.
 CONDITIONS = {
     "a busy node": ([stray(), pod({GPU: 1})], 2, "a device is in use"),
@@ -126,6 +156,12 @@ CONDITIONS = {
     "a spent budget": ([stray(), budget(0)], 1, "too few disruptions"),
     "do-not-disrupt": ([stray(annotations={DO_NOT_DISRUPT: "true"})], 1, "do-not-disrupt"),
     "local data": ([stray(volumes=[{"name": "cache", "emptyDir": {}}])], 1, "local data"),
+    "NVIDIA's variable": (
+        [stray(containers=[container(env=[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}])])],
+        1,
+        "may use a device",
+    ),
+    "NVIDIA's runtime class": ([RUNTIME_CLASS, stray(runtimeClassName="nvidia")], 1, "may use a device"),
     "a second stray that can't be moved": ([stray(), stray("z", annotations={SAFE: "false"})], 2, "safe-to-evict"),
 }
 
@@ -226,6 +262,123 @@ def test_a_stray_that_returns_is_not_evicted_again(plane, scene, start):
     wait_for(lambda: "it came back" in turn(monitor, here), "the monitor to notice")
     assert here.untouched()
     assert [len(here.events(reason)) for reason in ("StrayEvicted", "StrayReturned")] == [1, 1]
+
+    turn(start(startup=0), here)  # a new monitor
+    assert f"came back to the accelerator node {here.node}" in here.events("ReplacementStuck")[0]["message"]
+    assert here.untouched()
+
+
+def test_nothing_is_evicted_from_a_statefulset_with_an_unready_pod(plane, scene, start):
+    here = scene(stray(kind="StatefulSet", spec={"replicas": 3}), pods=3)
+    here.set_ready("web-0", "False")
+    here.opt_in()
+    wait_for(lambda: not here.is_whole(), "the StatefulSet to notice")
+    assert "only 2 of its 3 pods are Ready" in turn(start(), here)
+    assert here.untouched()
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"), [("StatefulSet", {"updateStrategy": {"type": "OnDelete"}}), ("ReplicaSet", {})]
+)
+def test_an_eviction_rolls_out_no_staged_template(kind, spec, plane, scene, start):
+    here, monitor = scene(stray(kind=kind, spec=spec)), start()
+    plane.tool("kubectl", "set", "image", "-n", here.namespace, f"{kind}/web", "main=broken")
+    here.opt_in()
+    wait_for(lambda: "its template has changed" in turn(monitor, here), "the refusal")
+    assert here.untouched()
+    plane.tool("kubectl", "set", "image", "-n", here.namespace, f"{kind}/web", "main=app")
+    wait_for(lambda: turn(monitor, here) == "", "the eviction")
+    here.wait_until_moved()
+
+
+def test_replicas_move_one_by_one_within_a_quota_and_a_limit_range(plane, scene, start):
+    minimum = {"limits": [{"type": "Container", "min": {"cpu": "100m", "memory": "64Mi"}}]}
+    limits = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "l"}, "spec": minimum}
+    here, monitor = scene(limits, stray(spec={"replicas": 3}), pods=3), start()
+    here.opt_in()
+
+    def allow(count):
+        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}}
+        apply(plane, here.namespace, [quota | {"spec": {"hard": {"pods": count}}}])
+        path = f"/api/v1/namespaces/{here.namespace}/resourcequotas/q"
+        wait_for(lambda: plane.call("GET", path)["status"].get("hard") == {"pods": count}, "the quota")
+
+    allow("3")
+    wait_for(lambda: "exceeded quota" in dry_run(plane, here.namespace, pod()).text, "the quota to be in force")
+    wait_for(lambda: "exceeded quota" in turn(monitor, here), "the refusal")
+    assert here.untouched()
+    allow("4")
+
+    def moved_with_two_always_running():
+        turn(monitor, here)
+        assert (
+            sum(it["status"]["phase"] == "Running" and "deletionTimestamp" not in it["metadata"] for it in here.pods())
+            >= 2
+        )
+        return here.evicted() == 3
+
+    wait_for(moved_with_two_always_running, "the replicas to move")
+    here.wait_until_moved()
+
+
+def halted(monitor):
+    return monitor.metrics.registry.get_sample_value("accelgate_eviction_halted")
+
+
+def test_a_replacement_that_never_gets_ready_costs_one_pod_also_across_a_restart(plane, scene, start):
+    here, first = scene(stray("a"), stray("b"), stray("c"), pods=3), start()
+    plane.call("PATCH", "/api/v1/nodes/cpu", {"metadata": {"labels": {NEVER_READY: "true"}}})
+    here.opt_in()
+    wait_for(lambda: "is not Ready" in turn(first, here), "the replacement to start")
+    wait_for(lambda: all(it["status"]["phase"] == "Running" for it in here.pods()), "its probe to fail")
+    assert (halted(first), here.events("ReplacementStuck")) == (0, [])
+
+    second = start(startup=0)
+    for monitor in (first, second) * 3:
+        assert f"eviction waits for Deployment {here.namespace}/a" in turn(monitor, here)
+    [event] = here.events("ReplacementStuck")
+    assert (here.evicted(), halted(second), event["involvedObject"]["name"]) == (1, 1, "a")
+    assert "is on the node cpu, and is not Ready" in event["message"]
+    assert second.metrics.registry.get_sample_value("accelgate_evictions_total", {"result": "failed"}) == 1
+
+    # It goes on when that workload is gone, and when the next is whole.
+    plane.tool("kubectl", "delete", "-n", here.namespace, "deployment/a")
+    wait_for(lambda: "/b: b-" in turn(second, here), "the next eviction")
+    new = wait_for(
+        lambda: [
+            it
+            for it in here.pods()
+            if it["metadata"]["name"].startswith("b-")
+            and it["spec"].get("nodeName") == "cpu"
+            and it["status"]["phase"] == "Running"
+        ],
+        "its replacement",
+    )
+    assert here.evicted() == 2
+    plane.call("PATCH", "/api/v1/nodes/cpu", {"metadata": {"labels": {NEVER_READY: None}}})
+    here.set_ready(new[0]["metadata"]["name"], "True")
+    wait_for(lambda: "no stray" in turn(second, here) and not plane.call("GET", LEASES)["items"], "the last eviction")
+    assert (here.evicted(), halted(second)) == (3, 0)
+
+
+def test_a_monitor_that_dies_before_its_eviction_holds_up_the_next_only_for_a_while(plane, scene, start, monkeypatch):
+    here, cluster, calls = scene(stray()), Interrupted(plane), itertools.count()
+    here.opt_in()
+    cluster.before_evicting = lambda: 1 / (1 - next(calls))  # the first call is the dry run
+    start(cluster=cluster).turn()
+    monitor = start()
+    assert "has not been evicted yet" in turn(monitor, here)
+    monkeypatch.setattr("webhook.monitor.in_flight._EVICTION_SECONDS", 0)
+    assert turn(monitor, here) == ""
+    here.wait_until_moved()
+
+
+def test_a_damaged_record_halts_eviction(plane, scene, start):
+    here, monitor = scene(stray()), start()
+    here.opt_in()
+    plane.call("POST", LEASES, {"metadata": {"name": LEASE, "annotations": {"accelgate.io/eviction": "{}"}}})
+    wait_for(lambda: "is damaged; delete it" in turn(monitor, here), "the refusal")
+    assert (here.untouched(), halted(monitor)) == (True, 1)
 
 
 def test_two_monitors_evict_each_stray_once(release, scene):

@@ -1,5 +1,6 @@
 """Whether the API server really calls the installed webhook, which failurePolicy: Ignore hides, and if not, why."""
 
+import re
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.installed import installed_policy
 from webhook.errors import InputError
 from webhook.kube import Json, dig
+from webhook.kube.quantity import parse_quantity
 from webhook.kube.selectors import label_selector_matches
 from webhook.policy.load import parse_settings
 from webhook.registration.objects import BACKSTOPS, BINDINGS, MUTATING, SECRET_ANNOTATION, VALIDATING
@@ -17,25 +19,22 @@ from webhook.tls.authority import from_pem, now
 from webhook.tls.shared_ca import bundle_of, secret_field
 
 _AMOUNTS = {"cpu": "10m", "memory": "16Mi"}
-# Acceptable to the restricted Pod Security profile and to a ResourceQuota, so that it gets as far as the webhooks.
-_POD = {
-    "apiVersion": "v1",
-    "kind": "Pod",
-    "metadata": {"generateName": "accelgate-verify-", "annotations": {PROBE_ANNOTATION: "true"}},
-    "spec": {
-        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "containers": [
-            {
-                "name": "probe",
-                "image": "never-pulled",
-                "resources": {"requests": _AMOUNTS, "limits": _AMOUNTS},
-                "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-            }
-        ],
-    },
-}
+_MINIMUM = re.compile(r"minimum ([a-z-]+) usage per \w+ is ([0-9]+[A-Za-z]*)")  # in a LimitRange's refusal
 
 MODE_LABEL = "accelgate.io/mode"
+
+
+def _small_pod(amounts: Json) -> Json:
+    """Acceptable to the restricted Pod Security profile and to a ResourceQuota, so that it reaches the webhooks."""
+    container = {
+        "name": "probe",
+        "image": "never-pulled",
+        "resources": {"requests": amounts, "limits": amounts},
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    security = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    spec = {"securityContext": security, "containers": [container]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "accelgate-verify-"}, "spec": spec}
 
 
 class Probe(NamedTuple):
@@ -43,11 +42,20 @@ class Probe(NamedTuple):
     refusal: str
     seconds: float
     problems: list[str]  # as the replicas that answered report them
+    pod: Json  # as it was admitted
 
 
-def probe(cluster: Cluster, namespace: str) -> Probe:
+def probe(cluster: Cluster, namespace: str, pod: Json | None = None) -> Probe:
+    """Creates this pod as a dry run, or else a small one of our own."""
+    if pod is None:
+        small = probe(cluster, namespace, _small_pod(_AMOUNTS))
+        # The largest of a resource's minimums comes last, and so stays in the dict.
+        minimums = dict(sorted(_MINIMUM.findall(small.refusal), key=lambda pair: parse_quantity(pair[1])))
+        return probe(cluster, namespace, _small_pod(_AMOUNTS | minimums)) if minimums else small
+    annotations = (dig(pod, "metadata", "annotations") or {}) | {PROBE_ANNOTATION: "true"}
+    marked = pod | {"metadata": pod["metadata"] | {"annotations": annotations}}
     started = time.monotonic()
-    answer = cluster.send("POST", f"/api/v1/namespaces/{namespace}/pods", _POD, 75, dryRun="All")
+    answer = cluster.send("POST", f"/api/v1/namespaces/{namespace}/pods", marked, 75, dryRun="All")
     modes: Json = {
         webhook: warning.rpartition(" ")[2]
         for warning in answer.warnings
@@ -56,7 +64,7 @@ def probe(cluster: Cluster, namespace: str) -> Probe:
     }
     refusal = str(answer.body.get("message")) if answer.status >= 400 else ""
     problems = [warning.removeprefix(PROBLEM) for warning in answer.warnings if warning.startswith(PROBLEM)]
-    return Probe(modes, refusal, time.monotonic() - started, problems)
+    return Probe(modes, refusal, time.monotonic() - started, problems, answer.body)
 
 
 class Outcome(NamedTuple):

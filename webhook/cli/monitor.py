@@ -32,6 +32,9 @@ def monitor(
             metavar="DURATION", help="Evict the strays of a node that has been idle this long. By default, never."
         ),
     ] = None,
+    startup_time: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a node, a pod or an evicted pod's replacement may take.")
+    ] = "10m",
 ) -> None:
     """Scan all the time, and serve /metrics and /report. When asked, evict strays where that is safe."""
     from webhook.cluster.client import Cluster
@@ -45,5 +48,6 @@ def monitor(
         raise InputError("--policy -: the policy is read again every turn; give a file")
     read_policy(policy)  # a bad file stops the start
     after = None if evict_after is None else _seconds("--evict-after", evict_after, 0)
-    settings = Settings(policy, load_prices(prices), _seconds("--interval", interval, 0.1), after)
+    startup = _seconds("--startup-time", startup_time, 0)
+    settings = Settings(policy, load_prices(prices), _seconds("--interval", interval, 0.1), after, startup)
     run(Cluster(kubeconfig, in_cluster=in_cluster), settings, host, port)

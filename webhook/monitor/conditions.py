@@ -1,30 +1,21 @@
-"""Whether evicting a node's strays is safe and would free it: by the watched objects, and by asking the API server."""
+"""Whether evicting a node's strays is safe and would free it, as far as the watched objects show."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from urllib.parse import quote
 
-from webhook.check.verify import probe
-from webhook.cluster.client import Cluster
 from webhook.decision.existing import Running
 from webhook.decision.result import Code, Verdict
-from webhook.kube import Json, dig
+from webhook.monitor.controllers import REPLACING_KINDS
 from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.homes import Homes, Requests
 from webhook.scan.karpenter import DO_NOT_DISRUPT, forbids_disruption
-from webhook.scan.kinds import POD_KIND
 from webhook.scan.states import GroupSizes, outlook_of
 from webhook.scan.workloads import Constraints, ScannedPod, Workload
-from webhook.text import brief, listed
+from webhook.text import listed
 
-# These replace a pod whatever became of it. A Job counts an eviction as a failure, and loses the work.
-CONTROLLER_PATHS = {
-    "ReplicaSet": "/apis/apps/v1/namespaces/{}/replicasets/{}",
-    "StatefulSet": "/apis/apps/v1/namespaces/{}/statefulsets/{}",
-    "ReplicationController": "/api/v1/namespaces/{}/replicationcontrollers/{}",
-}
+FENCING_MODES = ("enforce", "redirect")
 
 
 def hindrances(facts: Facts, returned: Mapping[Workload, object]) -> dict[str, str]:
@@ -65,11 +56,11 @@ class _Judge:
         verdict, reasons, _ = pod.replacement.decision
         if verdict in (Verdict.EXEMPT, Verdict.UNKNOWN):
             yield f"it is exempt, or may be: {reasons[-1].cause}"
-        if (mode := self._facts.mode_of(pod.namespace)) != "enforce":
-            yield f"its namespace is in mode {mode or 'unknown'}, not enforce"
+        if (mode := self._facts.mode_of(pod.namespace)) not in FENCING_MODES:
+            yield f"its namespace is in mode {mode or 'unknown'}, which fences no pod"
         if not pod.owner:
             yield "it has no controller to replace it"
-        if pod.owner.get("kind") not in CONTROLLER_PATHS:
+        if pod.owner.get("kind") not in REPLACING_KINDS:
             yield f"a {pod.owner.get('kind')} may not replace it, or would lose its work"
         yield from _protections(pod, self._facts.now)
         if verdict is Verdict.REJECTED:
@@ -120,65 +111,3 @@ def lacks_a_home(replacement: Running, requests: Requests, homes: Homes) -> str:
         return "no CPU node has room for its replacement, and no NodePool can launch one"
     ties = homes.unfollowed_ties(replacement, on_a_new_node=can_launch)
     return f"its {ties[0]} may leave its replacement nowhere to run" if ties else ""
-
-
-def controller_of(cluster: Cluster, pod: ScannedPod) -> Json | None:
-    """An ownerReference can say anything, so the object must exist and have that UID."""
-    if not (path := CONTROLLER_PATHS.get(pod.owner.get("kind", ""))) or not pod.owner.get("name"):
-        return None
-    found = cluster.get(path.format(pod.namespace, quote(pod.owner["name"], safe="")))
-    return found if found and dig(found, "metadata", "uid") == dig(pod.owner, "uid") else None
-
-
-def webhook_is_silent(cluster: Cluster, namespace: str) -> str:
-    answer = probe(cluster, namespace)
-    if answer.modes == {"mutate": "enforce", "validate": "enforce"}:
-        return ""
-    refusal = f": {brief(answer.refusal, 200)}" if answer.refusal else ""
-    return f"the webhook did not answer in mode enforce in namespace {namespace}{refusal}"
-
-
-def replacement_fails(
-    cluster: Cluster, pod: ScannedPod, each: AcceleratorNode, facts: Facts, homes: Homes, was_evicted_from: bool
-) -> str:
-    """Sends the controller's template as a dry run. It may differ from the pod, and other admission may refuse it."""
-    controller = controller_of(cluster, pod)
-    if not controller or dig(controller, "metadata", "deletionTimestamp") or not dig(controller, "spec", "replicas"):
-        return "its controller is gone, or wants no pods"
-    if was_evicted_from and (dig(controller, "status", "readyReplicas") or 0) < controller["spec"]["replicas"]:
-        return "its pods are not all Ready since the last eviction"
-    if dig(controller, "spec", "volumeClaimTemplates"):
-        return "its volume may leave its replacement nowhere to run"
-    template = controller["spec"]["template"]
-    metadata = {key: dig(template, "metadata", key) or {} for key in ("labels", "annotations")}
-    body = {"metadata": metadata | {"generateName": f"{controller['metadata']['name']}-"}, "spec": template["spec"]}
-    answer = cluster.send("POST", f"/api/v1/namespaces/{pod.namespace}/pods", body, dryRun="All")
-    if answer.status >= 400:
-        return f"its replacement would be denied: {brief(answer.body.get('message'), 300)}"
-    new = _scanned(answer.body, facts)
-    if new.summary.node or new.running.uses_device or Constraints.of(new.spec).can_run_on(each.node):
-        return "its replacement would not be kept off accelerator nodes"
-    siblings = (it for it in each.strays if (it.namespace, it.owner) == (pod.namespace, pod.owner))
-    return next(filter(None, (lacks_a_home(new.running, new.summary.spec.requests, homes) for _ in siblings)), "")
-
-
-def pods_now_on(cluster: Cluster, node: str) -> dict[str, Json]:
-    return {POD_KIND.key(raw): raw for raw in cluster.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")}
-
-
-def node_has_changed(each: AcceleratorNode, pods_now: dict[str, Json], facts: Facts) -> str:
-    pods = [_scanned(raw, facts) for raw in pods_now.values()]
-    if any(pod.running.uses_device and not pod.summary.trouble.ended for pod in pods):
-        return "a pod that uses a device has just arrived"
-    active = [pod for pod in pods if pod.summary.is_active]
-    if set(map(_identity, active)) != set(map(_identity, each.pods)):
-        return "its pods have just changed"
-    return ""
-
-
-def _scanned(raw: Json, facts: Facts) -> ScannedPod:
-    return ScannedPod(POD_KIND.key(raw), POD_KIND.summarise(raw), facts.reader)
-
-
-def _identity(pod: ScannedPod) -> object:
-    return pod.summary.uid, pod.summary.metadata, pod.summary.spec.packed

@@ -5,9 +5,9 @@ from itertools import islice
 
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.events import EventWriter
-from webhook.kube import Json, dig, pods
+from webhook.kube import Json
 from webhook.log import log
-from webhook.monitor.conditions import controller_of
+from webhook.monitor.controllers import workload_reference
 from webhook.scan.facts import Facts
 from webhook.scan.findings import Finding
 from webhook.scan.prices import rate
@@ -23,6 +23,7 @@ class Events:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._writer = cluster, EventWriter(cluster, "accelgate-monitor")
         self._told_at: dict[Workload | str, float] = {}
+        self._last_hourly: dict[str, str] = {}  # by reason
 
     def tell_holders(self, report: Report, facts: Facts) -> None:
         """Once an hour, on each workload that holds a node, and on each node that its own settings hold."""
@@ -45,16 +46,17 @@ class Events:
         return ((holder, findings) for holder, findings in by_holder.items() if holder not in self._told_at)
 
     def about_workload(self, pod: ScannedPod, reason: str, message: str, once_for: str) -> None:
-        self._writer.warn(self._reference(pod), reason, message, once_for)
+        try:
+            self._writer.warn(workload_reference(self._cluster, pod), reason, message, once_for)
+        except ClusterError as error:
+            log("warning", "event-owner-unread", workload=str(pod.workload), error=str(error))
 
-    def _reference(self, pod: ScannedPod) -> Json:
-        owner: object = pod.owner or {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.summary.uid}
-        if pod.workload.kind == "Deployment":
-            try:  # `kubectl describe` goes by the UID, which only the ReplicaSet has
-                owner = pods.controller_of(pods.metadata_of(controller_of(self._cluster, pod) or {})) or owner
-            except ClusterError as error:
-                log("warning", "event-owner-unread", workload=str(pod.workload), error=str(error))
-        return {key: dig(owner, key) for key in ("apiVersion", "kind", "name", "uid")} | {"namespace": pod.namespace}
+    def hourly(self, about: Json, reason: str, message: str, occasion: str, now: float) -> None:
+        """Writes it once in each hour for as long as it is repeated."""
+        once_for = f"{occasion} {now // _LIFETIME_SECONDS}"
+        if self._last_hourly.get(reason) != once_for:
+            self._last_hourly[reason] = once_for
+            self._writer.warn(about, reason, message, once_for)
 
 
 def _held_message(findings: list[Finding]) -> str:

@@ -1,28 +1,32 @@
-"""Evicts all of a node's strays or none, from one node a turn, and notices those that come back."""
+"""Evicts one stray at a time, and no other until its workload is whole again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from webhook.cluster.client import Answer, Cluster, ClusterError
+from webhook.errors import InputError
 from webhook.kube import Json
 from webhook.log import log
-from webhook.monitor import conditions
+from webhook.monitor import last_checks
+from webhook.monitor.controllers import workload_reference
 from webhook.monitor.events import Events
+from webhook.monitor.in_flight import Eviction, EvictionLease, still_missing
+from webhook.monitor.metrics import Metrics
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.homes import Homes
 from webhook.scan.prices import rate
 from webhook.scan.workloads import ScannedPod, Workload
 from webhook.text import brief
 
-RESULTS = ("evicted", "refused", "failed", "returned")
-
 _TRIES_A_TURN = 3
 _WATCHED_SECONDS = 24 * 3600  # for a workload's return
 
 
-class _Evicted(NamedTuple):
-    at: float
-    strays: frozenset[str]  # the UIDs of all its pods that were on accelerator nodes then
+class Due(NamedTuple):
+    """A node that eviction would free, and that has been idle for long enough."""
+
+    node: AcceleratorNode
+    idle_since: float
 
 
 class _Refusal(NamedTuple):
@@ -30,74 +34,115 @@ class _Refusal(NamedTuple):
     until: float
 
 
+_NO_REFUSAL = _Refusal("", 0)
+
+
 class Evictor:
-    def __init__(self, cluster: Cluster, events: Events, count: Callable[[str], None], pause_seconds: float) -> None:
-        self._cluster, self._events, self._count, self._pause_seconds = cluster, events, count, pause_seconds
+    def __init__(self, cluster: Cluster, events: Events, metrics: Metrics, pause_seconds: float) -> None:
+        self._cluster, self._events, self._metrics, self._pause_seconds = cluster, events, metrics, pause_seconds
+        self._lease = EvictionLease(cluster)
         self.returned: dict[Workload, str] = {}  # with the node
-        self._evicted: dict[Workload, _Evicted] = {}
+        self._recent: dict[Workload, Eviction] = {}
         self._refusals: dict[str, _Refusal] = {}
+        self._halted_by = ""  # the UID of the evicted pod whose replacement is stuck
 
     def notice_returns(self, facts: Facts) -> None:
-        self._evicted = {key: it for key, it in self._evicted.items() if facts.now - it.at < _WATCHED_SECONDS}
-        for pod in _strays(facts) if self._evicted else ():
-            evicted = self._evicted.get(pod.workload)
-            if evicted and pod.summary.uid not in evicted.strays and pod.workload not in self.returned:
+        self._recent = {key: it for key, it in self._recent.items() if facts.now - it.at < _WATCHED_SECONDS}
+        for pod in _strays(facts) if self._recent else ():
+            eviction = self._recent.get(pod.workload)
+            if eviction and pod.summary.uid not in eviction.strays and pod.workload not in self.returned:
                 self.returned[pod.workload] = node = pod.summary.node
-                self._count("returned")
+                self._metrics.count_eviction("returned")
                 log("warning", "stray-returned", workload=str(pod.workload), pod=pod.id, node=node)
                 message = f"After an eviction, {pod.name} is on the accelerator node {node}. It is evicted no more."
                 self._events.about_workload(pod, "StrayReturned", message, once_for=pod.summary.uid)
 
-    def free_one(self, due: list[tuple[AcceleratorNode, float]], facts: Facts) -> dict[str, str]:
-        """`due` has nodes with the time since which they are idle. Returns why some of them were left alone."""
-        names = {each.name for each, _ in due}
+    def follow_up(self, facts: Facts) -> str:
+        """Checks on the last eviction, whichever monitor made it. Returns why there may be no other yet."""
+        try:
+            if held := self._lease.read():
+                eviction = self._recent[held.eviction.workload] = held.eviction
+                if missing := still_missing(self._cluster, eviction, facts):
+                    if facts.is_past_startup(eviction.at):
+                        self._halt(eviction, missing, facts)
+                    return f"eviction waits for {eviction.workload}: {missing}"
+                self._lease.release(held)
+                log("info", "eviction-finished", workload=str(eviction.workload), pod=eviction.pod)
+        except InputError as error:  # such as a missing right, which is no reason to stop counting
+            self._metrics.eviction_halted.set(1)
+            return f"the last eviction could not be checked: {error}"
+        self._halted_by = ""
+        self._metrics.eviction_halted.set(0)
+        return ""
+
+    def _halt(self, eviction: Eviction, missing: str, facts: Facts) -> None:
+        self._metrics.eviction_halted.set(1)
+        if self._halted_by != eviction.uid:
+            self._halted_by = eviction.uid
+            self._metrics.count_eviction("failed")
+            log("error", "eviction-halted", workload=str(eviction.workload), pod=eviction.pod, cause=missing)
+        message = (
+            f"accelgate evicted {eviction.pod} {(facts.now - eviction.at) / 60:.0f} min ago, and {missing}.\n"
+            "It evicts nothing more until this workload is whole or gone."
+        )
+        self._events.hourly(eviction.controller, "ReplacementStuck", message, eviction.uid, facts.now)
+
+    def evict_one(self, due: list[Due], facts: Facts) -> dict[str, str]:
+        """From the first of these nodes that passes the last checks. Returns why it left nodes alone."""
+        names = {each.node.name for each in due}
         self._refusals = {name: refusal for name, refusal in self._refusals.items() if name in names}
-        never = _Refusal("", 0)
-        rested = [it for it in due if self._refusals.get(it[0].name, never).until <= facts.now]
-        rested.sort(key=lambda it: self._refusals.get(it[0].name, never).until)  # so that every node gets its try
-        for each, idle_since in rested[:_TRIES_A_TURN]:
-            evicted, why = self._free(each, idle_since, facts)
-            if why:
-                if why != self._refusals.get(each.name, never).why:
-                    log("warning", "eviction-refused", node=each.name, reason=why)
-                self._count("failed" if evicted else "refused")
-                self._refusals[each.name] = _Refusal(why, facts.now + self._pause_seconds)
-            else:
-                self._refusals.pop(each.name, None)
-            if evicted:
+
+        def rests_until(each: Due) -> float:
+            return self._refusals.get(each.node.name, _NO_REFUSAL).until
+
+        rested = sorted((each for each in due if rests_until(each) <= facts.now), key=rests_until)
+        for each in rested[:_TRIES_A_TURN]:
+            name = each.node.name
+            try:
+                why = self._try(each, facts)
+            except ClusterError as error:
+                why = f"it could not be checked: {error}"
+            if not why:
+                self._refusals.pop(name, None)
                 break
+            if why != self._refusals.get(name, _NO_REFUSAL).why:
+                log("warning", "eviction-refused", node=name, reason=why)
+            self._metrics.count_eviction("refused")
+            self._refusals[name] = _Refusal(why, facts.now + self._pause_seconds)
         return {name: refusal.why for name, refusal in self._refusals.items()}
 
-    def _free(self, each: AcceleratorNode, idle_since: float, facts: Facts) -> tuple[list[ScannedPod], str]:
-        try:
-            why = next(filter(None, self._objections(each, facts)), "")
-        except ClusterError as error:  # such as a missing right, which is no reason to stop counting
-            why = f"it could not be checked: {error}"
-        if why:
-            return [], why
-        pods_now = conditions.pods_now_on(self._cluster, each.name)  # last, to leave a GPU pod the least time
-        if why := conditions.node_has_changed(each, pods_now, facts):
-            return [], why
-        evicted = []
-        try:
-            for pod in each.strays:
-                # Of two monitors that overlap, only the first finds the pod at this version.
-                version = pods_now[pod.id]["metadata"]["resourceVersion"]
-                if why := _refusal(pod, self._evict(pod, {"resourceVersion": version})):
-                    break
-                evicted.append(pod)
-        finally:
-            self._record(evicted, each, idle_since, facts)
-        return evicted, why
+    def _try(self, due: Due, facts: Facts) -> str:
+        """Evicts the node's first stray, if all of them could go. Returns why not."""
+        node, pod = due.node, due.node.strays[0]
+        if why := next(filter(None, self._objections(node, facts)), ""):
+            return why
+        eviction = Eviction(
+            workload=pod.workload,
+            controller=workload_reference(self._cluster, pod),
+            pod=pod.name,
+            uid=pod.summary.uid,
+            at=facts.now,
+            strays={stray.summary.uid for stray in _strays(facts) if stray.workload == pod.workload},
+        )
+        pods_now = last_checks.pods_now_on(self._cluster, node.name)  # last, to leave a GPU pod the least time
+        if why := last_checks.node_has_changed(node, pods_now, facts):
+            return why
+        # The record comes first, so that a monitor that dies now leaves no eviction that nobody follows.
+        if not (held := self._lease.acquire(eviction)):
+            return ""  # another monitor has just begun one
+        answer = self._evict(pod, {"resourceVersion": pods_now[pod.id]["metadata"]["resourceVersion"]})
+        if answer.status < 400:
+            self._tell_of(eviction, due, facts)
+        elif answer.status < 500:  # after a server's error the pod may be gone all the same
+            self._lease.release(held)
+        return _refusal(pod, answer)
 
-    def _objections(self, each: AcceleratorNode, facts: Facts) -> Iterator[str]:
-        for namespace in sorted({pod.namespace for pod in each.strays}):
-            yield conditions.webhook_is_silent(self._cluster, namespace)
+    def _objections(self, node: AcceleratorNode, facts: Facts) -> Iterator[str]:
         homes = Homes(facts)  # the replacements compete for the same room
-        for pod in {(pod.namespace, str(pod.owner)): pod for pod in each.strays}.values():
-            why = conditions.replacement_fails(self._cluster, pod, each, facts, homes, pod.workload in self._evicted)
+        for pod in {(pod.namespace, str(pod.owner)): pod for pod in node.strays}.values():
+            why = last_checks.replacement_fails(self._cluster, pod, node, facts, homes)
             yield why and f"{pod.workload}: {why}"
-        for pod in each.strays:
+        for pod in node.strays:
             yield _refusal(pod, self._evict(pod, {}, dryRun="All"))
 
     def _evict(self, pod: ScannedPod, preconditions: Json, **query: str) -> Answer:
@@ -110,26 +155,25 @@ class Evictor:
         path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
         return self._cluster.send("POST", path, eviction, 30, **query)
 
-    def _record(self, evicted: list[ScannedPod], each: AcceleratorNode, idle_since: float, facts: Facts) -> None:
-        for workload in {pod.workload for pod in evicted}:
-            uids = frozenset(pod.summary.uid for pod in _strays(facts) if pod.workload == workload)
-            self._evicted[workload] = _Evicted(facts.now, uids)
-        cost = "" if each.hourly_cost is None else f" ({rate(each.hourly_cost)})"
-        minutes = (facts.now - idle_since) / 60
-        reason = f"it requests no accelerator, and node {each.name}{cost} has used no device for {minutes:.0f} min"
-        for pod in evicted:
-            self._count("evicted")
-            log("info", "evicted", pod=pod.id, workload=str(pod.workload), node=each.name, reason=reason)
-            self._events.about_workload(pod, "StrayEvicted", f"Evicted {pod.name}: {reason}.", once_for=pod.summary.uid)
+    def _tell_of(self, eviction: Eviction, due: Due, facts: Facts) -> None:
+        node, workload = due.node, eviction.workload
+        self._recent[workload] = eviction
+        self._metrics.count_eviction("evicted")
+        cost = "" if node.hourly_cost is None else f" ({rate(node.hourly_cost)})"
+        minutes = (facts.now - due.idle_since) / 60
+        reason = f"it requests no accelerator, and node {node.name}{cost} has used no device for {minutes:.0f} min"
+        pod = f"{workload.namespace}/{eviction.pod}"
+        log("info", "evicted", pod=pod, workload=str(workload), node=node.name, reason=reason)
+        self._events.hourly(
+            eviction.controller, "StrayEvicted", f"Evicted {eviction.pod}: {reason}.", eviction.uid, facts.now
+        )
 
 
 def _strays(facts: Facts) -> Iterator[ScannedPod]:
-    return (pod for each in facts.accelerator_nodes.values() for pod in each.strays)
+    return (pod for node in facts.accelerator_nodes.values() for pod in node.strays)
 
 
 def _refusal(pod: ScannedPod, answer: Answer) -> str:
-    return (
-        f"{pod.workload}: its eviction is refused: {brief(answer.body.get('message'), 200)}"
-        if answer.status >= 400
-        else ""
-    )
+    if answer.status < 400:
+        return ""
+    return f"{pod.workload}: its eviction is refused: {brief(answer.body.get('message'), 200)}"

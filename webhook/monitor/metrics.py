@@ -7,7 +7,6 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from webhook.monitor.evictor import RESULTS
 from webhook.scan.report import Report
 from webhook.scan.states import State
 
@@ -41,9 +40,12 @@ class Metrics(Collector):
 
         self._seconds = counter("held_seconds", "Time for which idle nodes were held.", "pool", "namespace")
         self._dollars = counter("held_cost_dollars", "What that time cost.", "pool", "namespace")
-        self._evictions = counter("evictions", "Pods evicted or come back, and tries that were given up.", "result")
-        for result in RESULTS:
+        self._evictions = counter("evictions", "Evictions by what came of them.", "result")
+        for result in ("evicted", "refused", "failed", "returned"):
             self._evictions.labels(result)
+        self.eviction_halted = prometheus_client.Gauge(
+            "accelgate_eviction_halted", "1 while an evicted pod's replacement is overdue.", registry=registry
+        )
         self.show(None)
         registry.register(self)
         prometheus_client.ProcessCollector(registry=registry)

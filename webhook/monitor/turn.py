@@ -12,11 +12,11 @@ from webhook.kube.times import written
 from webhook.log import log
 from webhook.monitor.conditions import hindrances
 from webhook.monitor.events import Events
-from webhook.monitor.evictor import Evictor
+from webhook.monitor.evictor import Due, Evictor
 from webhook.monitor.idle import IdleClock
 from webhook.monitor.metrics import Metrics
 from webhook.scan.collect import Collected, choose_policy
-from webhook.scan.facts import Facts
+from webhook.scan.facts import STARTUP_SECONDS, Facts
 from webhook.scan.kinds import KINDS
 from webhook.scan.prices import Prices
 from webhook.scan.report import Report, build_report
@@ -59,6 +59,7 @@ class Settings(NamedTuple):
     prices: Prices
     interval: float
     evict_after: float | None
+    startup_seconds: float = STARTUP_SECONDS
 
 
 class Outcome(NamedTuple):
@@ -73,7 +74,7 @@ class Monitor:
         self.watching = Watching(cluster, stop)
         self._cluster, self._clock, self._events = cluster, IdleClock(), Events(cluster)
         pause = _TURNS_AFTER_A_REFUSAL * settings.interval
-        self._evictor = Evictor(cluster, self._events, self.metrics.count_eviction, pause)
+        self._evictor = Evictor(cluster, self._events, self.metrics, pause)
         self._counted_until: float | None = None
         self.watching.store.listeners.append(self._clock.note)
 
@@ -91,7 +92,7 @@ class Monitor:
     def _turn(self) -> None:
         found, started = self.watching.collected(), time.monotonic()
         policy, source = choose_policy(self.settings.policy, self._cluster)
-        facts = Facts(found, policy, self.settings.prices, time.time())
+        facts = Facts(found, policy, self.settings.prices, time.time(), self.settings.startup_seconds)
         self._clock.observe(facts)
         report = build_report(facts, source)
         rows = [row._replace(idle_since=row.idle_since or self._clock.since(row.name)) for row in report.rows]
@@ -114,6 +115,8 @@ class Monitor:
 
     def _evict(self, names: list[str], after: float, facts: Facts) -> dict[str, str]:
         """The dearest node first. Returns why it left nodes alone."""
+        if waiting := self._evictor.follow_up(facts):
+            return dict.fromkeys(names, waiting)
         due, why_not = [], {}
         for each in sorted(map(facts.accelerator_nodes.__getitem__, names), key=lambda it: -(it.hourly_cost or 0)):
             if (since := self._clock.since(each.name)) is None:
@@ -121,5 +124,5 @@ class Monitor:
             elif facts.now - since < after:
                 why_not[each.name] = f"it has not been idle for long enough: not before {written(since + after)}"
             else:
-                due.append((each, since))
-        return why_not | self._evictor.free_one(due, facts)
+                due.append(Due(each, since))
+        return why_not | self._evictor.evict_one(due, facts)

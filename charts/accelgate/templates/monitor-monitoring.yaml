@@ -29,6 +29,13 @@ spec:
           keep_firing_for: 5m
           labels: {severity: warning}
           annotations: {summary: "The pool has long had an idle node that can't be removed. Run accelgate scan."}
+        - alert: AccelgateEvictionHalted
+          expr: max(accelgate_eviction_halted{ {{- $own -}} }) == 1
+          for: 2m
+          keep_firing_for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: "An evicted pod's replacement is overdue, so eviction has stopped. The Event ReplacementStuck has the cause."
         - alert: AccelgateMonitorBlind
           expr: absent(accelgate_monitor_cluster_readable{ {{- $own -}} } == 1)
           for: 15m

@@ -24,7 +24,7 @@ rules:
   {{- if $monitor.evictAfter }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # To try a controller's template as a dry run. RBAC can't say "only as a dry run", so the policy below does.
-  - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [create]}
   {{- end }}
@@ -43,6 +43,11 @@ metadata:
   {{- include "accelgate.monitor.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "accelgate.name" . }}], verbs: [get]}
+  {{- if $monitor.evictAfter }}
+  # The record of the eviction that is under way. RBAC can't limit a creation to one name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [accelgate-eviction], verbs: [get, delete]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

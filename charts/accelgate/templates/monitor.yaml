@@ -27,6 +27,7 @@ spec:
             - {{ printf "--host=%s" .Values.host | quote }}
             - --port=8080
             - --interval={{ $monitor.interval }}
+            - --startup-time={{ $monitor.startupTime }}
             {{- with and (include "accelgate.isEnabled" .) $monitor.evictAfter }}
             - --evict-after={{ . }}
             {{- end }}

@@ -1,0 +1,129 @@
+"""The one eviction that is under way: its record in the cluster, and whether its replacement has arrived."""
+
+from typing import NamedTuple
+
+import pydantic
+
+from webhook.cluster.client import Cluster, ClusterError
+from webhook.cluster.installed import our_webhooks
+from webhook.decision.result import Verdict
+from webhook.errors import InputError
+from webhook.kube import Json, dig
+from webhook.monitor.controllers import read_controller, wanted_pods, why_not_whole
+from webhook.monitor.last_checks import scanned
+from webhook.registration.objects import MUTATING
+from webhook.scan.facts import Facts
+from webhook.scan.workloads import ScannedPod, Workload
+from webhook.text import brief
+
+LEASE = "accelgate-eviction"
+
+_ANNOTATION = "accelgate.io/eviction"
+_EVICTION_SECONDS = 120  # longer than a monitor takes from writing the record to the end of its call
+
+
+class Eviction(pydantic.BaseModel):
+    """Later releases read this from the Lease, so its fields may only be added to."""
+
+    workload: Workload
+    controller: dict[str, str]  # a reference to that workload
+    pod: str
+    uid: str
+    at: float
+    strays: set[str]  # the UIDs of the workload's pods that were on accelerator nodes then
+
+
+class Held(NamedTuple):
+    eviction: Eviction
+    lease_uid: str
+
+
+class EvictionLease:
+    """It exists from just before an eviction until the workload is whole. Only one monitor can create it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._namespace = cluster, ""
+
+    def _path(self) -> str:
+        """In the webhook's namespace, which every monitor agrees on wherever it runs."""
+        if not self._namespace:
+            webhooks = (webhook for each in self._cluster.items(MUTATING) for webhook in our_webhooks(each))
+            self._namespace = dig(next(webhooks, None), "clientConfig", "service", "namespace")
+        if not self._namespace:
+            raise InputError("accelgate's webhook is not installed")
+        return f"/apis/coordination.k8s.io/v1/namespaces/{self._namespace}/leases"
+
+    def read(self) -> Held | None:
+        if (lease := self._cluster.get(f"{self._path()}/{LEASE}")) is None:
+            return None
+        try:
+            eviction = Eviction.model_validate_json(dig(lease, "metadata", "annotations", _ANNOTATION) or "")
+        except pydantic.ValidationError:
+            raise InputError(f"the Lease {self._namespace}/{LEASE} is damaged; delete it to go on") from None
+        return Held(eviction, lease["metadata"]["uid"])
+
+    def acquire(self, eviction: Eviction) -> Held | None:
+        """None if another monitor was first."""
+        metadata = {"name": LEASE, "annotations": {_ANNOTATION: eviction.model_dump_json()}}
+        lease = {"metadata": metadata, "spec": {"holderIdentity": str(eviction.workload)}}
+        try:
+            return Held(eviction, self._cluster.call("POST", self._path(), lease)["metadata"]["uid"])
+        except ClusterError as error:
+            if error.status != 409:
+                raise
+            return None
+
+    def release(self, held: Held) -> None:
+        try:
+            self._cluster.call("DELETE", f"{self._path()}/{LEASE}", {"preconditions": {"uid": held.lease_uid}})
+        except ClusterError as error:
+            if error.status not in (404, 409):  # another monitor has released it, and may hold the next
+                raise
+
+
+def still_missing(cluster: Cluster, eviction: Eviction, facts: Facts) -> str:
+    """What the workload lacks since the eviction. Empty once it is whole or gone.
+
+    It reads the pods anew, since the watch may still show them as they were before.
+    """
+    namespace = eviction.workload.namespace
+    workload = read_controller(cluster, namespace, eviction.controller)
+    if not (workload and wanted_pods(workload)):
+        return ""
+    listed = cluster.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=_label_selector(workload))
+    pairs = ((scanned(raw, facts), raw) for raw in listed)
+    pods = {pod: raw for pod, raw in pairs if pod.workload == eviction.workload and pod.summary.is_active}
+    if any(pod.summary.uid == eviction.uid for pod in pods):  # its monitor may have stopped before it evicted
+        return "the pod has not been evicted yet" if facts.now - eviction.at < _EVICTION_SECONDS else ""
+    for pod, raw in pods.items():
+        if why := _why_not_settled(pod, raw, eviction, facts):
+            return f"{pod.name} {why}"
+    if len(pods) < wanted_pods(workload):
+        failure = _condition(workload, "ReplicaFailure").get("message")
+        return "its controller has made no new pod" + (f": {brief(failure, 300)}" if failure else "")
+    return why_not_whole(workload)
+
+
+def _label_selector(workload: Json) -> str:
+    """It may select more than the workload's own pods. A ReplicationController's selector is a plain map."""
+    selector = workload["spec"]["selector"]
+    labels = selector if workload["kind"] == "ReplicationController" else selector.get("matchLabels") or {}
+    return ",".join(f"{key}={value}" for key, value in labels.items())
+
+
+def _why_not_settled(pod: ScannedPod, raw: Json, eviction: Eviction, facts: Facts) -> str:
+    node = pod.summary.node
+    if not node:
+        return f"has no node: {brief(pod.summary.trouble.scheduler_says, 400)}"
+    if node not in facts.nodes:
+        return f"is on the node {node}, which the monitor has not seen"
+    is_new_stray = node in facts.accelerator_nodes and pod.running.is_stray and pod.summary.uid not in eviction.strays
+    if is_new_stray and pod.replacement.decision.verdict is not Verdict.EXEMPT:
+        return f"came back to the accelerator node {node}"
+    if _condition(raw, "Ready").get("status") != "True":
+        return f"is on the node {node}, and is not Ready"
+    return ""
+
+
+def _condition(raw: Json, name: str) -> Json:
+    return next((each for each in dig(raw, "status", "conditions") or () if each.get("type") == name), {})

@@ -1,0 +1,92 @@
+"""What the monitor asks the API server just before it evicts. Each check returns its objection, or nothing."""
+
+from webhook.check.verify import probe
+from webhook.cluster.client import Cluster
+from webhook.kube import Json, dig
+from webhook.kube.device_signs import device_sign
+from webhook.monitor.conditions import FENCING_MODES, lacks_a_home
+from webhook.monitor.controllers import read_controller, wanted_pods, why_not_whole, workload_reference
+from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.homes import Homes
+from webhook.scan.kinds import POD_KIND
+from webhook.scan.workloads import Constraints, ScannedPod
+from webhook.text import brief
+
+_WHAT_A_CONTAINER_RUNS = ("image", "command", "args", "env", "envFrom")
+
+
+def replacement_fails(cluster: Cluster, pod: ScannedPod, node: AcceleratorNode, facts: Facts, homes: Homes) -> str:
+    """Sends the controller's template as a dry run. It may differ from the pod, and other admission may refuse it.
+
+    The pod still counts against its quota, so a dry run that passes leaves room for one replacement.
+    """
+    controller = read_controller(cluster, pod.namespace, pod.owner)
+    workload = read_controller(cluster, pod.namespace, workload_reference(cluster, pod))
+    if not (controller and workload and wanted_pods(controller)):
+        return "its controller is gone, or wants no pods"
+    # A StatefulSet that has an unready pod recreates no later one.
+    if why := why_not_whole(workload):
+        return why
+    if dig(controller, "spec", "volumeClaimTemplates"):
+        return "its volume may leave its replacement nowhere to run"
+
+    answer = probe(cluster, pod.namespace, _pod_from(controller))
+    if answer.refusal:
+        return f"its replacement would be denied: {brief(answer.refusal, 300)}"
+    if not (answer.modes.get("mutate") in FENCING_MODES and answer.modes.get("validate") in FENCING_MODES):
+        return f"the webhook did not answer in a mode that fences pods in namespace {pod.namespace}"
+    siblings = [stray for stray in node.strays if (stray.namespace, stray.owner) == (pod.namespace, pod.owner)]
+    if workload["kind"] != "Deployment" and any(_is_outdated(cluster, it, controller, answer.pod) for it in siblings):
+        return "its template has changed since the pod was made, and an eviction would roll that change out"
+
+    new = scanned(answer.pod, facts)
+    if new.summary.node or new.running.uses_device or Constraints.of(new.spec).can_run_on(node.node):
+        return "its replacement would not be kept off accelerator nodes"
+    return next(filter(None, (lacks_a_home(new.running, new.summary.spec.requests, homes) for _ in siblings)), "")
+
+
+def _pod_from(controller: Json) -> Json:
+    template = controller["spec"]["template"]
+    metadata = {key: dig(template, "metadata", key) or {} for key in ("labels", "annotations")}
+    return {"metadata": metadata | {"generateName": f"{controller['metadata']['name']}-"}, "spec": template["spec"]}
+
+
+def _is_outdated(cluster: Cluster, pod: ScannedPod, controller: Json, replacement: Json) -> bool:
+    """Under `OnDelete` or a partition, and in a bare ReplicaSet, a changed template waits until a pod goes."""
+    if controller["kind"] == "StatefulSet":
+        revision = dig(pod.metadata, "labels", "controller-revision-hash")
+        return bool(revision != dig(controller, "status", "updateRevision"))
+    running = next(
+        cluster.items(f"/api/v1/namespaces/{pod.namespace}/pods", fieldSelector=f"metadata.name={pod.name}"), {}
+    )
+    return _programs(running) != _programs(replacement)
+
+
+def _programs(pod: Json) -> list[object]:
+    containers = [*(dig(pod, "spec", "initContainers") or ()), *(dig(pod, "spec", "containers") or ())]
+    return [container.get(key) for container in containers for key in _WHAT_A_CONTAINER_RUNS]
+
+
+def pods_now_on(cluster: Cluster, node: str) -> dict[str, Json]:
+    return {POD_KIND.key(raw): raw for raw in cluster.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")}
+
+
+def node_has_changed(node: AcceleratorNode, pods_now: dict[str, Json], facts: Facts) -> str:
+    pods = [scanned(raw, facts) for raw in pods_now.values()]
+    if any(pod.running.uses_device and not pod.summary.trouble.ended for pod in pods):
+        return "a pod that uses a device has just arrived"
+    active = [pod for pod in pods if pod.summary.is_active]
+    if set(map(_identity, active)) != set(map(_identity, node.pods)):
+        return "its pods have just changed"
+    for pod in node.strays:
+        if sign := device_sign(pods_now[pod.id]["spec"]):
+            return f"{pod.workload}: it may use a device without requesting one, as it has {sign.what}"
+    return ""
+
+
+def scanned(raw: Json, facts: Facts) -> ScannedPod:
+    return ScannedPod(POD_KIND.key(raw), POD_KIND.summarise(raw), facts.reader)
+
+
+def _identity(pod: ScannedPod) -> object:
+    return pod.summary.uid, pod.summary.metadata, pod.summary.spec.packed
