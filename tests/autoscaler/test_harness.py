@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from devcluster.karpenter_build import check_go
+from devcluster.karpenter_build import KARPENTER
 from devcluster.tools import Unavailable
 
 _LISTEN = "0A"
@@ -37,4 +37,4 @@ def test_a_missing_or_old_go_is_said_in_one_line(version, said, tmp_path, monkey
         (tmp_path / "go").chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(Unavailable, match=rf"^building Karpenter .* needs Go [\d.]+ or newer, .*{said}$"):
-        check_go()
+        KARPENTER.check_go()
