@@ -143,13 +143,13 @@ class Judged(NamedTuple):
         )
 
 
-def judge(raw, policy=DEFAULT, known=None, namespace="team", requester="someone"):
+def judge(raw, policy=DEFAULT, known=None, namespace="team", requester="someone", **how):
     """Decide and apply the patch. Every use also checks that the input is left alone and that the result is stable."""
     before, known = copy.deepcopy(raw), known or Snapshot()
-    decision = decide(raw, namespace, requester, policy, known)
+    decision = decide(raw, namespace, requester, policy, known, **how)
     assert raw == before
     patched = jsonpatch.apply_patch(raw, json.loads(json.dumps(decision.patch)))
-    again = decide(patched, namespace, requester, policy, known)
+    again = decide(patched, namespace, requester, policy, known, **how)
     assert (again.verdict, again.patch) == (decision.verdict, [])
     return Judged(decision, patched)
 

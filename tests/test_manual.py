@@ -24,7 +24,8 @@ def blocks(text, language="yaml"):
 @pytest.mark.parametrize("verdict", Verdict)
 def test_each_verdict_has_a_pod_that_gets_it(verdict):
     example = blocks(page("decisions").split(f"### {verdict}\n")[1])[0]
-    assert verdicts(yaml.safe_load(example)) == [verdict]
+    mode = "redirect" if verdict is Verdict.REDIRECTED else "enforce"
+    assert verdicts(yaml.safe_load(example), mode=mode) == [verdict]
 
 
 def test_every_reason_code_is_listed():

@@ -1,12 +1,13 @@
 """The wire format of admission: reading an AdmissionReview, and what each mode answers."""
 
+import time
 from binascii import b2a_base64
 from typing import Any, NamedTuple, TypeGuard
 
 import orjson
 
 from webhook.decision.engine import decide
-from webhook.decision.result import Code, Decision, Verdict
+from webhook.decision.result import AUDIT, FENCING_MODES, WARN, Code, Decision, Reason, Verdict
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.schema import POD, conform
@@ -88,9 +89,9 @@ def _is_for_pods(request: Json) -> bool:
     return (dig(request, "kind", "kind") or dig(request, "object", "kind") or "Pod") == "Pod"
 
 
-def decide_request(request: Request, pod: Json, policy: Policy, snapshot: Snapshot) -> Decision:
+def decide_request(request: Request, pod: Json, policy: Policy, snapshot: Snapshot, mode: str = "enforce") -> Decision:
     try:
-        return decide(pod, request.namespace, request.requester, policy, snapshot)
+        return decide(pod, request.namespace, request.requester, policy, snapshot, mode=mode, now=time.time())
     except Exception:
         # The API server sends only well-typed pods, so types are checked only to tell bad input from our own bug.
         conform(pod, POD, "request.object")
@@ -114,28 +115,41 @@ def respond(uid: str, decision: Decision, webhook: str, mode: str) -> Json:
     if verdict is Verdict.UNTOUCHED and not reasons and not patch:
         return response
     response["auditAnnotations"] = {"verdict": verdict, "reasons": ",".join({it.code: None for it in reasons})}
-    if mode == "audit":
+    if mode == AUDIT:
         return response
 
     if verdict is Verdict.REJECTED:
-        if mode == "warn":
-            response["warnings"] = [f"accelgate would deny this pod in enforce mode: {decision.denial()}"]
+        if mode == WARN:
+            response["warnings"] = warnings_for(decision, mode)
         # A later webhook may still add the device, so mutation denies only what nothing can put right.
         elif webhook != MUTATE or reasons[0].code is Code.MALFORMED_ANNOTATION:
             response["allowed"] = False
             response["status"] = {"code": 403, "reason": "Forbidden", "message": decision.denial()}
-    elif verdict is Verdict.FENCED and mode == "warn":
-        stray = reasons[-1]
-        response["warnings"] = [
-            f"accelgate would keep this pod off accelerator nodes in enforce mode: {stray.field}: {stray.cause}"
-        ]
+    elif verdict is Verdict.FENCED and mode == WARN:
+        response["warnings"] = warnings_for(decision, mode)
     elif webhook == VALIDATE:
-        if patch and mode == "enforce":
+        if patch and mode in FENCING_MODES:
             response["warnings"] = [
                 "accelgate: this pod is admitted without the patch that it needs; run accelgate verify"
             ]
     else:
         with_patch(response, patch)
-        if warnings := [f"accelgate: {it.field}: {it.message}" for it in reasons if it.fix]:
-            response["warnings"] = warnings[:_MOST_WARNINGS]
+        if warnings := warnings_for(decision, mode):
+            response["warnings"] = warnings
     return response
+
+
+def warnings_for(decision: Decision, mode: str) -> list[str]:
+    """What the author of an admitted pod is told."""
+    verdict, reasons, _ = decision
+    if verdict is Verdict.REJECTED:
+        return [f"accelgate would deny this pod in enforce mode: {decision.denial()}"]
+    if verdict is Verdict.FENCED and mode == WARN:
+        stray = reasons[-1]
+        would = f"accelgate would keep this pod off accelerator nodes in enforce mode: {stray.field}: {stray.cause}"
+        return [would, *_with_fixes([it for it in reasons if it.code is Code.NOT_ALLOWED])]
+    return _with_fixes(reasons)
+
+
+def _with_fixes(reasons: list[Reason]) -> list[str]:
+    return [f"accelgate: {it.field}: {it.message}" for it in reasons if it.fix][:_MOST_WARNINGS]

@@ -40,7 +40,7 @@ def accelerate(pod: PodView, demand: Demand, policy: Policy) -> Judgement:
     model = model_affinity(pod, demand, policy)
     if isinstance(model, Affinity):
         terms = model.added_to(pod.terms)
-        pod = pod._replace(terms=terms, selection=Selection.of(pod.spec, terms))
+        pod = pod._replace(terms=terms, selection=Selection.of({"nodeSelector": pod.node_selector}, terms))
         required.append(model)
         record += [(MODEL, listed(demand.models)), (MODEL_AFFINITY, model.signature)]
 

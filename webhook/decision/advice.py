@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from webhook.capacity.accelerators import EFA
 from webhook.decision.demand import CONTAINER_ANNOTATION, EFA_ANNOTATION, MODEL_ANNOTATION
-from webhook.decision.exemptions import ALLOW
-from webhook.decision.record import RECORD
+from webhook.decision.exemptions import ALLOW, ALLOW_UNTIL
+from webhook.decision.record import RECORD, TAKEN_OUT
 from webhook.decision.result import Code, Reason, annotation_field
 from webhook.kube import Json, dig
 from webhook.kube.pods import containers
@@ -16,6 +16,7 @@ from webhook.policy.model import Policy
 from webhook.text import brief, nearest
 
 _ELASTIC_INFERENCE = re.compile(r"elastic-?inference|(?:inference|tensorflow|mxnet|pytorch)-eia(?![a-z])")
+_ANNOTATIONS = (ALLOW, ALLOW_UNTIL, CONTAINER_ANNOTATION, EFA_ANNOTATION, MODEL_ANNOTATION, RECORD, TAKEN_OUT)
 _MOST_NEAR_MISSES = 5
 
 
@@ -58,10 +59,13 @@ def near_misses(pod: Json, policy: Policy) -> Iterator[Reason]:
                 "Put it under limits.",
             )
 
-    ours = [ALLOW, CONTAINER_ANNOTATION, EFA_ANNOTATION, MODEL_ANNOTATION, RECORD, *accelerators.by_count_annotation]
-    unknown = [
-        key for key in dig(pod, "metadata", "annotations") or () if key.startswith("accelgate") and key not in ours
-    ]
+    annotations = dig(pod, "metadata", "annotations") or {}
+    if ALLOW_UNTIL in annotations and ALLOW not in annotations:
+        fix = f"Add {ALLOW} with a reason."
+        yield Reason(Code.NEAR_MISS, annotation_field(ALLOW_UNTIL), "allows nothing by itself", fix)
+
+    ours = [*_ANNOTATIONS, *accelerators.by_count_annotation]
+    unknown = [key for key in annotations if key.startswith("accelgate") and key not in ours]
     for key in unknown[:_MOST_NEAR_MISSES]:
         yield Reason(
             Code.NEAR_MISS,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from webhook.capacity.accelerators import DEVICE_CLASS_RESOURCE, EFA, Accelerator, is_on
+from webhook.decision import kueue
 from webhook.decision.plan import Amount
 from webhook.decision.result import Code, Reason, UnmetRequest, annotation_field
 from webhook.decision.view import PodView
@@ -221,6 +222,24 @@ def with_counts(pod: PodView, demand: Demand) -> Demand:
             cause = f"asks for {number} {resource}, but {container.field}.resources has {own.amount:g}"
             raise UnmetRequest(Code.CONFLICTING_REQUEST, annotation, cause, "Make them equal, or remove one.")
     return demand
+
+
+def refuse_forbidden_counts(pod: PodView, demand: Demand, policy: Policy) -> None:
+    """An annotation adds its devices after Kueue has charged its queue, and some policies allow no such annotation."""
+    if not policy.settings.count_annotations:
+        cause = "the policy doesn't let an annotation add devices"
+    elif kueue.misses_added_devices(pod):
+        cause = "Kueue doesn't see this annotation, so its queue would not be charged for the devices"
+    else:
+        return
+    added = {ask.resource for ask in with_counts(pod, demand).granted}
+    wanted = [(key, resource, str(number)) for key, resource, number in demand.counts if resource in added]
+    if demand.efa_auto and demand.accelerators and all(ask.resource != EFA for ask in demand.asks):
+        wanted.append((EFA_ANNOTATION, EFA, "<number>"))
+    if wanted:
+        limits = ", ".join(f"{resource}: {number}" for _, resource, number in wanted)
+        fix = f"Write it in the container, as resources: {{limits: {{{limits}}}}}."
+        raise UnmetRequest(Code.COUNT_REFUSED, wanted[0][0], cause, fix)
 
 
 def target_container(pod: PodView, demand: Demand, annotation: str) -> Container:

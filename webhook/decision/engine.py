@@ -2,16 +2,19 @@
 
 from webhook.decision import guard
 from webhook.decision.accelerate import accelerate, efa_alone, with_every_way_open
-from webhook.decision.demand import read_demand
+from webhook.decision.demand import read_demand, refuse_forbidden_counts
 from webhook.decision.exemptions import (
+    ALLOW,
     belongs_on_the_node,
     might_be_exempt,
     out_of_scope,
     placed_by_kueue,
     unfenced_follower,
+    why_not_allowed,
 )
 from webhook.decision.plan import Judgement, Plan, patch_for
-from webhook.decision.result import Decision, UnmetRequest, Verdict
+from webhook.decision.redirect import redirect
+from webhook.decision.result import ENFORCE, Decision, UnmetRequest, Verdict
 from webhook.decision.view import PodView, view_of
 from webhook.kube import Json
 from webhook.kube.snapshot import Snapshot
@@ -20,9 +23,21 @@ from webhook.policy.model import Policy
 _NOTHING = Plan()
 
 
-def decide(pod: Json, namespace: str, requester: str | None, policy: Policy, snapshot: Snapshot) -> Decision:
-    """What `enforce` does with this pod. The pod is not changed."""
-    view = view_of(pod, namespace, requester)
+def decide(
+    pod: Json,
+    namespace: str,
+    requester: str | None,
+    policy: Policy,
+    snapshot: Snapshot,
+    *,
+    mode: str = ENFORCE,
+    now: float = 0,
+) -> Decision:
+    """What `redirect` does with this pod, or in any other mode what `enforce` does. The pod is not changed.
+
+    `now` is the time, as `time.time()` gives it. Without it, no exemption has ended.
+    """
+    view = view_of(pod, namespace, requester, mode, now)
     verdict, reasons, plan = judge(view, policy, snapshot)
     return Decision(verdict, reasons, patch_for(pod, view, plan) if plan else [])
 
@@ -40,6 +55,8 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
         return Judgement(Verdict.EXEMPT, [reason])
 
     demand = read_demand(pod, policy, snapshot)
+    if demand.counts or demand.efa_auto:
+        refuse_forbidden_counts(pod, demand, policy)
     if demand.accelerators:
         return accelerate(pod, demand, policy)
 
@@ -62,7 +79,11 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
     if stray is None:
         return Judgement(Verdict.UNTOUCHED, reasons + guard.unjudged_pin(pod, snapshot), plan)
 
-    if by_kueue := placed_by_kueue(pod, stray.aimed, policy):
+    lapsed = [why] if ALLOW in pod.annotations and (why := why_not_allowed(pod)) else []
+    reasons += lapsed
+    to_redirect = pod.redirects and stray.aimed
+
+    if not to_redirect and (by_kueue := placed_by_kueue(pod, stray.aimed, policy)):
         return Judgement(Verdict.EXEMPT, [*reasons, by_kueue], plan)
 
     if not stray.aimed and (follower := unfenced_follower(pod)):
@@ -71,7 +92,11 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
     if pod.requester is None and (doubt := might_be_exempt(pod, policy)):
         return Judgement(Verdict.UNKNOWN, [doubt])
 
-    if stray.must_reject(policy):
-        return Judgement(Verdict.REJECTED, stray.denials(pod, policy))
+    if to_redirect:
+        return redirect(pod, demand, stray, reasons, plan, policy, snapshot)
+
+    if not pod.redirects and stray.must_reject(policy):
+        first, *others = stray.denials(pod, policy)
+        return Judgement(Verdict.REJECTED, [first, *lapsed, *others])
 
     return guard.fence(pod, demand, stray, reasons, plan, policy, snapshot)

@@ -1,15 +1,18 @@
 """Pods that the guard leaves alone: exempt ones, and those whose node somebody else decides."""
 
+from webhook.capacity.accelerators import is_on
+from webhook.decision.kueue import MANAGED_LABEL, PODSET_LABEL
 from webhook.decision.result import Code, Reason, annotation_field
 from webhook.decision.view import PodView
-from webhook.kube import dig
+from webhook.kube import Json, dig
 from webhook.kube.pods import MIRROR_ANNOTATION, display_name
 from webhook.kube.selectors import HOSTNAME, REQUIRED, label_selector_matches
+from webhook.kube.times import deadline
 from webhook.kube.wire import Metadata
 from webhook.policy.model import Exemption, Policy
 from webhook.text import brief, quoted
 
-ALLOW = "accelgate.io/allow"
+ALLOW, ALLOW_UNTIL = "accelgate.io/allow", "accelgate.io/allow-until"
 
 VALIDATOR = "nvidia-operator-validator"
 MOUNTPOINT_NAMESPACE = "mount-s3"
@@ -18,10 +21,9 @@ NODE_HELPERS = {
     "mps-control-daemon-": "the MPS daemon of NVIDIA's DRA driver",
 }
 
-# Kueue puts the first on a pod whose scheduling it has written, and the second on a gated one that it will write.
-KUEUE_LABELS = ("kueue.x-k8s.io/podset", "kueue.x-k8s.io/managed")
+KUEUE_LABELS = (PODSET_LABEL, MANAGED_LABEL)
 
-_POD_AFFINITY = f"spec.affinity.podAffinity.{REQUIRED}"
+POD_AFFINITY = f"spec.affinity.podAffinity.{REQUIRED}"
 
 
 def ask_to_be_allowed(policy: Policy) -> str:
@@ -78,11 +80,32 @@ def names_its_own_node(metadata: Metadata) -> str:
 
 
 def _self_declared(pod: PodView) -> Reason | None:
-    if why := (pod.annotations.get(ALLOW) or "").strip():
-        return Reason(Code.ALLOWED, annotation_field(ALLOW), f"allowed by its author: {quoted(why)}")
+    if (why := (pod.annotations.get(ALLOW) or "").strip()) and not why_not_allowed(pod):
+        until = f" until {brief(text.strip())}" if (text := pod.annotations.get(ALLOW_UNTIL)) else ""
+        return Reason(Code.ALLOWED, annotation_field(ALLOW), f"allowed by its author{until}: {quoted(why)}")
     if pod.spec.get("nodeName") and (what := names_its_own_node(pod.metadata)):
         return Reason(Code.NODE_HELPER, "metadata.name", f"is {what}")
     return None
+
+
+def why_not_allowed(pod: PodView) -> Reason | None:
+    """Why the pod's `allow` annotation doesn't count, if it has one."""
+    if not (why := (pod.annotations.get(ALLOW) or "").strip()):
+        return None
+    if not is_on(why) or why.lower() == "off":
+        fix = "To allow the pod on accelerator nodes, give a reason there."
+        return Reason(Code.NOT_ALLOWED, annotation_field(ALLOW), f"{quoted(why)} allows nothing", fix)
+    if ALLOW_UNTIL not in pod.annotations:
+        return None
+    text = (pod.annotations[ALLOW_UNTIL] or "").strip()
+    if (end := deadline(text)) is None:
+        cause = f"{quoted(text)} is no date or time, so {ALLOW} doesn't count"
+        fix = 'Write it as "2030-12-31" or "2030-12-31T18:00:00Z".'
+    elif end <= pod.now:
+        cause, fix = f"the exemption ended with {brief(text)}", "If the pod still needs it, write a later date."
+    else:
+        return None
+    return Reason(Code.NOT_ALLOWED, annotation_field(ALLOW_UNTIL), cause, fix)
 
 
 def placed_by_kueue(pod: PodView, aimed: bool, policy: Policy) -> Reason | None:
@@ -90,32 +113,33 @@ def placed_by_kueue(pod: PodView, aimed: bool, policy: Policy) -> Reason | None:
     labels = (pod.metadata.get("labels") or {}).keys() & KUEUE_LABELS
     if not labels or not policy.settings.guard.self_declared_exemptions:
         return None
-    if not (
-        aimed or pod.spec.get("nodeSelector") or pod.spec.get("schedulingGates")
-    ):  # no flavor will contradict a fence
-        return None
+    if not (aimed or pod.selection.selector or pod.spec.get("schedulingGates")):
+        return None  # no flavor will contradict a fence
     cause = "Kueue places this pod, so it may run on an accelerator node without requesting a device"
     return Reason(
         Code.KUEUE,
         f"metadata.labels[{max(labels)}]",
         cause,
-        "To keep it off, cover cpu with a flavor that names no nodes.",
+        "To keep it off, use the mode redirect, or cover cpu with a flavor that names no nodes.",
     )
+
+
+def same_node_terms(pod: PodView) -> list[Json]:
+    """The terms of its required pod affinity that put it on one node with other pods."""
+    terms = dig(pod.spec, "affinity", "podAffinity", REQUIRED) or ()
+    return [term for term in terms if term.get("topologyKey") == HOSTNAME]
 
 
 def _follows_another_pod(pod: PodView) -> bool:
     own = pod.metadata.get("labels") or {}
-    return any(
-        term.get("topologyKey") == HOSTNAME and not label_selector_matches(term.get("labelSelector"), own)
-        for term in dig(pod.spec, "affinity", "podAffinity", REQUIRED) or ()
-    )
+    return any(not label_selector_matches(term.get("labelSelector"), own) for term in same_node_terms(pod))
 
 
 def unfenced_follower(pod: PodView) -> Reason | None:
     if not ("affinity" in pod.spec and _follows_another_pod(pod)):
         return None
     cause = "the pod must share a node with another, which may use a device, so it was not fenced"
-    return Reason(Code.TIED_TO_A_POD, _POD_AFFINITY, cause, "See that it ends when that pod does.")
+    return Reason(Code.TIED_TO_A_POD, POD_AFFINITY, cause, "See that it ends when that pod does.")
 
 
 def accelerated_follower(pod: PodView, policy: Policy) -> Reason | None:
@@ -123,5 +147,5 @@ def accelerated_follower(pod: PodView, policy: Policy) -> Reason | None:
         return None
     cause = "the pod must share a node with another, and stays Pending if that one is kept off accelerator nodes"
     return Reason(
-        Code.TIED_TO_A_POD, _POD_AFFINITY, cause, f"Unless that pod requests a device, {ask_to_be_allowed(policy)}."
+        Code.TIED_TO_A_POD, POD_AFFINITY, cause, f"Unless that pod requests a device, {ask_to_be_allowed(policy)}."
     )

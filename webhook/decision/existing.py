@@ -6,16 +6,16 @@ from webhook.decision.demand import Demand, read_demand
 from webhook.decision.engine import decide, judge
 from webhook.decision.exemptions import names_its_own_node
 from webhook.decision.guard import aimed_selection
-from webhook.decision.plan import NODE_AFFINITY, Judgement, Plan, patch_for
-from webhook.decision.record import RECORD, parse_record
-from webhook.decision.result import Code, Decision, UnmetRequest, Verdict
+from webhook.decision.plan import NODE_AFFINITY, NODE_SELECTOR, Judgement, Plan, patch_for
+from webhook.decision.record import RECORD, TAKEN_OUT, parse_record
+from webhook.decision.result import ENFORCE, Code, Decision, Reason, UnmetRequest, Verdict
 from webhook.decision.view import PodView, view_of
 from webhook.kube import Json, dig
 from webhook.kube.patch import Patch
 from webhook.kube.pods import CONTROLLERS, MIRROR_ANNOTATION, controller_of, metadata_of
 from webhook.kube.selectors import PREFERRED, REQUIRED, Selection, required_terms
 from webhook.kube.snapshot import Snapshot
-from webhook.kube.wire import Toleration
+from webhook.kube.wire import NodeSelectorTerm, PodSpec, Toleration
 from webhook.policy.model import Policy
 
 _PLACEMENT = ("nodeSelector", "affinity", "tolerations")
@@ -45,9 +45,9 @@ class Running(NamedTuple):
         raw, _ = resubmitted({"metadata": self.view.metadata, "spec": self.view.spec})
         return bool(aimed_selection(self.view._replace(spec=raw["spec"]), policy, snapshot))
 
-    def replacement(self, policy: Policy, snapshot: Snapshot) -> Decision:
+    def replacement(self, policy: Policy, snapshot: Snapshot, mode: str = ENFORCE, now: float = 0) -> Decision:
         raw, requester = resubmitted({"metadata": self.view.metadata, "spec": self.view.spec})
-        return decide(raw, self.view.namespace, requester, policy, snapshot)
+        return decide(raw, self.view.namespace, requester, policy, snapshot, mode=mode, now=now)
 
 
 def read_running(raw: Json, namespace: str, policy: Policy, snapshot: Snapshot) -> Running:
@@ -78,11 +78,16 @@ def creator_of(raw: Json) -> str | None:
 
 
 def restoring_patch(old: Json, new: Json) -> list[Json]:
-    """Puts back what we added, where `kubectl apply` would take it away again. The API server would refuse that."""
+    """Keeps our changes, where `kubectl apply` would undo them. The API server would refuse that."""
     if not (record := parse_record(dig(old, "metadata", "annotations", RECORD) or "")):
         return []
-    patch = Patch(new)
-    if required_terms(old["spec"]) != required_terms(new["spec"]) == view_of(old, "", None).terms:
+    patch, written = Patch(new), view_of(old, "", None)
+    # Whoever lifts a gate may add the same selector, and that update is judged.
+    if TAKEN_OUT in written.annotations and old["spec"].get("schedulingGates") == new["spec"].get("schedulingGates"):
+        stored = dig(old, *NODE_SELECTOR) or {}
+        if stored != dig(new, *NODE_SELECTOR) == written.node_selector:
+            patch.set_or_remove(NODE_SELECTOR, stored)
+    if required_terms(old["spec"]) != required_terms(new["spec"]) == written.terms:
         patch.set((*NODE_AFFINITY, REQUIRED), dig(old, *NODE_AFFINITY, REQUIRED))
     preferred, now = dig(old, *NODE_AFFINITY, PREFERRED) or [], dig(new, *NODE_AFFINITY, PREFERRED) or []
     if "prefers" in record and preferred and preferred[:-1] == now:
@@ -108,25 +113,60 @@ def moves(old: Json, new: Json) -> bool:
     return not before.get("nodeName") and any(before.get(key) != after.get(key) for key in _PLACEMENT)
 
 
-def decide_update(old: Json, new: Json, namespace: str, requester: str, policy: Policy, snapshot: Snapshot) -> Decision:
+def decide_update(
+    old: Json,
+    new: Json,
+    namespace: str,
+    requester: str,
+    policy: Policy,
+    snapshot: Snapshot,
+    *,
+    mode: str = ENFORCE,
+    now: float = 0,
+) -> Decision:
     """As at creation, except that only a gated pod can still be fenced, and nothing else can be added."""
-    pod = view_of(new, namespace, creator_of(old))
+    pod = view_of(new, namespace, creator_of(old), mode, now)
     judgement = judge(pod, policy, snapshot)
     verdict, reasons, plan = judgement
-    is_stray = verdict is Verdict.FENCED or (verdict is Verdict.REJECTED and reasons[0].field.startswith("spec"))
+    if pod.redirects and verdict is Verdict.UNTOUCHED:  # the reasons say why it can't be moved
+        return Decision(verdict, reasons, [])
+    is_stray = verdict.is_fenced or (verdict is Verdict.REJECTED and reasons[0].field.startswith("spec"))
     if not is_stray or judge(pod._replace(requester=requester), policy, snapshot).verdict is Verdict.EXEMPT:
         return Decision(Verdict.UNTOUCHED if is_stray or verdict is Verdict.REJECTED else verdict, [], [])
     if verdict is Verdict.REJECTED:
         return Decision(verdict, reasons, [])
+    if verdict is Verdict.REDIRECTED and plan:
+        return _redirect_update(old["spec"], new, pod, reasons, plan._replace(amounts=(), taints=()))
     if not plan or not _lacks_its_fence(pod, judgement):
         return Decision(Verdict.UNTOUCHED, [], [])
     if old["spec"].get("schedulingGates"):  # its terms may gain expressions, and lose none
         stored = pod._replace(terms=required_terms(pod.spec))
         return Decision(verdict, reasons, patch_for(new, stored, Plan(required=plan.required, record=plan.record)))
-    before = view_of(old, namespace, pod.requester)
+    before = view_of(old, namespace, pod.requester, mode, now)
     if _lacks_its_fence(before, judge(before, policy, snapshot)):  # so the update is not to blame
         return Decision(Verdict.UNTOUCHED, [], [])
-    return Decision(Verdict.REJECTED, [reasons[-1]._replace(code=Code.TOO_LATE_TO_FENCE, fix=_TOO_LATE)], [])
+    return _too_late(pod, reasons)
+
+
+def _too_late(pod: PodView, reasons: list[Reason]) -> Decision:
+    reason = reasons[-1]._replace(code=Code.TOO_LATE_TO_FENCE, fix=_TOO_LATE)
+    return Decision(Verdict.UNTOUCHED if pod.redirects else Verdict.REJECTED, [reason], [])
+
+
+def _redirect_update(old: PodSpec, new: Json, pod: PodView, reasons: list[Reason], plan: Plan) -> Decision:
+    """Kueue aims a gated pod in the update that admits it. What the update adds can still be taken out."""
+    patch = patch_for(new, pod, plan)
+    if patch and not (old.get("schedulingGates") and _only_narrows(old, plan.selector_for(pod), plan.terms_for(pod))):
+        return _too_late(pod, reasons)
+    return Decision(Verdict.REDIRECTED, reasons, patch)
+
+
+def _only_narrows(old: PodSpec, selector: dict[str, str], terms: list[NodeSelectorTerm] | None) -> bool:
+    """The API server's rule for a gated pod: its selector and each of its terms may only grow."""
+    before = [term.get("matchExpressions") or [] for term in required_terms(old) or ()]
+    after = [term.get("matchExpressions") or [] for term in terms or ()]
+    keeps_terms = [now[: len(then)] for then, now in zip(before, after, strict=False)] == before
+    return (old.get("nodeSelector") or {}).items() <= selector.items() and keeps_terms
 
 
 def _lacks_its_fence(pod: PodView, judgement: Judgement) -> bool:

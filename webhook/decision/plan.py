@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webhook.decision.record import RECORD, SEEN, Affinity, format_record, has_room
+from webhook.decision.record import RECORD, SEEN, TAKEN_OUT, Affinity, TakenOut, format_record, has_room
 from webhook.decision.result import Reason, Verdict
 from webhook.decision.view import PodView
 from webhook.kube import Json, dig
@@ -11,10 +11,13 @@ from webhook.kube.patch import Patch
 from webhook.kube.pods import Container, Side
 from webhook.kube.selectors import PREFERRED, REQUIRED, Requirement, required_terms
 from webhook.kube.taints import Taint, tolerations_of
+from webhook.kube.wire import NodeSelectorTerm
 from webhook.text import listed
 
 _MOST_RECORDED = 6
 _RECORD_PATH = ("metadata", "annotations", RECORD)
+_TAKEN_OUT_PATH = ("metadata", "annotations", TAKEN_OUT)
+NODE_SELECTOR = ("spec", "nodeSelector")
 NODE_AFFINITY = ("spec", "affinity", "nodeAffinity")
 
 
@@ -31,6 +34,17 @@ class Plan(NamedTuple):
     required: Sequence[Affinity] = ()
     preferred: Requirement | None = None
     record: Sequence[tuple[str, str]] = ()  # what the record should say of the affinity
+    taken_out: TakenOut | None = None
+
+    def selector_for(self, pod: PodView) -> dict[str, str]:
+        gone = self.taken_out.labels if self.taken_out else {}
+        return {key: value for key, value in pod.node_selector.items() if key not in gone}
+
+    def terms_for(self, pod: PodView) -> list[NodeSelectorTerm] | None:
+        terms = pod.terms
+        for affinity in self.required:
+            terms = affinity.added_to(terms)
+        return self.taken_out.removed_from(terms) if self.taken_out and terms else terms
 
 
 class Judgement(NamedTuple):
@@ -54,10 +68,9 @@ def patch_for(raw: Json, pod: PodView, plan: Plan) -> list[Json]:
     if plan.amounts:
         record["limits"] = listed(amount.resource for amount in plan.amounts)
 
-    terms = pod.terms
-    for affinity in plan.required:
-        terms = affinity.added_to(terms)
-    if terms != required_terms(pod.spec):
+    if plan.taken_out or TAKEN_OUT in pod.annotations:
+        _take_out_or_put_back(patch, pod, plan)
+    if (terms := plan.terms_for(pod)) != required_terms(pod.spec):
         if terms is None:
             patch.remove((*NODE_AFFINITY, REQUIRED))
         else:
@@ -71,6 +84,15 @@ def patch_for(raw: Json, pod: PodView, plan: Plan) -> list[Json]:
         if has_room(pod.annotations, len(text.encode())):
             patch.set(_RECORD_PATH, text)
     return patch.operations
+
+
+def _take_out_or_put_back(patch: Patch, pod: PodView, plan: Plan) -> None:
+    selector, stored = plan.selector_for(pod), pod.spec.get("nodeSelector") or {}
+    if selector.keys() != stored.keys():
+        patch.set_or_remove(NODE_SELECTOR, selector)
+    text = plan.taken_out.text() if plan.taken_out else ""
+    if text != (pod.annotations.get(TAKEN_OUT) or ""):
+        patch.set_or_remove(_TAKEN_OUT_PATH, text)
 
 
 def mark_as_seen(raw: Json) -> list[Json]:

@@ -1,14 +1,19 @@
-"""The affinity that we add to a pod, and the annotation by which we find it again."""
+"""What we add to a pod's choice of nodes or take out of it, and the annotations by which we can undo that."""
 
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
+import orjson
+
 from webhook import limits
+from webhook.errors import InputError
+from webhook.kube.schema import EXPRESSIONS, STRINGS, conform
 from webhook.kube.selectors import Term, is_empty
 from webhook.kube.wire import Expression, NodeSelectorTerm
 
 RECORD = "accelgate.io/applied"
+TAKEN_OUT = "accelgate.io/taken-out"
 FENCE, POOLS, AFFINITY = "fence", "pools", "affinity"
 OPENED = "opened"  # the tolerations that we added although a reserved pool has their taint
 MODEL, MODEL_AFFINITY = "model", "types"
@@ -17,6 +22,10 @@ MOST_SIGNED = 8  # alternatives
 OUR_AFFINITY = (FENCE, AFFINITY, MODEL_AFFINITY)  # the entries that hold a signature
 
 _ANNOTATION_BYTES = 256 * 1024  # what the API server allows a pod in all
+_TAKEN_OUT_SCHEMA = {
+    "nodeSelector": STRINGS,
+    "affinity": [{"term": int, "position": int, "expression": EXPRESSIONS[0]}],
+}
 
 
 def parse_record(text: str) -> dict[str, str]:
@@ -29,8 +38,8 @@ def format_record(entries: dict[str, str]) -> str:
 
 def has_room(annotations: Mapping[str, str], size: int) -> bool:
     if not annotations:
-        return True
-    others = "".join([key + (value or "") for key, value in annotations.items() if key != RECORD])
+        return size <= _ANNOTATION_BYTES
+    others = "".join([key + (value or "") for key, value in annotations.items() if key not in (RECORD, TAKEN_OUT)])
     return len(others.encode()) + len(RECORD) + size <= _ANNOTATION_BYTES
 
 
@@ -69,6 +78,47 @@ def _end_of(expressions: list[Expression], signature: str, keys: list[str]) -> i
         if same_keys and signature_of(expressions[start:end]) == signature:
             return end
     return 0
+
+
+class TakenOut(NamedTuple):
+    """What `redirect` takes out of a pod. A later webhook may add a device, and then it is put back."""
+
+    labels: Mapping[str, str] = {}  # of the nodeSelector
+    expressions: Sequence[tuple[int, int, Expression]] = ()  # with the number of the term, and the position in it
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Anyone can write the annotation. Text that we can't have written says that nothing was taken out."""
+        try:
+            record = conform(orjson.loads(text), _TAKEN_OUT_SCHEMA) or {}
+            found = [(it["term"], it["position"], it["expression"]) for it in record.get("affinity") or ()]
+        except (orjson.JSONDecodeError, InputError, KeyError):
+            return cls()
+        return cls(record.get("nodeSelector") or {}, [each for each in found if None not in each])
+
+    def text(self) -> str:
+        entries = [{"term": term, "position": position, "expression": it} for term, position, it in self.expressions]
+        record = {key: value for key, value in (("nodeSelector", self.labels), ("affinity", entries)) if value}
+        return orjson.dumps(record, option=orjson.OPT_SORT_KEYS).decode() if record else ""
+
+    def removed_from(self, terms: list[NodeSelectorTerm]) -> list[NodeSelectorTerm]:
+        gone = {(number, position) for number, position, _ in self.expressions}
+        return [
+            {**term, "matchExpressions": [it for position, it in enumerate(own) if (number, position) not in gone]}
+            if (own := term.get("matchExpressions"))
+            else term
+            for number, term in enumerate(terms)
+        ]
+
+    def put_back_into(self, terms: list[NodeSelectorTerm]) -> list[NodeSelectorTerm]:
+        restored = {number: list(term.get("matchExpressions") or ()) for number, term in enumerate(terms)}
+        for number, position, expression in self.expressions:
+            if restored.get(number):  # it has our fence at least, unless somebody has rewritten the affinity
+                restored[number].insert(min(max(position, 0), len(restored[number])), expression)
+        return [
+            {**term, "matchExpressions": own} if own else term
+            for term, own in zip(terms, restored.values(), strict=True)
+        ]
 
 
 class Affinity(NamedTuple):

@@ -5,6 +5,10 @@ from typing import NamedTuple
 
 from webhook.kube import Json
 
+MODE_LABEL = "accelgate.io/mode"
+ENFORCE, REDIRECT, WARN, AUDIT = MODES = ("enforce", "redirect", "warn", "audit")
+FENCING_MODES = (ENFORCE, REDIRECT)  # the other two say what `enforce` would do
+
 _MOST_IN_A_DENIAL = 3
 
 
@@ -50,11 +54,15 @@ class Code(StrEnum):
     UNKNOWN_CONTAINER = "unknown-container"
     AMBIGUOUS_CONTAINER = "ambiguous-container"
     EFA_UNSIZED = "efa-unsized"
+    COUNT_REFUSED = "count-refused"
 
     # Warnings.
     NO_POOL = "no-pool"
     NO_CPU_NODES = "no-cpu-nodes"
     TIED_TO_A_POD = "tied-to-a-pod"
+    PINNED = "pinned"
+    DEVICE_SIGN = "device-sign"
+    NOT_ALLOWED = "not-allowed"
     MODEL_IGNORED = "model-ignored"
     COUNT_IGNORED = "count-ignored"
     UNEQUAL_AMOUNTS = "unequal-amounts"
@@ -71,8 +79,13 @@ class Verdict(StrEnum):
     ACCELERATED = "accelerated"
     UNKNOWN = "unknown"
     REJECTED = "rejected"
+    REDIRECTED = "redirected"
     FENCED = "fenced"
     UNTOUCHED = "untouched"
+
+    @property
+    def is_fenced(self) -> bool:
+        return self is Verdict.FENCED or self is Verdict.REDIRECTED
 
 
 class Reason(NamedTuple):

@@ -10,9 +10,12 @@ from webhook.decision.record import (
     OUR_AFFINITY,
     POOLS,
     RECORD,
+    TAKEN_OUT,
+    TakenOut,
     parse_record,
     without_ours,
 )
+from webhook.decision.result import ENFORCE, REDIRECT
 from webhook.kube import Json
 from webhook.kube.pods import DAEMONSET_CONTROLLER, owned_by_daemonset
 from webhook.kube.selectors import Selection, required_terms
@@ -31,10 +34,16 @@ class PodView(NamedTuple):
     annotations: Mapping[str, str]
     from_daemonset: bool
     tolerations: Tolerations
-    # These leave out the affinity that we added before, which is put back only if it still fits the pod.
+    # These undo what we added or took out before, which is done again only if it still fits the pod.
     terms: list[NodeSelectorTerm] | None
     selection: Selection
     record: Mapping[str, str]
+    redirects: bool  # whether its namespace is in the mode `redirect`
+    now: float
+
+    @property
+    def node_selector(self) -> dict[str, str]:
+        return {need.key: need.values[0] for need in self.selection.selector}
 
     @property
     def service_account(self) -> str:
@@ -56,11 +65,15 @@ class PodView(NamedTuple):
         return not self.from_daemonset and not self.spec.get("nodeName")
 
 
-def view_of(raw: Json, namespace: str, requester: str | None) -> PodView:
+def view_of(raw: Json, namespace: str, requester: str | None, mode: str = ENFORCE, now: float = 0) -> PodView:
     spec: PodSpec = raw["spec"]
     metadata: Metadata = raw.get("metadata") or {}
     annotations = metadata.get("annotations") or {}
-    terms, record = required_terms(spec), {}
+    written, terms, record = spec, required_terms(spec), {}
+    if annotations.get(TAKEN_OUT):
+        taken_out = TakenOut.parse(annotations[TAKEN_OUT])
+        written = {"nodeSelector": {**taken_out.labels, **(spec.get("nodeSelector") or {})}}
+        terms = terms and taken_out.put_back_into(terms)
     if annotations.get(RECORD):
         record = parse_record(annotations[RECORD])
         for entry in OUR_AFFINITY:
@@ -76,6 +89,8 @@ def view_of(raw: Json, namespace: str, requester: str | None) -> PodView:
         requester in DAEMONSET_REQUESTERS and owned_by_daemonset(metadata),  # anyone can write an ownerReference
         Tolerations(spec.get("tolerations") or ()),
         terms,
-        Selection.of(spec, terms),
+        Selection.of(written, terms),
         record,
+        mode == REDIRECT,
+        now,
     )

@@ -50,6 +50,13 @@ class Patch:
     def remove(self, path: Path) -> None:
         self.operations.append({"op": "remove", "path": pointer(path)})
 
+    def set_or_remove(self, path: Path, value: object) -> None:
+        """An empty value removes the key, which must exist."""
+        if value:
+            self.set(path, value)
+        else:
+            self.remove(path)
+
     def _create(self, path: Path) -> Json:
         if (created := self._created.get(path)) is None:
             created = self._created[path] = {}

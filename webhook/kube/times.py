@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(rf"([0-9]{{1,19}}(?:\.[0-9]{{0,19}})?|\.[0-9]{{1,19}})({'|'.join(_SECONDS)})")
 _DURATION = re.compile(rf"\+?(?:0|(?:{_PART.pattern})+)")
+_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _LONGEST = 2**63 / 1e9  # Go counts nanoseconds in 64 bits
 
 
@@ -18,6 +19,15 @@ def timestamp(value: object) -> float | None:
         return None
     seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     return seconds if moment.year < 9999 and seconds > 0 else None  # Go writes the year 1 for no time
+
+
+def deadline(text: str) -> float | None:
+    """When a time has passed, or a date: at the end of that day. Both are in UTC unless they name a zone."""
+    try:
+        moment = datetime.fromisoformat(f"{text}T23:59:59.999" if _DAY.fullmatch(text) else text)
+    except ValueError:
+        return None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() if _DAY.match(text) else None
 
 
 def written(seconds: float) -> str:

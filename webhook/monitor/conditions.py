@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from webhook.decision.existing import Running
-from webhook.decision.result import Code, Verdict
+from webhook.decision.result import FENCING_MODES, Code, Verdict
 from webhook.monitor.controllers import REPLACING_KINDS
 from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
 from webhook.scan.facts import AcceleratorNode, Facts
@@ -14,8 +14,6 @@ from webhook.scan.karpenter import DO_NOT_DISRUPT, forbids_disruption
 from webhook.scan.states import GroupSizes, outlook_of
 from webhook.scan.workloads import Constraints, ScannedPod, Workload
 from webhook.text import listed
-
-FENCING_MODES = ("enforce", "redirect")
 
 
 def hindrances(facts: Facts, returned: Mapping[Workload, object]) -> dict[str, str]:
@@ -69,7 +67,7 @@ class _Judge:
             yield "its replacement would have nowhere to run"
         if pod.workload in self._returned:
             yield "it came back to an accelerator node after an eviction"
-        if verdict is Verdict.FENCED and not pod.replacement.is_patched:  # unlike our memory, this outlasts a restart
+        if verdict.is_fenced and not pod.replacement.is_patched:  # unlike our memory, this outlasts a restart
             yield "it got here although it was fenced"
         if Constraints.of(pod.admitted_anew.view.spec).can_run_on(each.node):
             yield "its replacement would not be kept off this node"

@@ -2,9 +2,10 @@
 
 from webhook.check.verify import probe
 from webhook.cluster.client import Cluster
+from webhook.decision.result import FENCING_MODES
 from webhook.kube import Json, dig
 from webhook.kube.device_signs import device_sign
-from webhook.monitor.conditions import FENCING_MODES, lacks_a_home
+from webhook.monitor.conditions import lacks_a_home
 from webhook.monitor.controllers import read_controller, wanted_pods, why_not_whole, workload_reference
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.homes import Homes

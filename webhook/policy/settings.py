@@ -181,6 +181,7 @@ class PolicySettings(_Section):
     # Without this key it is `declared` if there are pools, which is what such a file meant before there was a choice.
     steering: Literal["open", "declared"] = "open"
     discovery: bool = True
+    count_annotations: bool = True
     pools: tuple[PoolSettings, ...] = ()
     accelerators: dict[Name, AcceleratorSettings] = {}
     guard: GuardSettings = GuardSettings()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from webhook.capacity.accelerators import MIG_PREFIX, NEURON_CORE, Accelerator
 from webhook.capacity.discovery import with_discovery
 from webhook.capacity.pools import Pool
+from webhook.decision.result import MODE_LABEL, MODES
 from webhook.kube import Json
 from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.pods import effective_amounts
@@ -21,8 +22,6 @@ from webhook.scan.pod_summary import PodSummary
 from webhook.scan.prices import Prices
 from webhook.scan.workloads import Constraints, DaemonSet, PodReader, ScannedPod
 
-MODE_LABEL = "accelgate.io/mode"
-MODES = ("off", "audit", "warn", "enforce")
 STARTUP_SECONDS = 600.0
 
 
@@ -82,7 +81,7 @@ class Facts:
             | {"NodePool": {name: each.nodepool for name, each in self.nodepools.items()}}
         )
         self.policy = with_discovery(policy, self.snapshot)
-        self.reader = PodReader(self.policy, self.snapshot)
+        self.reader = PodReader(self.policy, self.snapshot, self.mode_of, now)
         self.daemonsets = [
             DaemonSet(*_split(key), spec, Constraints.of(spec)) for key, spec in sorted(store.all("DaemonSet").items())
         ]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from webhook.decision.result import Code, Verdict
-from webhook.scan.facts import MODE_LABEL, MODES, Facts
+from webhook.decision.result import FENCING_MODES, MODE_LABEL, Code, Verdict
+from webhook.scan.facts import Facts
 from webhook.scan.kinds import Budget
 from webhook.scan.workloads import ScannedPod, Workload
 from webhook.text import listed
@@ -129,13 +129,15 @@ def opt_in(namespace: str, facts: Facts, up_to: str = "enforce") -> Fix:
 
 @lru_cache(maxsize=4096)
 def _modes_between(namespace: str, mode: str | None, last: str) -> Fix:
-    target = f"namespace/{namespace}"
+    if mode in FENCING_MODES:
+        return ()
+    target, steps = f"namespace/{namespace}", list(_TOWARDS)
     look = advice(
         "See its namespace's mode, and skip the steps that it is past:", "kubectl", "get", target, "-L", MODE_LABEL
     )
     return (look if mode is None else ()) + tuple(
         Step(_TOWARDS[step], ("kubectl", "label", target, f"{MODE_LABEL}={step}", "--overwrite"))
-        for step in MODES[MODES.index(mode if mode in MODES else "off") + 1 : MODES.index(last) + 1]
+        for step in steps[steps.index(mode) + 1 if mode in steps else 0 : steps.index(last) + 1]
     )
 
 
@@ -158,6 +160,10 @@ def move_off(pod: ScannedPod, facts: Facts) -> tuple[str, Fix]:
     add_nodes = advice("Add CPU nodes that fit it.") if lacks_cpu_nodes else ()
     if verdict is Verdict.FENCED:
         return "fenced off accelerator nodes in enforce mode", add_nodes + enforce
+    if verdict is Verdict.REDIRECTED:
+        return "redirected to CPU nodes", recreate(pod)
+    if left := [reason for reason in reasons if reason.code in (Code.PINNED, Code.TIED_TO_A_POD, Code.DEVICE_SIGN)]:
+        return f"untouched: {left[0].cause}", advice(left[0].fix)
     if lacks_cpu_nodes:
         return f"untouched: {lacks_cpu_nodes[0].cause}", add_nodes + enforce
     if pod.running.view.tolerations.stopped_by(facts.nodes[pod.summary.node].node.lasting_taints):

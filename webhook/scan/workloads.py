@@ -9,7 +9,7 @@ import orjson
 
 from webhook.decision.exemptions import names_its_own_node
 from webhook.decision.existing import Running, read_running, resubmitted
-from webhook.decision.result import Decision
+from webhook.decision.result import ENFORCE, Decision
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of
 from webhook.kube.selectors import Selection, required_terms
@@ -77,14 +77,14 @@ class Replacement(NamedTuple):
 class PodReader:
     """Unpacks pods as they are needed, and keeps only the latest."""
 
-    def __init__(self, policy: Policy, snapshot: Snapshot) -> None:
+    def __init__(self, policy: Policy, snapshot: Snapshot, mode_of: Callable[[str], str | None], now: float) -> None:
         def unpack(key: str, summary: PodSummary) -> Running:
             namespace, _, name = key.partition("/")
             metadata = orjson.loads(summary.metadata) | {"name": name, "namespace": namespace}
             spec = orjson.loads(summary.spec.packed) | ({"nodeName": summary.node} if summary.node else {})
             return read_running({"metadata": metadata, "spec": spec}, namespace, policy, snapshot)
 
-        self._policy, self._snapshot = policy, snapshot
+        self._policy, self._snapshot, self._mode_of, self._now = policy, snapshot, mode_of, now
         self.unpack: Callable[[str, PodSummary], Running] = lru_cache(_MOST_UNPACKED)(unpack)
         self._judged: dict[object, Replacement] = {}
         self._admitted: dict[object, Running] = {}
@@ -93,16 +93,20 @@ class PodReader:
         if (known := self._judged.get(key := pod.likeness)) is None:
             if len(self._judged) >= _MOST_JUDGED:
                 self._judged.clear()
-            decision = pod.running.replacement(self._policy, self._snapshot)
+            decision = self._decide(pod)
             known = self._judged[key] = Replacement(decision._replace(patch=[]), bool(decision.patch))
         return known
+
+    def _decide(self, pod: "ScannedPod") -> Decision:
+        mode = self._mode_of(pod.namespace) or ENFORCE
+        return pod.running.replacement(self._policy, self._snapshot, mode, self._now)
 
     def admitted_anew(self, pod: "ScannedPod") -> Running:
         if (known := self._admitted.get(key := pod.likeness)) is None:
             if len(self._admitted) >= _MOST_UNPACKED:
                 self._admitted.clear()
             raw = orjson.loads(orjson.dumps(resubmitted(pod.raw)[0]))
-            jsonpatch.apply_patch(raw, pod.running.replacement(self._policy, self._snapshot).patch, in_place=True)
+            jsonpatch.apply_patch(raw, self._decide(pod).patch, in_place=True)
             known = self._admitted[key] = read_running(raw, pod.namespace, self._policy, self._snapshot)
         return known
 
@@ -131,7 +135,7 @@ class ScannedPod:
 
     @property
     def admitted_anew(self) -> Running:
-        """Its replacement, as `enforce` would patch it."""
+        """Its replacement, as `redirect` would patch it in a namespace of that mode, and `enforce` in any other."""
         return self._reader.admitted_anew(self)
 
     @property
