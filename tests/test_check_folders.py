@@ -53,3 +53,20 @@ def test_a_named_template_or_a_folder_of_nothing_else_exits_2(repository, path):
 def test_braces_in_a_script_do_not_hide_a_broken_manifest(tmp_path):
     (tmp_path / "a.yaml").write_text("kind: Workflow\nsource: |\n  echo {{inputs.x}}\n  date\nspec:\n\ta: 1\n")
     assert "a.yaml:6: a tab" in accelgate("check", tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "data:\n  chat: |\n    {% for m in messages %}\n\n    {{ m }}\n",
+        "args:\n- >-\n  {{ m }}\n",
+        "data:\n  chat: 'a long line\n    {% endfor %}'\n",
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_jinja_in_a_string_does_not_make_a_broken_file_a_template(tmp_path, text, order):
+    documents = [f"apiVersion: v1\nkind: ConfigMap\n{text}", "kind: Pod\nspec:\n  a: 1\n b: 2\n"]
+    (tmp_path / "a.yaml").write_text("---\n".join(documents[::order]))
+    (tmp_path / "b.yaml").write_text(yaml.dump(pod()))
+    done = accelgate("check", tmp_path)
+    assert (done.returncode, "a.yaml:" in done.stderr) == (2, True)

@@ -92,3 +92,87 @@ def test_an_operators_daemonset_is_not_taken_for_the_built_in_one():
     metadata = owned_by("DaemonSet") | {"uid": "1"}
     metadata["ownerReferences"][0]["apiVersion"] = "apps.kruise.io/v1alpha1"
     assert verdicts(pod(tolerations=[GPU_TOLERATION], metadata=metadata)) == ["rejected"]
+
+
+def argo(kind, name, spec, **more):
+    spec = {"workflowSpec": spec} if kind == "CronWorkflow" else spec
+    return custom(kind, spec, "argoproj.io") | {"metadata": {"name": name, **more}}
+
+
+STEPS = {
+    "entrypoint": "main",
+    "onExit": "notify",
+    "templates": [
+        {"name": "main", "steps": [[{"name": "a", "template": "train"}]]},
+        {"name": "train", "container": container({GPU: 1})},
+        {"name": "notify", "container": {"image": "x"}},
+        {"name": "unused", "container": {"image": "x"}},
+    ],
+}
+AIMED = {"tolerations": [GPU_TOLERATION]}
+
+
+def of_the_run(*objects):
+    return [
+        (it.template.path.rpartition("[")[2][:1], it.verdict) for it in results(*objects) if it.object.name == "run"
+    ]
+
+
+@pytest.mark.parametrize("kind", ["Workflow", "CronWorkflow"])
+@pytest.mark.parametrize("scope", ["", "Cluster"])
+def test_a_workflow_is_judged_with_the_steps_that_it_runs_of_its_template(kind, scope):
+    reference = {"workflowTemplateRef": {"name": "lib", "clusterScope": bool(scope)}}
+    run = argo(kind, "run", reference | AIMED, namespace="a")
+    library = argo(f"{scope}WorkflowTemplate", "lib", STEPS, **({} if scope else {"namespace": "a"}))
+    assert of_the_run(run, library) == [("1", "accelerated"), ("2", "rejected")]
+    elsewhere = argo("WorkflowTemplate", "lib", STEPS, namespace="b")
+    assert [verdict for _, verdict in of_the_run(run, elsewhere)] == ["unknown"]
+
+
+def test_a_workflows_tolerations_are_merged_with_its_templates():
+    run = argo("Workflow", "run", {"workflowTemplateRef": {"name": "lib"}, "tolerations": [{"key": "spot"}]})
+    assert ("2", "rejected") in of_the_run(run, argo("WorkflowTemplate", "lib", STEPS | AIMED))
+
+
+def test_a_started_workflow_keeps_to_the_template_that_it_stored():
+    run = argo("Workflow", "run", {"workflowTemplateRef": {"name": "lib"}})
+    run["status"] = {"storedWorkflowTemplateSpec": STEPS | AIMED}
+    assert ("2", "rejected") in of_the_run(run, argo("WorkflowTemplate", "lib", STEPS))
+
+
+NOTIFY = {"templateRef": {"name": "lib", "template": "notify"}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "verdicts"),
+    [
+        ({"templates": [{"steps": [[NOTIFY]]}], **AIMED}, ["rejected"]),
+        ({"templates": [{"dag": {"tasks": [NOTIFY]}, **AIMED}]}, ["rejected"]),
+        ({"templates": [{"steps": [[{"hooks": {"exit": NOTIFY}}]]}], **AIMED}, ["rejected"]),
+        ({"hooks": {"exit": NOTIFY}, **AIMED}, ["rejected"]),
+        ({"templates": [{"steps": [[NOTIFY]]}]}, ["untouched"]),  # the template's own spec doesn't count
+        ({"templates": [{"steps": [[{"templateRef": {"name": "lib", "template": "main"}}]]}]}, ["accelerated"]),
+        ({"templates": [{"steps": [[{"templateRef": {"name": "lib", "template": "gone"}}]]}]}, ["unknown"]),
+        ({"templates": [{"name": "a", "steps": [[{"template": "a"}, NOTIFY]]}], **AIMED}, ["rejected"]),
+        (
+            {"templates": [{"resource": {"action": "create", "manifest": "kind: SparkApplication"}}]},
+            ["untouched", "unknown"],
+        ),
+    ],
+)
+def test_a_step_from_another_object_inherits_from_the_workflow_that_runs_it(spec, verdicts):
+    found = of_the_run(argo("Workflow", "run", spec), argo("WorkflowTemplate", "lib", STEPS | AIMED))
+    assert [verdict for _, verdict in found] == verdicts
+
+
+def test_a_pod_that_its_operator_completes_is_unknown_unless_it_shows_a_device():
+    def partial(**more):
+        return custom("Engine", {"podTemplate": {"spec": {"containers": [{"name": "engine", **more}]}}})
+
+    assert verdicts(partial(), partial(resources={"limits": {GPU: 1}})) == ["unknown", "accelerated"]
+    assert verdicts({"apiVersion": "kaito.sh/v1beta1", "kind": "Workspace", "inference": {}}) == ["unknown"]
+
+
+@pytest.mark.parametrize("group", ["kyverno.io", "policies.kyverno.io", "mutations.gatekeeper.sh"])
+def test_a_policy_about_pods_makes_none(group):
+    assert verdicts(custom("Policy", {"patch": pod({GPU: "?*"})}, group)) == []

@@ -19,6 +19,8 @@ SUFFIXES = (".yaml", ".yml", ".json")
 # Helm, Jinja and Terraform directives on a line of their own, and unquoted values.
 _DIRECTIVE = re.compile(rb"^[ \t]*(?:- )?(?:\{\{|\{%|%\{|\$\{)", re.MULTILINE)
 _UNQUOTED_VALUE = re.compile(rb"""^[^#"'\n]*(?:\{\{|[\[{][^#"'\n]*\$\{)""", re.MULTILINE)
+# A line that opens a block of text, or a quoted text that it doesn't close.
+_OPENS_A_TEXT = re.compile(rb"""[:-] (?:[|>][-+0-9]*\s*(?:#.*)?|"[^"]*|'[^']*)$""")
 _MEANT_FOR_US = re.compile(rb"""\b(?:kind|apiVersion|format_version|nodegroupName)["']?\s*:""")
 _ERROR_LINE = re.compile(r":([0-9]+): ")
 
@@ -104,12 +106,27 @@ def _reason_to_skip(path: Path, data: bytes, faults: list[str]) -> Skip | None:
         return Skip.TEMPLATE
     if not faults:
         return None
-    if _DIRECTIVE.search(data) or _UNQUOTED_VALUE.search(_lines_at_fault(data, faults[-1].removeprefix(str(path)))):
+    lines = _without_long_texts(data.split(b"\n"))
+    if all(_is_due_to_a_template(lines, fault.removeprefix(str(path))) for fault in faults):
         return Skip.TEMPLATE
     return Skip.NO_MANIFEST if path.stem.startswith("values") or not _MEANT_FOR_US.search(data) else None
 
 
-def _lines_at_fault(data: bytes, fault: str) -> bytes:
-    """Argo's scripts have {{ }} too, and that must not hide a fault elsewhere in the file."""
-    line = int(match[1]) if (match := _ERROR_LINE.match(fault)) else 0
-    return b"\n".join(data.split(b"\n")[max(0, line - 2) : line])
+def _without_long_texts(lines: list[bytes]) -> list[bytes]:
+    """Scripts and chat templates have {{ }} too, and that must not hide a fault elsewhere in the file."""
+    kept, key_column = [], None
+    for line in lines:
+        if key_column is not None and not line[: key_column + 1].strip():
+            kept.append(b"")
+            continue
+        kept.append(line)
+        key = line.lstrip(b" -")
+        is_list_item = key[:1] in (b"|", b">")  # its text need only be deeper than its dash
+        key_column = len(line) - len(key) - 2 * is_list_item if _OPENS_A_TEXT.search(line) else None
+    return kept
+
+
+def _is_due_to_a_template(lines: list[bytes], fault: str) -> bool:
+    """A parser may stumble well after a directive, but at once after a value."""
+    end = int(match[1]) if (match := _ERROR_LINE.match(fault)) else len(lines)
+    return any(map(_DIRECTIVE.search, lines[:end])) or any(map(_UNQUOTED_VALUE.search, lines[max(0, end - 2) : end]))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from webhook.check import argo
@@ -36,6 +37,24 @@ _WORKLOAD_KEYS = (
 )
 
 SPARK_KINDS = ("SparkApplication", "ScheduledSparkApplication")
+# The operators' kinds that are known to make pods, by API group. Other kinds are recognised by their shape alone.
+OPERATOR_KINDS = {
+    argo.GROUP: (*argo.KINDS, "Rollout"),
+    "batch.volcano.sh": ("Job",),
+    "jobset.x-k8s.io": ("JobSet",),
+    "kaito.sh": ("Workspace", "InferenceSet", "RAGEngine"),
+    "keda.sh": ("ScaledJob",),
+    "kubeflow.org": ("JAXJob", "MPIJob", "Notebook", "PaddleJob", "PyTorchJob", "TFJob", "XGBoostJob"),
+    "leaderworkerset.x-k8s.io": ("LeaderWorkerSet",),
+    "ray.io": ("RayCluster", "RayCronJob", "RayJob", "RayService"),
+    "serving.knative.dev": ("Service",),
+    "serving.kserve.io": ("InferenceService",),
+    "serving.kubeflow.org": ("InferenceService",),
+    "sparkoperator.k8s.io": SPARK_KINDS,
+    "trainer.kubeflow.org": ("TrainJob",),
+}
+# Their objects quote parts of pods, to match or to patch them, and make none.
+_POLICY_GROUPS = ("kyverno.io", "gatekeeper.sh", "kubewarden.io", "jspolicy.com", "admissionregistration.k8s.io")
 
 _POD_FIELDS = (*SCHEDULING_FIELDS, "nodeName", "serviceAccountName", "initContainers", "resourceClaims")
 _MODEL_FIELDS = frozenset({"storageUri", "storage", "modelFormat", "resources", "runtime", "runtimeVersion", "image"})
@@ -48,7 +67,7 @@ def is_built_in(each: Object) -> bool:
     return "." not in each.group or each.group.removesuffix(".k8s.io") in _BUILT_IN_GROUPS
 
 
-def templates_of(each: Object) -> Iterator[Template]:
+def templates_of(each: Object, lookup: argo.Lookup = lambda _kind, _name: None) -> Iterator[Template]:
     raw = each.raw
     if is_built_in(each):
         if each.kind in BUILT_IN:
@@ -56,8 +75,10 @@ def templates_of(each: Object) -> Iterator[Template]:
         elif next(_by_shape(raw.get("spec"), "spec", raw), None):
             raise InputError(f"no built-in kind has this name; did you mean {nearest(each.kind, BUILT_IN)}?")
         return
-    if each.group == "argoproj.io" and each.kind in argo.KINDS:
-        found = argo.argo_templates(raw)
+    if each.group.endswith(_POLICY_GROUPS):
+        return
+    if each.group == argo.GROUP and each.kind in argo.KINDS:
+        found = argo.argo_templates(raw, lookup)
     elif each.group in ("serving.kserve.io", "serving.kubeflow.org") and each.kind == "InferenceService":
         found = kserve_templates(raw)
     elif each.group == "sparkoperator.k8s.io" and each.kind in SPARK_KINDS:
@@ -68,10 +89,14 @@ def templates_of(each: Object) -> Iterator[Template]:
     if first:
         yield first
         yield from found
-    elif _WORKLOAD_KIND.search(each.kind) or (
-        each.kind not in ("ResourceFlavor", "NodePool") and _describes_a_pod(raw.get("spec"))
-    ):
+    elif _makes_pods(each):
         yield Template("spec", unknown="it has no pod template; its operator builds the pod")
+
+
+def _makes_pods(each: Object) -> bool:
+    if each.kind in OPERATOR_KINDS.get(each.group, ()) or _WORKLOAD_KIND.search(each.kind):
+        return True
+    return each.kind not in ("ResourceFlavor", "NodePool") and _describes_a_pod(each.raw.get("spec"))
 
 
 def _built_in_template(raw: Json, path: str) -> Template:
@@ -103,17 +128,21 @@ def _by_shape(value: Any, path: str, raw: Json) -> Iterator[Template]:
         for position, item in enumerate(value):
             yield from _by_shape(item, f"{path}[{position}]", raw)
     elif _is_pod_spec(value):
-        yield Template(path, None, value, doubt=_doubt(value, path, raw), spec_home=value)
+        yield _embedded(value, path, raw)
     elif _is_pod_spec(dig(value, "spec")):
-        holder, spec = value if path else raw, value["spec"]
-        yield Template(
-            path, holder.get("metadata"), spec, doubt=_doubt(spec, path, raw), spec_home=spec, metadata_home=holder
-        )
+        holder = value if path else raw
+        yield replace(_embedded(value["spec"], path, raw), metadata=holder.get("metadata"), metadata_home=holder)
     elif path.lower().endswith("template") and any(dig(value, "spec", key) for key in SCHEDULING_FIELDS):
         yield Template(path, unknown="the template has no containers; its operator adds them")
     elif isinstance(value, dict):
         for key, item in value.items():
             yield from _by_shape(item, f"{path}.{key}".lstrip("."), raw)
+
+
+def _embedded(spec: Json, path: str, raw: Json) -> Template:
+    is_whole = any(each.get("image") for each in mappings(spec["containers"]))
+    partial = "" if is_whole else "no container has an image, so its operator completes the pod and may add devices"
+    return Template(path, None, spec, doubt=_doubt(spec, path, raw), gets_devices=partial, spec_home=spec)
 
 
 def _doubt(spec: Json, path: str, raw: Json) -> str:

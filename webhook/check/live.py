@@ -1,4 +1,4 @@
-"""`check --live`: what `enforce` would do to a cluster's workloads, and which namespaces can be switched."""
+"""`check --live`: what a mode would do to a cluster's workloads, and which mode each namespace can be given."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,10 +7,12 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from webhook.capacity.discovery import with_discovery
+from webhook.check import argo
+from webhook.check.find import OPERATOR_KINDS, is_built_in
 from webhook.check.objects import Inputs, Object
-from webhook.check.report import Assumptions, Result, judge_all
+from webhook.check.report import Assumptions, Library, Result, judge_all
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.decision.result import Code, Verdict
+from webhook.decision.result import ENFORCE, FENCING_MODES, WARN, Code, Verdict
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of, metadata_of
@@ -27,10 +29,16 @@ _WORKLOADS = {
     "Job": "batch/v1",
 }
 
+# How the kinds that we read say that they have ended, in a phase or in a condition.
+_ENDED = ("succeeded", "complete", "completed", "failed", "error")
+_PHASES = (("phase",), ("applicationState", "state"), ("jobDeploymentStatus",), ("state", "phase"))
+_RUN_ONCE = ("Pod", "Workflow", "SparkApplication", "JobSet")  # besides each kind of job
+
 # An owner with several kinds of pod gets the first of these that any has.
 _WORST_FIRST = (
     Verdict.REJECTED,
     Verdict.UNKNOWN,
+    Verdict.REDIRECTED,
     Verdict.FENCED,
     Verdict.ACCELERATED,
     Verdict.UNTOUCHED,
@@ -45,13 +53,14 @@ class Forbidden(NamedTuple):
 
 class Reader:
     def __init__(self, cluster: Cluster, only: str | None) -> None:
-        self.cluster, self._only = cluster, only
+        self.cluster, self.only = cluster, only
         self.forbidden: list[Forbidden] = []
+        self.errors: list[str] = []
         self.namespaces = {it["metadata"]["name"]: it for it in self._read_namespaces()}
 
     def items(self, base: str, plural: str, *, namespaced: bool = True) -> Iterator[Json]:
         """From the whole cluster at once, or failing that from each namespace that allows it."""
-        if not (namespaced and self._only):
+        if not (namespaced and self.only):
             try:
                 yield from self.cluster.items(f"{base}/{plural}")
                 return
@@ -80,18 +89,39 @@ class Reader:
                         raise
         return snapshot
 
+    def operators_objects(self) -> Iterator[Json]:
+        for version, resource in self._operators_resources():
+            try:
+                for raw in self.items(f"/apis/{version}", resource["name"], namespaced=resource["namespaced"]):
+                    raw["metadata"].pop("managedFields", None)
+                    yield raw | {"apiVersion": version, "kind": resource["kind"]}
+            except ClusterError as error:
+                if not error.status:
+                    raise
+                self.errors.append(f"can't list {resource['name']}: {error}")  # its conversion webhook may be down
+
+    def _operators_resources(self) -> Iterator[tuple[str, Json]]:
+        """Each installed kind that is known to make pods, in the first of its group's versions that has it."""
+        for group in dig(self.cluster.get("/apis"), "groups") or ():
+            wanted = set(OPERATOR_KINDS.get(group["name"], ()))
+            for version in (each["groupVersion"] for each in group["versions"] if wanted):
+                for resource in dig(self.cluster.get(f"/apis/{version}"), "resources") or ():
+                    if resource["kind"] in wanted and "/" not in resource["name"]:
+                        wanted.remove(resource["kind"])
+                        yield version, resource
+
     def _read_namespaces(self) -> list[Json]:
         try:
-            if not self._only:
+            if not self.only:
                 return list(self.cluster.items("/api/v1/namespaces"))
-            found = self.cluster.get(f"/api/v1/namespaces/{quote(self._only, safe='')}")
+            found = self.cluster.get(f"/api/v1/namespaces/{quote(self.only, safe='')}")
         except ClusterError as error:
             _raise_unless_forbidden(error)
-            if not self._only:
+            if not self.only:
                 raise InputError("you may not list namespaces; name yours with -n") from None
-            return [{"metadata": {"name": self._only}}]
+            return [{"metadata": {"name": self.only}}]
         if not found:
-            raise InputError(f"there is no namespace {self._only}; kubectl get namespaces lists them")
+            raise InputError(f"there is no namespace {self.only}; kubectl get namespaces lists them")
         return [found]
 
 
@@ -125,7 +155,7 @@ class Owners:
             seen.add(top["uid"])
             top = above
             if top["uid"] not in self._above:
-                self._list(top["apiVersion"], top["kind"], metadata["namespace"])
+                self._list(top["apiVersion"], top["kind"], metadata.get("namespace", ""))
         return top
 
     def _list(self, version: str, kind: str, namespace: str) -> None:
@@ -148,12 +178,18 @@ class Owners:
 
 
 def pod_sources(reader: Reader, owners: Owners) -> list[Json]:
-    """Built-in workloads, and the pods that none of them stands for."""
+    """Operators' and built-in workloads, and the pods that no built-in workload stands for."""
+    of_operators = []
+    for raw in reader.operators_objects():
+        owners.add(raw)
+        if not _is_over(raw):  # a busy cluster keeps thousands of finished workflows
+            of_operators.append(raw)
     workloads = [raw for kind, version in _WORKLOADS.items() for raw in _objects(reader, kind, version, owners)]
     uids = {raw["metadata"]["uid"] for raw in workloads}
     pods = [raw for raw in _objects(reader, "Pod", "v1", owners) if dig(owner_of(raw), "uid") not in uids]
     history = _history(workloads, uids)
-    return [raw for raw in (*workloads, *pods) if not (_is_over(raw) or raw["metadata"]["uid"] in history)]
+    current = [raw for raw in (*workloads, *pods) if not (_is_over(raw) or raw["metadata"]["uid"] in history)]
+    return of_operators + current
 
 
 def _objects(reader: Reader, kind: str, version: str, owners: Owners) -> Iterator[Json]:
@@ -184,12 +220,12 @@ def _creation_time(raw: Json) -> str:
 
 
 def _is_over(raw: Json) -> bool:
-    conditions = (dig(raw, "status", "conditions") or ()) if raw["kind"] == "Job" else ()
-    return bool(
-        raw["metadata"].get("deletionTimestamp")
-        or dig(raw, "status", "phase") in ("Succeeded", "Failed")
-        or any(it["type"] in ("Complete", "Failed") and it["status"] == "True" for it in conditions)
-    )
+    if raw["metadata"].get("deletionTimestamp"):
+        return True
+    if raw["kind"] not in _RUN_ONCE and not raw["kind"].endswith("Job"):
+        return False
+    conditions = [it.get("type") for it in dig(raw, "status", "conditions") or () if it.get("status") == "True"]
+    return any(str(state).lower() in _ENDED for state in (*conditions, *(dig(raw, "status", *it) for it in _PHASES)))
 
 
 class Readiness(StrEnum):
@@ -200,54 +236,84 @@ class Readiness(StrEnum):
 
 
 class Preflight(NamedTuple):
-    results: list[Result]
+    results: list[Result]  # in the mode that was asked about, as `namespaces` is
     namespaces: dict[str, Readiness]
+    modes: dict[str, str]  # for each namespace that isn't excluded, the strictest mode that is safe
     forbidden: list[Forbidden]
     errors: list[str]
 
 
-def preflight(reader: Reader, policy: Policy, toleration_plugin: bool) -> Preflight:
+class _Judged(NamedTuple):
+    results: list[Result]
+    errors: list[str]
+    denied: set[str]  # namespaces
+    unsure: set[str]
+
+
+def preflight(reader: Reader, policy: Policy, toleration_plugin: bool, mode: str = ENFORCE) -> Preflight:
     snapshot, owners = reader.snapshot(), Owners(reader.cluster)
-    assume = Assumptions(with_discovery(policy, snapshot), snapshot, toleration_plugin=toleration_plugin)
-    worst: dict[tuple[str, str], Result] = {}
-    errors, unread = list[str](), set[str]()
-    for raw in pod_sources(reader, owners):
-        namespace, top = raw["metadata"]["namespace"], owners.top(raw)
-        source = f"{raw['kind']}/{raw['metadata']['name']}"
-        inputs = Inputs([Object(source, 0, raw)], [])
-        named = Object(source, 0, {"kind": top["kind"], "metadata": {"name": top["name"]}})
-        for result in judge_all(inputs, assume):
-            result = replace(result, object=named)
-            worst[namespace, top["uid"]] = min(worst.get((namespace, top["uid"]), result), result, key=_rank)
-        errors += inputs.errors
-        unread |= {namespace} if inputs.errors else set()
+    assume = Assumptions(with_discovery(policy, snapshot), snapshot, "", toleration_plugin)
+    sources = [Object(f"{it['kind']}/{it['metadata']['name']}", 0, it) for it in pod_sources(reader, owners)]
+    library = Library(sources)
+    # A ClusterWorkflowTemplate counts in the namespaces that refer to it. By itself it belongs to none.
+    sources = [each for each in sources if each.namespace or not reader.only]
+    judged = {each: _judge(sources, owners, replace(assume, mode=each), library) for each in FENCING_MODES}
 
-    results = sorted(worst.values(), key=lambda it: (it.namespace, _rank(it), it.object.kind, it.object.name))
     forbidden = [each for each in reader.forbidden if each.namespace not in policy.excluded_namespaces]
-    denied = {each.namespace for each in results if each.fails}
-    unsure = unread | {each.namespace for each in forbidden} | {it.namespace for it in results if _is_in_doubt(it)}
+    unread = {each.namespace for each in forbidden}
 
-    def readiness(name: str) -> Readiness:
+    def readiness(name: str, mode: str) -> Readiness:
         if name in policy.excluded_namespaces:
             return Readiness.EXCLUDED
-        if name in denied:
+        if name in judged[mode].denied:
             return Readiness.DENIALS
         # Without the nodes or NodePools, any verdict could be wrong.
-        return Readiness.UNSURE if unsure & {name, ""} else Readiness.SAFE
+        is_unsure = reader.errors or unread & {name, ""} or name in judged[mode].unsure
+        return Readiness.UNSURE if is_unsure else Readiness.SAFE
 
     present = sorted(name for name, raw in reader.namespaces.items() if not dig(raw, "metadata", "deletionTimestamp"))
-    return Preflight(results, {name: readiness(name) for name in present}, forbidden, errors)
+    modes = {
+        name: next((each for each in FENCING_MODES if readiness(name, each) is Readiness.SAFE), WARN)
+        for name in present
+        if name not in policy.excluded_namespaces
+    }
+    namespaces = {name: readiness(name, mode) for name in present}
+    return Preflight(judged[mode].results, namespaces, modes, forbidden, reader.errors + judged[mode].errors)
+
+
+def _judge(sources: list[Object], owners: Owners, assume: Assumptions, library: Library) -> _Judged:
+    # Once an operator has made a built-in workload, that shows what the operator's own object may not.
+    built = {owners.top(each.raw)["uid"] for each in sources if is_built_in(each) and each.kind != "Pod"}
+    worst: dict[tuple[str, str], Result] = {}
+    errors, denied, unsure = list[str](), set[str](), set[str]()
+    for each in sources:
+        top, inputs = owners.top(each.raw), Inputs([each], [])
+        named = each._replace(raw={"kind": top["kind"], "metadata": {"name": top["name"]}})
+        key = each.namespace, top["uid"]
+        is_shown_better = top["uid"] in built and not is_built_in(each) and each.group != argo.GROUP
+        for result in judge_all(inputs, assume, library):
+            if is_shown_better and result.verdict is Verdict.UNKNOWN:
+                continue
+            denied |= {each.namespace} if result.fails else set()
+            unsure |= {each.namespace} if _is_in_doubt(result) else set()
+            result = replace(result, object=named)
+            worst[key] = min(worst.get(key, result), result, key=_rank)
+        errors += inputs.errors
+        unsure |= {each.namespace} if inputs.errors else set()
+    results = sorted(worst.values(), key=lambda it: (it.namespace, _rank(it), it.object.kind, it.object.name))
+    return _Judged(results, errors, denied, unsure)
 
 
 def preflight_json(report: Preflight) -> Json:
     return {
         "namespaces": {name: readiness.value for name, readiness in report.namespaces.items()},
+        "modes": report.modes,
         "forbidden": [each._asdict() for each in report.forbidden],
     }
 
 
-def _rank(result: Result) -> tuple[int, bool]:
-    return _WORST_FIRST.index(result.verdict), not _is_in_doubt(result)
+def _rank(result: Result) -> tuple[bool, int, bool]:
+    return not result.fails, _WORST_FIRST.index(result.verdict), not _is_in_doubt(result)
 
 
 def _is_in_doubt(result: Result) -> bool:

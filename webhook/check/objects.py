@@ -34,6 +34,10 @@ class Object(NamedTuple):
     def name(self) -> str:
         return display_name(metadata_of(self.raw))
 
+    @property
+    def namespace(self) -> str:
+        return str(metadata_of(self.raw).get("namespace") or "")
+
     def error(self, cause: object) -> InputError:
         return InputError(f"{self.source}:{self.line}: {brief(self.kind)} {brief(self.name)}: {cause}")
 

@@ -1,20 +1,21 @@
 """Judges every pod in the input, for `check` and for `POST /mutate`, and says in words what it gets."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import jsonpatch
 
 from webhook.capacity.discovery import with_discovery
-from webhook.check import submit
+from webhook.check import argo, submit
 from webhook.check.find import is_built_in, templates_of
 from webhook.check.objects import Inputs, Object, add_to_snapshot
 from webhook.check.template import Template, mapping
 from webhook.decision.advice import elastic_inference, near_misses
 from webhook.decision.engine import decide
 from webhook.decision.existing import resubmitted
-from webhook.decision.record import POOLS, RECORD, parse_record
-from webhook.decision.result import Code, Reason, Verdict, annotation_field
+from webhook.decision.record import POOLS, RECORD, TAKEN_OUT, TakenOut, parse_record
+from webhook.decision.result import ENFORCE, Code, Reason, Verdict, annotation_field
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import SIDES, containers, display_name, metadata_of
@@ -36,6 +37,26 @@ class Assumptions:
     snapshot: Snapshot
     namespace: str = "default"  # for objects that name none
     toleration_plugin: bool = True
+    mode: str = ENFORCE
+    now: float = field(default_factory=time.time)
+
+
+class Library:
+    """The objects that others may refer to."""
+
+    def __init__(self, objects: Iterable[Object], default_namespace: str = "") -> None:
+        self._specs: dict[tuple[str, str, str], Json] = {}
+        for each in objects:
+            if each.group == argo.GROUP and each.kind in (argo.TEMPLATE, argo.CLUSTER_TEMPLATE):
+                key = self._key(each.kind, each.namespace or default_namespace, each.name)
+                self._specs[key] = mapping(each.raw.get("spec"))
+
+    def seen_from(self, namespace: str) -> argo.Lookup:
+        return lambda kind, name: self._specs.get(self._key(kind, namespace, name))
+
+    @staticmethod
+    def _key(kind: str, namespace: str, name: str) -> tuple[str, str, str]:
+        return kind, "" if kind == argo.CLUSTER_TEMPLATE else namespace, name
 
 
 @dataclass
@@ -70,8 +91,9 @@ class Result:
         }
 
 
-def judge_all(inputs: Inputs, assume: Assumptions) -> Iterator[Result]:
+def judge_all(inputs: Inputs, assume: Assumptions, library: Library | None = None) -> Iterator[Result]:
     """An object that can't be read adds to `inputs.errors`, and the others are still judged."""
+    library = library or Library(inputs.objects, assume.namespace)
     if add_to_snapshot(assume.snapshot, inputs, assume.namespace) & {"Node", "NodePool"}:
         assume = replace(assume, policy=with_discovery(assume.policy, assume.snapshot))
     for each in inputs.objects:
@@ -79,8 +101,8 @@ def judge_all(inputs: Inputs, assume: Assumptions) -> Iterator[Result]:
             if each.kind == "AdmissionReview":
                 yield _judge_review(each, assume)
             else:
-                namespace = str(dig(each.raw, "metadata", "namespace") or assume.namespace)
-                for template in templates_of(each):
+                namespace = each.namespace or assume.namespace
+                for template in templates_of(each, library.seen_from(namespace)):
                     yield replace(_judge_template(each, template, namespace, assume), namespace=namespace)
         except InputError as error:
             inputs.errors.append(str(each.error(error)))
@@ -130,6 +152,7 @@ def _judge_template(each: Object, template: Template, namespace: str, assume: As
         requester = submit.submit_as_controller(pod, each.kind, each.name)
         faults += submit.refusals(pod["spec"], f"the {each.kind} before any pod exists")
         _assume_limits(pod)
+    submit.submit_through_kueue(pod, each.raw)
     submit.apply_defaults(pod, assume.toleration_plugin)
 
     result = _judge(each, template, pod, namespace, requester, assume)
@@ -166,7 +189,7 @@ def _assume_limits(pod: Json) -> None:
 def _judge(
     each: Object, template: Template, pod: Json, namespace: str, requester: str | None, assume: Assumptions
 ) -> Result:
-    decision = decide(pod, namespace, requester, assume.policy, assume.snapshot)
+    decision = decide(pod, namespace, requester, assume.policy, assume.snapshot, mode=assume.mode, now=assume.now)
     patch = submit.clone(decision.patch)
     stored = mapping(jsonpatch.apply_patch(submit.clone(pod), submit.clone(patch), in_place=True))
     if patch and assume.toleration_plugin:  # the API server runs its plugins again after a webhook's change
@@ -183,7 +206,16 @@ def changes_in_words(result: Result) -> list[str]:
     if not (result.patch and result.submitted and result.pod):
         return []
     before, after = result.submitted["spec"], result.pod["spec"]
-    return [*_amounts(before, after), *_tolerations(before, after), *_affinity(before, result.pod, result.verdict)]
+    placement = [*_taken_out(result.pod), *_affinity(before, result.pod, result.verdict)]
+    return [*_amounts(before, after), *_tolerations(before, after), *placement]
+
+
+def _taken_out(pod: Json) -> Iterator[str]:
+    labels, expressions = TakenOut.parse(dig(pod, "metadata", "annotations", TAKEN_OUT) or "")
+    if labels:
+        yield f"loses {listed(f'{key}={value}' for key, value in labels.items())} from its nodeSelector"
+    for phrase in dict.fromkeys(_phrase(expression) for _, _, expression in expressions):
+        yield f"no longer needs a node {phrase}"
 
 
 def _amounts(before: PodSpec, after: PodSpec) -> Iterator[str]:
@@ -204,7 +236,7 @@ def _affinity(before: PodSpec, pod: Json, verdict: Verdict) -> Iterator[str]:
     own, terms = required_terms(before) or [], required_terms(pod["spec"]) or []
     had = [each for term in own for each in term.get("matchExpressions") or ()]
     choices = list(dict.fromkeys(filter(None, (_nodes(term, had) for term in terms))))
-    if choices and verdict is Verdict.FENCED:
+    if choices and verdict.is_fenced:
         yield "gets node affinity that keeps it off accelerator nodes"
     elif choices:
         pools = parse_record(dig(pod, "metadata", "annotations", RECORD) or "").get(POOLS)

@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from webhook.check.template import mappings
+from webhook.decision import kueue
 from webhook.decision.result import Code, Reason
 from webhook.kube import Json, dig
 from webhook.kube.pods import CONTROLLERS, containers, extended_asks
@@ -16,6 +17,8 @@ from webhook.text import brief
 
 # The kind that owns the pods of each built-in workload.
 _OWNERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
+# Kueue charges these kinds for their templates, before they have a pod.
+_QUEUED_WHOLE = ("Job", "JobSet", "StatefulSet", "LeaderWorkerSet", "RayCluster", "RayService", "AppWrapper")
 _NODE_FAILURES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _NODE_CONDITIONS = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 
@@ -36,6 +39,13 @@ def submit_as_controller(pod: Json, kind: str, name: str) -> str:
         for condition in conditions:
             _tolerate(pod["spec"], f"node.kubernetes.io/{condition}", "NoSchedule")
     return CONTROLLERS.get(owner, "")
+
+
+def submit_through_kueue(pod: Json, workload: Json) -> None:
+    """Marks the pod as Kueue would, if its workload names a queue. Which flavor it gets isn't predicted."""
+    queued = dig(workload, "spec", "jobTemplate") if workload["kind"] == "CronJob" else workload
+    if dig(queued, "metadata", "labels", kueue.QUEUE_LABEL) and workload["kind"].endswith(_QUEUED_WHOLE):
+        pod["metadata"]["labels"] = {kueue.PODSET_LABEL: "main"} | (pod["metadata"].get("labels") or {})
 
 
 def was_created_with_its_node(pod: Json) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.installed import installed_policy
+from webhook.decision.result import MODE_LABEL, MODES
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.quantity import parse_quantity
@@ -14,14 +15,12 @@ from webhook.kube.selectors import label_selector_matches
 from webhook.policy.load import parse_settings
 from webhook.registration.objects import BACKSTOPS, BINDINGS, MUTATING, SECRET_ANNOTATION, VALIDATING
 from webhook.review import PROBE_ANNOTATION, PROBLEM, probe_answer
-from webhook.text import brief, quoted
+from webhook.text import brief, nearest, quoted
 from webhook.tls.authority import from_pem, now
 from webhook.tls.shared_ca import bundle_of, secret_field
 
 _AMOUNTS = {"cpu": "10m", "memory": "16Mi"}
 _MINIMUM = re.compile(r"minimum ([a-z-]+) usage per \w+ is ([0-9]+[A-Za-z]*)")  # in a LimitRange's refusal
-
-MODE_LABEL = "accelgate.io/mode"
 
 
 def _small_pod(amounts: Json) -> Json:
@@ -112,6 +111,18 @@ def verify_namespace(cluster: Cluster, namespace: Json, registered: dict[str, li
             False, f"the webhook {stage} the API server refused the dry-run pod: {brief(result.refusal, 300)}"
         )
     return Outcome(False, f"the {silent[0]} webhook is not reached: {_why_not_reached(cluster, chosen, result)}")
+
+
+def unknown_mode(namespace: Json) -> str:
+    """What is wrong with the namespace's label, if anything. The API server takes a misspelt mode for no label."""
+    known, mode = (*MODES, "off"), dig(namespace, "metadata", "labels", MODE_LABEL)
+    if mode is None or mode in known:
+        return ""
+    name = namespace["metadata"]["name"]
+    return (
+        f"{name}: its label {MODE_LABEL} is {quoted(mode)}, which is no mode and counts for nothing; "
+        f"did you mean: kubectl label namespace {name} {MODE_LABEL}={nearest(mode, known)} --overwrite"
+    )
 
 
 def backstop_state(cluster: Cluster) -> Outcome:

@@ -2,8 +2,8 @@
 
 from webhook.check.report import Result
 from webhook.check.submit import clone
-from webhook.check.template import Template, mapping
-from webhook.decision.record import RECORD
+from webhook.check.template import Template, mapping, pick
+from webhook.decision.record import RECORD, TAKEN_OUT
 from webhook.kube import Json, dig
 from webhook.kube.pods import SIDES, containers
 
@@ -12,17 +12,23 @@ def write_back(result: Result) -> None:
     if not (result.patch and result.submitted and result.pod):
         return
     template, before, after = result.template, result.submitted["spec"], clone(result.pod["spec"])
+    home = template.spec_home
+    if after.get("nodeSelector") != before.get("nodeSelector"):
+        if home is not template.spec:  # the selector may be inherited, and a fence beside it would strand the pod
+            return
+        home.pop("nodeSelector", None)
+        home.update(pick(after, "nodeSelector"))
     if after.get("affinity") != before.get("affinity"):
-        template.spec_home["affinity"] = after["affinity"]
+        home["affinity"] = after["affinity"]
     if added := (after.get("tolerations") or [])[len(before.get("tolerations") or ()) :]:
-        template.spec_home["tolerations"] = [*clone(template.spec.get("tolerations") or []), *added]
+        home["tolerations"] = [*clone(template.spec.get("tolerations") or []), *added]
     for old, new, written in zip(containers(before), containers(after), containers(template.spec), strict=True):
-        home = template.container_homes.get(str(old.raw.get("name")), mapping(written.raw))
+        container = template.container_homes.get(str(old.raw.get("name")), mapping(written.raw))
         for side in SIDES:
             if amounts := {name: amount for name, amount in new.amounts(side).items() if name not in old.amounts(side)}:
-                _child(_child(home, "resources"), side).update(amounts)
-    if record := dig(result.pod, "metadata", "annotations", RECORD):
-        _annotations(template)[RECORD] = record
+                _child(_child(container, "resources"), side).update(amounts)
+    if records := pick(mapping(dig(result.pod, "metadata", "annotations")), RECORD, TAKEN_OUT):
+        _annotations(template).update(records)
 
 
 def _annotations(template: Template) -> Json:

@@ -5,12 +5,12 @@ from itertools import groupby
 
 from webhook.check.live import Preflight, Reader, Readiness, preflight, preflight_json
 from webhook.check.report import report_json
-from webhook.check.verify import MODE_LABEL, registrations
+from webhook.check.verify import registrations
 from webhook.cli.common import BAD_INPUT, FINDING, complain, print_json, say
 from webhook.cli.results import print_result, tally, title
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.installed import installed_policy
-from webhook.decision.result import Verdict
+from webhook.decision.result import MODE_LABEL, Verdict
 from webhook.errors import InputError
 from webhook.kube import dig
 from webhook.policy.load import load_policy, parse_policy

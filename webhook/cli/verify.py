@@ -6,6 +6,7 @@ from urllib.parse import quote
 import typer
 
 from webhook.cli.common import FINDING, Context, Kubeconfig, say
+from webhook.decision.result import MODE_LABEL
 from webhook.errors import InputError
 
 
@@ -18,11 +19,11 @@ def verify(
 ) -> None:
     """Say whether the API server really calls the installed webhook. It sends dry-run pods only."""
     from webhook.check.verify import (
-        MODE_LABEL,
         backstop_state,
         policy_problems,
         registrations,
         selecting,
+        unknown_mode,
         verify_namespace,
     )
     from webhook.cluster.client import Cluster
@@ -34,13 +35,10 @@ def verify(
         say(("not called  ", "bold red"), "accelgate has no registration in this cluster; run helm install")
         raise typer.Exit(FINDING)
     if namespace is None:
-        namespaces = [
-            it
-            for it in cluster.items("/api/v1/namespaces")
-            if selecting(everything, it) and not it["metadata"].get("deletionTimestamp")
-        ]
+        present = [it for it in cluster.items("/api/v1/namespaces") if not it["metadata"].get("deletionTimestamp")]
+        namespaces = [it for it in present if selecting(everything, it)]
     elif found := cluster.get(f"/api/v1/namespaces/{quote(namespace, safe='')}"):
-        namespaces = [found]
+        present = namespaces = [found]
     else:
         raise InputError(f"there is no namespace {namespace}; kubectl get namespaces lists them")
     if not namespaces:
@@ -49,6 +47,7 @@ def verify(
             f"no namespace has opted in; run: kubectl label namespace NAME {MODE_LABEL}=audit",
         )
     all_called, problems = bool(namespaces), policy_problems(cluster, everything)
+    problems += filter(None, map(unknown_mode, present))
     for each in namespaces:
         called, message, reported = verify_namespace(cluster, each, registered)
         say(
