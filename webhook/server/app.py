@@ -41,14 +41,8 @@ class App(FastAPI):
     def __init__(self, state: State) -> None:
         description = "The API server posts AdmissionReviews to `/mutate/{mode}` and `/validate/{mode}`."
         super().__init__(title="accelgate", version=__version__, description=description, redoc_url=None)
-        self._shared = state
-        self.uploads = Uploads()
-
-    def answer(self, route: tuple[str, str], body: bytes) -> tuple[int, bytes]:
-        try:
-            return 200, admit(self._shared, *route, body)
-        except Exception as error:
-            return refusal(error, self._shared.metrics)
+        self._server_state = state
+        self._uploads = Uploads()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         route = ADMISSION_PATHS.get(scope.get("path", ""))
@@ -58,9 +52,9 @@ class App(FastAPI):
             await send_json(send, 405, b'{"detail":"POST an AdmissionReview"}')
         else:
             try:
-                status, body = self.answer(route, await self.uploads.read(scope, receive))
+                status, body = 200, admit(self._server_state, *route, await self._uploads.read(scope, receive))
             except Exception as error:
-                status, body = refusal(error, self._shared.metrics)
+                status, body = refusal(error, self._server_state.metrics)
             await send_json(send, status, body)
 
 

@@ -4,15 +4,14 @@ import asyncio
 from time import monotonic
 
 import orjson
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from webhook import limits
-from webhook.server.direct import DirectProtocol
 
 _CHECK_SECONDS = 0.25
 
 
-class BoundedProtocol(DirectProtocol):
+class BoundedProtocol(HttpToolsProtocol):
     """One timer a connection, and only while a request is incomplete: most arrive whole in one read."""
 
     _arriving = False
@@ -68,7 +67,7 @@ class BoundedProtocol(DirectProtocol):
             self._timer = self.loop.call_later(0.05 if stalled else _CHECK_SECONDS, self._check, stalled)
 
     def _refuse(self, status: int, detail: str) -> None:
-        if self._in_headers or self.review_route or not self.cycle.response_started:
+        if self._in_headers or not self.cycle.response_started:
             body = orjson.dumps({"detail": detail})
             headers = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
             self.transport.write(STATUS_LINE[status] + headers + body)
