@@ -1,6 +1,7 @@
 """The server's log: one JSON object a line, on standard output."""
 
 import atexit
+import logging
 import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -34,4 +35,12 @@ def log_in_background(count_dropped: Callable[[int], None]) -> LineQueue:
     queue = LineQueue(sys.stdout.fileno(), count_dropped)
     atexit.register(queue.flush)
     _write = queue.put
+    logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLog()])
     return queue
+
+
+class _LibraryLog(logging.Handler):
+    """Keeps uvicorn's and asyncio's messages in the same format as ours."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log(record.levelname.lower(), "library", logger=record.name, message=self.format(record))

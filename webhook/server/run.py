@@ -1,26 +1,22 @@
 """Starts and stops the server with all that runs beside it."""
 
 import gc
-import logging
 import signal
-import socket
 import sys
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import uvicorn
-
-from webhook import __version__, limits
+from webhook import __version__
 from webhook.cluster.client import Cluster
 from webhook.cluster.watch import start_watches
 from webhook.errors import InputError
 from webhook.log import log, log_in_background
 from webhook.registration.keeper import Keeper, KeeperSettings
 from webhook.server.app import create_app
+from webhook.server.http import http_server, listen
 from webhook.server.policy_source import PolicySource
-from webhook.server.protocol import BoundedProtocol
 from webhook.server.reload import WatchedFiles, repeat
 from webhook.server.state import State
 from webhook.server.transport import log_bug
@@ -48,7 +44,7 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     state, stop = State(), threading.Event()
     lines = log_in_background(state.metrics.log_lines_dropped.inc)
     state.metrics.gauge("log_backlog_bytes", "Log lines that wait to be written.", lambda: lines.backlog)
-    listener = _listen(options.host, options.port)
+    listener = listen(options.host, options.port)
     source = PolicySource(state, options.policy, options.namespace or "")
     certificate = None
     if options.tls_files:
@@ -66,19 +62,8 @@ def serve(options: Options, cluster: Cluster | None) -> None:
         state.has_backstop = options.keeper.backstop
         _keep_registrations(state, Keeper(cluster, options.keeper), built, stop)
 
-    logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLog()])
-    config = uvicorn.Config(
+    server = http_server(
         create_app(state, dry_run_route=options.dry_run_route),
-        http=BoundedProtocol,
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=limits.KEEP_ALIVE_SECONDS,
         timeout_lame_duck=options.drain_seconds,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         ssl_context_factory=(lambda _config, _default: certificate.listening_context) if certificate else None,
@@ -86,7 +71,6 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     gc.freeze()  # what exists now lives for good, so later collections need not walk it
     sys.setswitchinterval(0.001)  # a review waits this long for a background thread at each read and write
     gc.set_threshold(10_000)  # by default, parsing one large pod sets off several
-    server = uvicorn.Server(config)
     # uvicorn raises the signal again once it has drained, which would turn a clean stop into a failure.
     signal.signal(signal.SIGTERM, server.handle_exit)
     scheme, port = "https" if certificate else "http", listener.getsockname()[1]
@@ -96,14 +80,6 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     finally:
         stop.set()
     log("info", "stopped")
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=2048, dualstack_ipv6=host == "::")
-    except OSError as error:
-        raise InputError(f"can't listen on {host}:{port}: {error.strerror}; choose another --host or --port") from None
 
 
 def _watch(state: State, cluster: Cluster, stop: threading.Event) -> Callable[[], bool]:
@@ -185,10 +161,3 @@ def _follow_shared_ca(state: State, shared: SharedCa, stop: threading.Event) -> 
 def _certificate_failed(state: State, error: Exception) -> None:
     state.metrics.errors.labels("certificate").inc()
     log("error", "certificate-failed", error=str(error), effect="the last good certificate stays in use")
-
-
-class _LibraryLog(logging.Handler):
-    """Keeps uvicorn's and asyncio's messages in the same format as ours."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        log(record.levelname.lower(), "library", logger=record.name, message=self.format(record))

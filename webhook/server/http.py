@@ -1,14 +1,45 @@
-"""uvicorn's HTTP protocol, with limits on requests that are slow to arrive. uvicorn itself would wait for ever."""
+"""The HTTP server of the webhook and of the monitor: uvicorn, with limits on requests that are slow to arrive."""
 
 import asyncio
+import socket
 from time import monotonic
+from typing import Any
 
 import orjson
+import uvicorn
+from fastapi import FastAPI
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from webhook import limits
+from webhook.errors import InputError
 
 _CHECK_SECONDS = 0.25
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048, dualstack_ipv6=host == "::")
+    except OSError as error:
+        raise InputError(f"can't listen on {host}:{port}: {error.strerror}; choose another --host or --port") from None
+
+
+def http_server(app: FastAPI, **settings: Any) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        http=BoundedProtocol,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=limits.KEEP_ALIVE_SECONDS,
+        **settings,
+    )
+    return uvicorn.Server(config)
 
 
 class BoundedProtocol(HttpToolsProtocol):
