@@ -17,7 +17,7 @@ STALL_SECONDS = 1.5
 UPLOAD_SECONDS = 30
 KEEP_ALIVE_SECONDS = 120  # the API server reuses a connection for 90
 
-LOG_BYTES = 4 * MIB  # waiting for a reader
+LOG_LINES = 10_000  # waiting for a reader
 LOG_FLUSH_SECONDS = 2  # at exit
 
 REPORT_BYTES = 24 * MIB

@@ -1,24 +1,27 @@
 """The server's log: one JSON object a line, on standard output."""
 
 import atexit
+import contextlib
 import logging
+import queue
 import sys
+import threading
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
 import orjson
 
-from webhook.log_queue import LineQueue
+from webhook import limits
 
 _OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z
+_BATCH_SECONDS = 0.02  # one write for many lines costs less than one for each
 
 
 def _write_now(line: bytes) -> None:
-    try:
+    with contextlib.suppress(OSError):  # a full disk or a closed pipe is no reason to stop
         sys.stdout.buffer.write(line)
         sys.stdout.buffer.flush()
-    except OSError:  # a full disk or a closed pipe is no reason to stop
-        pass
 
 
 _write: Callable[[bytes], None] = _write_now
@@ -29,14 +32,54 @@ def log(level: str, event: str, **fields: object) -> None:
     _write(orjson.dumps({"time": datetime.now(UTC), "level": level, "event": event, **fields}, str, _OPTIONS))
 
 
-def log_in_background(count_dropped: Callable[[int], None]) -> LineQueue:
+class LogQueue:
+    """Lines that wait for a reader that may be slow or gone. Only this thread waits with them."""
+
+    def __init__(self, count_dropped: Callable[[int], None]) -> None:
+        self._count_dropped = count_dropped
+        self._waiting: queue.Queue[bytes] = queue.Queue(limits.LOG_LINES)
+        self._batch: list[bytes] = []
+        threading.Thread(target=self._run, name="log", daemon=True).start()
+
+    def put(self, line: bytes) -> None:
+        try:
+            self._waiting.put_nowait(line)
+        except queue.Full:
+            self._count_dropped(1)
+
+    def backlog_bytes(self) -> int:
+        return sum(map(len, [*self._waiting.queue, *self._batch]))
+
+    def flush(self) -> None:
+        """Gives up after a while, since the reader may never come."""
+        deadline = time.monotonic() + limits.LOG_FLUSH_SECONDS
+        while self._waiting.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(_BATCH_SECONDS)
+
+    def _run(self) -> None:
+        while True:
+            self._batch = [self._waiting.get()]
+            time.sleep(_BATCH_SECONDS)
+            self._batch.extend(self._waiting.get() for _ in range(self._waiting.qsize()))
+            try:
+                # Python can't exit while a thread is stuck in sys.stdout, so this one opens the file for itself.
+                with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+                    output.write(b"".join(self._batch))
+            except OSError:
+                self._count_dropped(len(self._batch))
+            while self._batch:
+                self._batch.pop()
+                self._waiting.task_done()
+
+
+def log_in_background(count_dropped: Callable[[int], None]) -> LogQueue:
     """From now on `log` never waits for its reader. For servers: a command's lines stay in order with its output."""
     global _write
-    queue = LineQueue(sys.stdout.fileno(), count_dropped)
-    atexit.register(queue.flush)
-    _write = queue.put
+    lines = LogQueue(count_dropped)
+    atexit.register(lines.flush)
+    _write = lines.put
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLog()])
-    return queue
+    return lines
 
 
 class _LibraryLog(logging.Handler):

@@ -43,7 +43,7 @@ class Options:
 def serve(options: Options, cluster: Cluster | None) -> None:
     state, stop = State(), threading.Event()
     lines = log_in_background(state.metrics.log_lines_dropped.inc)
-    state.metrics.gauge("log_backlog_bytes", "Log lines that wait to be written.", lambda: lines.backlog)
+    state.metrics.gauge("log_backlog_bytes", "Log lines that wait to be written.", lines.backlog_bytes)
     listener = listen(options.host, options.port)
     source = PolicySource(state, options.policy, options.namespace or "")
     certificate = None
