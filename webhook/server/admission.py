@@ -103,7 +103,7 @@ def _finish(
     if _acts(webhook, decision, response):
         _log(request, pod, decision, mode, response)
     answer = encode(response)
-    state.metrics.admissions.count(counted_as, mode, decision, perf_counter() - started)
+    state.metrics.count_admission(counted_as, mode, decision, perf_counter() - started)
     return answer
 
 
