@@ -26,9 +26,8 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# All at the lowest priority: the dry run's process has it, and would starve beside the other tests.
 test: lint
-	nice -n 19 $(BIN)/pytest --numprocesses=3 --dist=loadfile
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile
 
 # Needs Go. A plain `pytest` leaves these tests out.
 autoscaler-test: $(INSTALLED)

@@ -46,7 +46,7 @@ from webhook.scan.facts import Facts
 from webhook.scan.prices import load_prices
 from webhook.scan.report import build_report, report_json
 from webhook.server.admission import admit
-from webhook.server.dry_run_worker import dry_run
+from webhook.server.dry_run_process import dry_run
 from webhook.server.state import State
 
 POLICY, PRICES = policy(*POOLS), load_prices()

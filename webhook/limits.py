@@ -3,7 +3,8 @@
 MIB = 1024 * 1024
 
 BODY_BYTES = 8 * MIB
-BUFFERED_BYTES = 4 * BODY_BYTES  # over all uploads in progress
+BUFFERED_BYTES = 4 * BODY_BYTES  # over all reviews that are arriving
+SMALL_BODY_BYTES = 256 * 1024  # always accepted, so that large reviews can't crowd out ordinary pods
 HEADER_BYTES = 64 * 1024
 JSON_VALUES = 500_000  # in one request
 YAML_VALUES = 300_000  # keys included
@@ -21,10 +22,7 @@ LOG_LINES = 10_000  # waiting for a reader
 LOG_FLUSH_SECONDS = 2  # at exit
 
 REPORT_BYTES = 24 * MIB
-DRY_RUNS_WAITING = 128
-LARGE_DRY_RUNS_WAITING = 8
-SMALL_DRY_RUN_BYTES = 8 * 1024
-DRY_RUN_WAIT_SECONDS = 60
+DRY_RUN_QUEUE_BYTES = 32 * MIB
 DRY_RUN_SECONDS = 20
 DRY_RUN_MEMORY = 256 * MIB  # the chart's limit is for both processes, and past it both would be killed
 DRY_RUN_IDLE_SECONDS = 60  # until its process ends

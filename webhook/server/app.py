@@ -1,21 +1,26 @@
 """The routes."""
 
+import traceback
 from typing import Annotated
 
 import orjson
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.types import Receive, Scope, Send
 
-from webhook import __version__
-from webhook.check.report import Assumptions
+from webhook import __version__, limits
+from webhook.errors import BusyError, InputError, LimitError, ReportedBug
+from webhook.log import log
 from webhook.policy.model import describe_policy
 from webhook.review import MODES, MUTATE, VALIDATE
 from webhook.server.admission import admit
-from webhook.server.dry_run import DryRuns
-from webhook.server.dry_run_gate import DryRunGate
+from webhook.server.dry_run import DryRuns, Report
+from webhook.server.dry_run_process import Job
+from webhook.server.http import Uploads, check_size
+from webhook.server.metrics import Metrics
 from webhook.server.state import State
-from webhook.server.transport import Message, Receive, Send, Uploads, refusal, send_json
+from webhook.text import printable
 
 ADMISSION_PATHS = {f"/{webhook}/{mode}": (webhook, mode) for webhook in (MUTATE, VALIDATE) for mode in MODES}
 _EXAMPLE_POD = {
@@ -44,18 +49,20 @@ class App(FastAPI):
         self._server_state = state
         self._uploads = Uploads()
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = ADMISSION_PATHS.get(scope.get("path", ""))
         if route is None or scope["type"] != "http":
             await super().__call__(scope, receive, send)
-        elif scope["method"] != "POST":
-            await send_json(send, 405, b'{"detail":"POST an AdmissionReview"}')
-        else:
+            return
+        status, body = 405, b'{"detail":"POST an AdmissionReview"}'
+        if scope["method"] == "POST":
             try:
                 status, body = 200, admit(self._server_state, *route, await self._uploads.read(scope, receive))
             except Exception as error:
-                status, body = refusal(error, self._server_state.metrics)
-            await send_json(send, status, body)
+                status, body = _refusal(error, self._server_state.metrics)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
 
 
 def create_app(state: State, *, dry_run_route: bool = True) -> App:
@@ -88,8 +95,7 @@ def create_app(state: State, *, dry_run_route: bool = True) -> App:
 
 
 def _add_dry_run(app: App, state: State) -> None:
-    dry_runs, uploads = DryRuns(), Uploads()  # not the reviews' own, whose room they could use up
-    app.add_middleware(DryRunGate, "/mutate", state.metrics)
+    dry_runs = DryRuns()
 
     @app.post("/mutate", openapi_extra={"requestBody": _DRY_RUN_BODY})
     async def dry_run(
@@ -100,12 +106,33 @@ def _add_dry_run(app: App, state: State) -> None:
         ] = True,
     ) -> Response:
         """What `enforce` would do. Manifests in YAML or JSON get a report, and an AdmissionReview gets its answer."""
+        options = {"namespace": namespace, "toleration_plugin": toleration_plugin}
         try:
-            upload = await uploads.read(request.scope, request.receive)
-            assume = Assumptions(state.policy, state.snapshot, namespace, toleration_plugin)
-            status, body, verdicts = await dry_runs.run(upload, assume)
-            for verdict in verdicts:
+            check_size(size := int(request.headers.get("content-length", limits.BODY_BYTES)))
+            with dry_runs.reserve(size):
+                job = Job(await Uploads().read(request.scope, request.receive), options)
+                answer = await dry_runs.run(job, state.policy, state.snapshot)
+            for verdict in answer.verdicts:
                 state.metrics.dry_runs.labels("endpoint", verdict).inc()
+            return Report(answer, dry_runs.reserve(len(answer.body)))
         except Exception as error:
-            status, body = refusal(error, state.metrics)
-        return Response(body, status, media_type="application/json")
+            status, body = _refusal(error, state.metrics)
+            return Response(body, status, media_type="application/json")
+
+
+def _refusal(error: Exception, metrics: Metrics) -> tuple[int, bytes]:
+    """Our own bug is a 500, which leaves the pod to failurePolicy. It is never a denial."""
+    if isinstance(error, InputError):
+        status = 429 if isinstance(error, BusyError) else 413 if isinstance(error, LimitError) else 400
+        metrics.errors.labels("bad-request" if status == 400 else "over-limit").inc()
+        return status, orjson.dumps({"detail": printable(str(error))})
+    log_bug(error, metrics)
+    return 500, orjson.dumps({"detail": "internal error; accelgate's log has the trace"})
+
+
+def log_bug(error: Exception, metrics: Metrics) -> None:
+    metrics.errors.labels("internal").inc()
+    # Without the exception's text, which could quote the pod.
+    own = type(error).__name__, traceback.format_tb(error.__traceback__)
+    name, trace = error.args if isinstance(error, ReportedBug) else own
+    log("error", "internal-error", type=name, trace=trace)

@@ -1,99 +1,137 @@
-"""The server's side of the process that does dry runs: it starts it, keeps it informed and ends it."""
+"""The process that does dry runs, for as long as the server keeps its standard input open.
 
-import asyncio
-import contextlib
+Even a tiny manifest can cost seconds, so the process that admits pods never reads one.
+"""
+
+import copy
+import gc
 import os
 import pickle
+import signal
+import struct
 import sys
-from collections.abc import Iterator
-from typing import Any, Self
+import traceback
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import orjson
 
 from webhook import limits
-from webhook.check.report import Assumptions
-from webhook.errors import LimitError, ReportedBug
+from webhook.check.objects import objects_in
+from webhook.check.report import Assumptions, judge_all
+from webhook.documents.reader import read_documents
+from webhook.errors import InputError, LimitError, ReportedBug
+from webhook.kube import dig
+from webhook.kube.snapshot import Snapshot
 from webhook.policy.model import Policy
-from webhook.server import dry_run_main
-from webhook.server.dry_run_messages import LENGTH, OUT_OF_MEMORY, Changes, Job, framed
-from webhook.server.dry_run_worker import Outcome
+from webhook.review import BOTH, decide_request, encode, read_review, respond
+from webhook.text import brief
 
-_BATCH = 250  # objects pickled between two turns of the event loop
+ANSWER_LENGTH = struct.Struct("!I")
+OUT_OF_MEMORY = 3  # an exit status
+
+_NICENESS = 5  # on a shared core, admission gets three quarters of the time
+_CHECK_SECONDS = 0.05
+_LONGEST_ERROR = 2_000
 
 
-class Worker:
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdin and process.stdout
-        self._process, self._jobs, self._answers = process, process.stdin, process.stdout
-        self._idle: asyncio.TimerHandle | None = None
-        # What the process has been told.
-        self._policy: Policy | None = None
-        self._summaries: dict[str, dict[str, Any]] = {}
+class Job(NamedTuple):
+    body: bytes
+    options: dict[str, Any]  # the fields of `Assumptions` that the request sets
 
-    @classmethod
-    async def start(cls) -> Self:
-        command = (sys.executable, "-P", "-m", dry_run_main.__name__, str(os.getpid()))
-        same_code = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        pipe = asyncio.subprocess.PIPE
-        return cls(await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, env=same_code))
 
-    @property
-    def is_usable(self) -> bool:
-        return self._process.returncode is None and not self._jobs.is_closing()
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+    verdicts: list[str]
 
-    async def run(self, body: bytes, assume: Assumptions) -> Outcome:
-        if self._idle:
-            self._idle.cancel()
-        answer = None
+
+def dry_run(body: bytes, assume: Assumptions) -> Answer:
+    unreadable: list[str] = []
+    documents = read_documents(body, "request", bounded=True, errors=unreadable)
+    if not documents and not unreadable:
+        raise InputError("the body is empty; send a manifest, as in: curl --data-binary @pod.yaml")
+    if len(documents) == 1 and dig(documents[0].value, "kind") == "AdmissionReview":
+        request = read_review(documents[0].value)
+        if request.pod is None:
+            return Answer(200, encode({"uid": request.uid, "allowed": True}), [])
+        decision = decide_request(request, request.pod, assume.policy, assume.snapshot)
+        return Answer(200, encode(respond(request.uid, decision, BOTH, "enforce")), [decision.verdict])
+
+    inputs = objects_in(documents)
+    inputs.errors.extend(unreadable)
+    too_many = LimitError(f"more than {limits.DOCUMENTS:,} documents or pods; send fewer at a time")
+    if len(inputs.objects) > limits.DOCUMENTS:
+        raise too_many
+    # Each result is encoded at once, since a short template can stand for a large pod.
+    results, verdicts, size = [], [], 0
+    for result in judge_all(inputs, assume):
+        results.append(orjson.Fragment(encoded := orjson.dumps(result.as_json())))
+        verdicts.append(result.verdict.value)
+        size += len(encoded)
+        if len(results) > limits.DOCUMENTS:
+            raise too_many
+        if size > limits.REPORT_BYTES:
+            raise LimitError(f"the report is larger than {limits.REPORT_BYTES // limits.MIB} MiB; send less at a time")
+    detail = {"detail": inputs.errors[0]} if inputs.errors else {}
+    return Answer(
+        400 if detail else 200, orjson.dumps({**detail, "results": results, "errors": inputs.errors}), verdicts
+    )
+
+
+def _answer_or_error(job: Job, policy: Policy, snapshot: Snapshot) -> Answer | Exception:
+    gc.disable()  # parsing a large manifest would set off collection after collection
+    try:
+        # A copy, since the request's own nodes and claims go into it.
+        return dry_run(job.body, Assumptions(policy, copy.copy(snapshot), **job.options))
+    except InputError as error:
+        return (LimitError if isinstance(error, LimitError) else InputError)(brief(error, _LONGEST_ERROR))
+    except MemoryError:
+        os._exit(OUT_OF_MEMORY)
+    except Exception as error:
+        return ReportedBug(type(error).__name__, traceback.format_tb(error.__traceback__))
+    finally:
+        gc.enable()
+
+
+def _resident_bytes() -> int:
+    if sys.platform != "linux":
+        return 0
+    return int(Path("/proc/self/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _give_way_to(server_pid: int) -> None:
+    """The server shares its cores and its container's memory limit with this process."""
+
+    def check(*_: object) -> None:
+        if os.getppid() != server_pid:  # in the middle of a job, nothing notices that standard input is closed
+            os._exit(0)
+        if _resident_bytes() > limits.DRY_RUN_MEMORY:  # an rlimit would count what orjson reserves and never uses
+            os._exit(OUT_OF_MEMORY)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches both processes, and the server finishes its requests
+    if sys.platform != "win32":
+        os.nice(_NICENESS)
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.signal(signal.SIGALRM, check)
+        signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
+
+
+def main(server_pid: int) -> None:
+    _give_way_to(server_pid)
+    gc.freeze()
+    policy, snapshot = Policy(), Snapshot()
+    while True:
         try:
-            async with asyncio.timeout(limits.DRY_RUN_SECONDS):
-                try:
-                    answer = await self._ask(body, assume)
-                except (EOFError, OSError):
-                    raise _why_it_ended(await self._process.wait()) from None
-        except TimeoutError:
-            raise LimitError(f"the dry run took more than {limits.DRY_RUN_SECONDS} s; send less at a time") from None
-        finally:
-            if answer is None:  # also when cancelled: its late answer must not go to the next caller
-                self._end()
-        self._idle = asyncio.get_running_loop().call_later(limits.DRY_RUN_IDLE_SECONDS, self._end)
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    async def _ask(self, body: bytes, assume: Assumptions) -> Outcome | Exception:
-        if assume.policy is not self._policy:
-            self._policy = assume.policy
-            await self._send(assume.policy)
-        for kind in assume.snapshot.kinds:
-            before, self._summaries[kind] = self._summaries.get(kind, {}), assume.snapshot.all(kind)
-            for batch in _differences(before, self._summaries[kind]):
-                await self._send(Changes(kind, batch))
-                await asyncio.sleep(0)
-        await self._send(Job(body, assume.namespace, assume.toleration_plugin))
-        [size] = LENGTH.unpack(await self._answers.readexactly(LENGTH.size))
-        answer: Outcome | Exception = pickle.loads(await self._answers.readexactly(size))
-        return answer
-
-    async def _send(self, message: object) -> None:
-        if self._jobs.is_closing():  # uvloop would raise a RuntimeError
-            raise BrokenPipeError
-        self._jobs.write(framed(message))
-        await self._jobs.drain()
-
-    def _end(self) -> None:
-        self._jobs.close()
-        self._policy, self._summaries = None, {}
-        with contextlib.suppress(ProcessLookupError):
-            self._process.kill()
-
-
-def _why_it_ended(status: int) -> Exception:
-    if status == OUT_OF_MEMORY:
-        return LimitError(f"the dry run needs more than {limits.DRY_RUN_MEMORY // limits.MIB} MiB; send less at a time")
-    return ReportedBug(f"the dry run's process ended with status {status}", [])
-
-
-def _differences(before: dict[str, Any], after: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """In batches. A summary is replaced and never edited, and None stands for an object that is gone."""
-    keys = [*(before.keys() - after.keys()), *(key for key in after if before.get(key) is not after[key])]
-    for start in range(0, len(keys), _BATCH):
-        yield {key: after.get(key) for key in keys[start : start + _BATCH]}
+            message = pickle.load(sys.stdin.buffer)  # from the server that started this process
+        except (EOFError, pickle.UnpicklingError):
+            os._exit(0)  # Python's own exit would drop the handler while the timer still runs
+        if isinstance(message, Policy):
+            policy = message
+        elif isinstance(message, Snapshot):
+            snapshot = message
+        else:
+            answer = pickle.dumps(_answer_or_error(message, policy, snapshot))
+            # With PYTHONUNBUFFERED, sys.stdout would stop short where the timer interrupts it.
+            with os.fdopen(sys.stdout.fileno(), "wb", closefd=False) as output:
+                output.write(ANSWER_LENGTH.pack(len(answer)) + answer)

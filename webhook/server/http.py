@@ -1,4 +1,4 @@
-"""The HTTP server of the webhook and of the monitor: uvicorn, with limits on requests that are slow to arrive."""
+"""The HTTP server of the webhook and of the monitor: uvicorn, with limits on the size and speed of requests."""
 
 import asyncio
 import socket
@@ -8,10 +8,11 @@ from typing import Any
 import orjson
 import uvicorn
 from fastapi import FastAPI
+from starlette.types import Receive, Scope
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from webhook import limits
-from webhook.errors import InputError
+from webhook.errors import BusyError, InputError, LimitError
 
 _CHECK_SECONDS = 0.25
 
@@ -103,3 +104,38 @@ class BoundedProtocol(HttpToolsProtocol):
             headers = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
             self.transport.write(STATUS_LINE[status] + headers + body)
         self.transport.close()
+
+
+class Uploads:
+    """Reads bodies within the limits, directly on ASGI."""
+
+    def __init__(self) -> None:
+        self._buffered = 0
+
+    async def read(self, scope: Scope, receive: Receive) -> bytes:
+        for name, value in scope["headers"]:
+            if name == b"content-length":
+                check_size(int(value))
+                break
+        message = await receive()
+        if not message.get("more_body"):
+            return bytes(message.get("body", b""))
+        body = bytearray()
+        try:
+            while True:
+                chunk = message.get("body", b"")
+                body += chunk
+                self._buffered += len(chunk)
+                check_size(len(body))
+                if len(body) > limits.SMALL_BODY_BYTES and self._buffered > limits.BUFFERED_BYTES:
+                    raise BusyError("too many large uploads at once; try again")
+                if not message.get("more_body"):
+                    return bytes(body)
+                message = await receive()
+        finally:
+            self._buffered -= len(body)
+
+
+def check_size(size: int) -> None:
+    if size > limits.BODY_BYTES:
+        raise LimitError(f"the body is larger than {limits.BODY_BYTES // limits.MIB} MiB; send less at a time")

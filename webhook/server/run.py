@@ -14,12 +14,11 @@ from webhook.cluster.watch import start_watches
 from webhook.errors import InputError
 from webhook.log import log, log_in_background
 from webhook.registration.keeper import Keeper, KeeperSettings
-from webhook.server.app import create_app
+from webhook.server.app import create_app, log_bug
 from webhook.server.http import http_server, listen
 from webhook.server.policy_source import PolicySource
 from webhook.server.reload import WatchedFiles, repeat
 from webhook.server.state import State
-from webhook.server.transport import log_bug
 from webhook.tls.clock import Clock
 from webhook.tls.serving import ServingCertificate
 from webhook.tls.shared_ca import CaSettings, SharedCa

@@ -17,14 +17,11 @@ from devcluster.process import wait_for
 from devcluster.server import Server
 from tests.builders import DEFAULT, GPU, node, pod, policy, pool, review, snapshot
 from webhook import limits
-from webhook.check.report import Assumptions
 from webhook.errors import ReportedBug
-from webhook.server import dry_run_process
+from webhook.server.app import log_bug
 from webhook.server.dry_run import DryRuns
-from webhook.server.dry_run_gate import DryRunGate
-from webhook.server.dry_run_messages import Changes, Job, framed
+from webhook.server.dry_run_process import Job
 from webhook.server.metrics import Metrics
-from webhook.server.transport import log_bug
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")
 
@@ -90,7 +87,7 @@ def test_one_process_of_low_priority_is_started_on_demand_and_ends_when_idle(ser
     server = serve(DRY_RUN_IDLE_SECONDS=3)
     assert workers(server) == []
     first = started_worker(server)
-    assert os.getpriority(os.PRIO_PROCESS, first) == 19
+    assert os.getpriority(os.PRIO_PROCESS, first) == min(os.getpriority(os.PRIO_PROCESS, server.popen.pid) + 5, 19)
     assert server.http.post("/mutate", content="{").status_code == 400
     assert started_worker(server) == first
     wait_for(lambda: not workers(server), "the idle worker to end")
@@ -156,17 +153,9 @@ def test_the_worker_ends_with_the_server(serve, how, busy):
     assert server.events("library") == []
 
 
-@pytest.mark.parametrize(
-    ("changed", "padding", "served"),
-    [
-        ({"DRY_RUNS_WAITING": 5}, 0, 5),
-        ({}, limits.SMALL_DRY_RUN_BYTES, limits.LARGE_DRY_RUNS_WAITING),
-        ({"BUFFERED_BYTES": 3_500}, 900, 3),
-        ({"DRY_RUN_WAIT_SECONDS": 0.5}, 0, 1),
-    ],
-)
-def test_the_queue_is_bounded(serve, changed, padding, served):
-    server, body = serve(**changed), json.dumps(pod()) + " " * padding
+@pytest.mark.parametrize(("padding", "served"), [(0, 8), (600_000, 3)])
+def test_the_queue_is_bounded(serve, padding, served):
+    server, body = serve(DRY_RUN_QUEUE_BYTES=2 * limits.MIB), json.dumps(pod()) + " " * padding
     worker = started_worker(server)
     os.kill(worker, signal.SIGSTOP)
     with ThreadPoolExecutor(12) as threads:
@@ -179,7 +168,7 @@ def test_the_queue_is_bounded(serve, changed, padding, served):
 
 
 def test_uploads_of_dry_runs_leave_room_for_a_large_review(serve):
-    server = serve(BUFFERED_BYTES=limits.MIB, STALL_SECONDS=30)
+    server = serve(BUFFERED_BYTES=limits.MIB, DRY_RUN_QUEUE_BYTES=2 * limits.MIB, STALL_SECONDS=30)
     with send(server, " " * 1_000_000, length=2_000_000):
         wait_for(lambda: server.http.post("/mutate", content=" " * 600_000).status_code == 429, "the upload")
         assert server.http.post("/mutate/enforce", content=json.dumps(review(pod())) + " " * 600_000).is_success
@@ -190,26 +179,9 @@ def test_unread_reports_do_not_pile_up(serve, monkeypatch):
     server = serve(DRY_RUN_SECONDS=50)
     with send(server, long_report()) as unread:
         assert status_of(unread) == 200
-        assert "large reports" in server.http.post("/mutate", content=long_report()).json()["detail"]
+        assert "too many dry runs" in server.http.post("/mutate", content=long_report()).json()["detail"]
         assert verdict(server) == "accelerated"
     assert len(server.http.post("/mutate", content=long_report()).json()["results"]) == 20
-
-
-def test_a_flood_is_let_in_one_request_for_each_turn_of_the_event_loop():
-    order = []
-
-    async def app(scope, receive, send):
-        order.append("dry run")
-        asyncio.get_running_loop().call_soon(order.append, "turn")
-        await send({})
-        await send({"body": b""})
-
-    async def flood():
-        gate = DryRunGate(app, "/mutate", Metrics())
-        await asyncio.gather(*(gate({"path": "/mutate"}, None, lambda _: asyncio.sleep(0)) for _ in range(20)))
-
-    asyncio.run(flood())
-    assert order == ["dry run", "turn"] * 20
 
 
 def in_process(scenario):
@@ -217,30 +189,24 @@ def in_process(scenario):
         dry_runs = DryRuns()
 
         async def ask(raw, rules, known):
-            outcome = await dry_runs.run(json.dumps(raw).encode(), Assumptions(rules, known))
-            return outcome.verdicts[0]
+            answer = await dry_runs.run(Job(json.dumps(raw).encode(), {}), rules, known)
+            return answer.verdicts[0]
 
         try:
             await scenario(ask)
         finally:
-            dry_runs._worker._end()
+            dry_runs._worker.stop()
             await dry_runs._worker._process.wait()
 
     asyncio.run(run())
 
 
-def test_the_worker_follows_the_policy_and_the_nodes_and_is_told_only_what_changed(monkeypatch):
-    sent = []
-    monkeypatch.setattr(dry_run_process, "framed", lambda message: sent.append(message) or framed(message))
+def test_the_worker_follows_the_policy_and_the_nodes():
     known, pinned = snapshot(*(node(f"n{number}", "g5.xlarge") for number in range(600))), pod(nodeName="n599")
     with_pool = policy(pool(labels={"a": "b"}))
 
     async def scenario(ask):
         assert await ask(pinned, DEFAULT, known) == "rejected"
-        sent.clear()
-        assert await ask(pinned, DEFAULT, known) == "rejected"
-        assert list(map(type, sent)) == [Job]
-
         known.drop("Node", node("n599"))
         assert await ask(pinned, DEFAULT, known) != "rejected"
         assert await ask([node("n599", "g5.xlarge"), pinned], DEFAULT, known) == "rejected"
@@ -248,7 +214,6 @@ def test_the_worker_follows_the_policy_and_the_nodes_and_is_told_only_what_chang
         known.put("Node", node("n599", labels={"a": "b"}))
         assert await ask(pinned, DEFAULT, known) != "rejected"
         assert await ask(pinned, with_pool, known) == "rejected"
-        assert [list(each.summaries) for each in sent if isinstance(each, Changes)] == [["n599"]] * 2
 
     in_process(scenario)
 
@@ -256,9 +221,8 @@ def test_the_worker_follows_the_policy_and_the_nodes_and_is_told_only_what_chang
 def test_a_cancelled_dry_run_does_not_answer_the_next():
     async def scenario(ask):
         assert await ask(pod(), DEFAULT, snapshot()) == "untouched"
-        cancelled = asyncio.create_task(ask([pod()] * 500, DEFAULT, snapshot()))
-        await asyncio.sleep(0.01)
-        cancelled.cancel()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(ask(json.loads(ENDLESS), DEFAULT, snapshot()), 0.2)
         assert await ask(pod({GPU: 1}), DEFAULT, snapshot()) == "accelerated"
 
     in_process(scenario)
@@ -266,11 +230,11 @@ def test_a_cancelled_dry_run_does_not_answer_the_next():
 
 def test_a_bug_in_the_worker_is_logged_with_its_own_trace(capfd):
     broken = snapshot()
-    broken._summaries["Node"]["a"] = "hunter2"
+    broken._summaries["DeviceClass"]["a"] = "hunter2"
 
     async def scenario(ask):
         with pytest.raises(ReportedBug) as bug:
-            await ask(pod(), DEFAULT, broken)
+            await ask(pod({"example.com/device": 1}), DEFAULT, broken)
         log_bug(bug.value, Metrics())
 
     in_process(scenario)
