@@ -17,8 +17,8 @@ from webhook.check.files import File, Search
 from webhook.check.objects import read_objects
 from webhook.check.unrendered import pass_over_unrendered
 from webhook.documents.reader import read_documents
-from webhook.documents.scalars import as_written
 from webhook.documents.writer import as_yaml
+from webhook.documents.yaml_reader import as_written
 from webhook.errors import InputError
 from webhook.kube import dig
 from webhook.nodegroups import terraform

@@ -73,3 +73,15 @@ def test_an_error_gives_the_file_the_line_and_the_cause(text, start):
     with pytest.raises(InputError) as error:
         read(text)
     assert str(error.value).startswith(start)
+
+
+@pytest.mark.parametrize("text", ["a: 1\na: 2\n", '{"a": 1,\n "a": 2}'])
+def test_a_repeated_key_can_be_read_as_kubectl_does(text):
+    warnings = []
+    assert [each.value for each in read_documents(text.encode(), "f", warnings=warnings)] == [{"a": 2}]
+    assert warnings == ['f:2: duplicate key "a"; the last one counts']
+
+
+def test_json_values_keep_their_lines_and_yaml_may_follow():
+    documents = read_documents(b'\n{"a":\n 1e999}\n\n[NaN, 0.5]\n---\nb: 1\n', "f")
+    assert [each[1:] for each in documents] == [(2, {"a": "1e999"}), (5, ["NaN", 0.5]), (7, {"b": 1})]

@@ -19,8 +19,8 @@ from tests.builders import (
 from tests.in_process import accelgate
 from webhook.check.files import File, Search
 from webhook.documents.reader import read_documents
-from webhook.documents.scalars import as_written
 from webhook.documents.writer import as_yaml
+from webhook.documents.yaml_reader import as_written
 from webhook.kube.selectors import INSTANCE_TYPE
 from webhook.nodegroups import derive as deriving
 from webhook.nodegroups.sources import groups_in

@@ -7,7 +7,7 @@ from unicodedata import normalize
 from webhook.capacity.discovery import checked_nodepool
 from webhook.check.files import Search, Skip
 from webhook.documents.reader import Document
-from webhook.documents.scalars import as_kubectl_reads
+from webhook.documents.yaml_reader import as_kubectl_reads
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.nodepools import read_nodepool

@@ -1,7 +1,7 @@
 """Documents from files as people save them, with errors that give the file, the line and the cause."""
 
-import codecs
 import contextlib
+import json
 import math
 import re
 import sys
@@ -9,21 +9,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from webhook import limits
-from webhook.documents.json_reader import check_value_count, parse_plain_json, split_json_stream
-from webhook.documents.scalars import as_kubectl_reads
-from webhook.documents.yaml_reader import LineError, LineLimitError, read_yaml
-from webhook.errors import InputError, LimitError
+import orjson
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_JSON_START = re.compile(rb"\s*[\[{]")
+from webhook import limits
+from webhook.documents.yaml_reader import LineError, LineLimitError, Parsed, as_kubectl_reads, read_yaml
+from webhook.errors import InputError, LimitError
+from webhook.text import quoted
+
+_JSON_START = re.compile(r"\s*(?=[\[{])")
 _UNQUOTED_TEMPLATE = re.compile(r"""^[^#"'\n]*\{\{""", re.MULTILINE)
-_INNER_MARK = re.compile(b"^" + codecs.BOM_UTF8, re.MULTILINE)
+_MOST_QUOTES = 200_000  # even, so that what follows them counts in full
 
 
 class Document(NamedTuple):
@@ -59,79 +54,99 @@ def read_documents(
     *,
     bounded: bool = False,
     errors: list[str] | None = None,
+    warnings: list[str] | None = None,
     first_line: int = 1,
 ) -> list[Document]:
     """`bounded` adds the limits on size, for input that comes over the network.
 
-    With `errors`, a document that has a repeated key is reported there, and the rest of the stream is still read.
+    A repeated key is an error. With `warnings`, it is reported there and its last value counts, as with kubectl.
+    With `errors`, it is reported there and its document is left out.
     """
-    before = first_line - 1
+    documents, lines_before = [], first_line - 1
     try:
-        documents = []
-        for line, value in _values(_as_utf8(data), resolve, bounded):
-            if not isinstance(value, LineError):
-                documents.append(Document(source, before + line, value))
-            elif errors is None:
-                raise value
-            else:
-                errors.append(f"{source}:{before + value.line}: {value}")
+        for line, value, repeated_keys in _parse(_decode(data), resolve, bounded):
+            repeats = [f"{source}:{lines_before + at}: duplicate key {quoted(key)}" for at, key in repeated_keys]
+            if warnings is not None:
+                warnings.extend(f"{repeat}; the last one counts" for repeat in repeats)
+            elif repeats:
+                if errors is None:
+                    raise InputError(f"{repeats[0]}; keep one of them")
+                errors.append(f"{repeats[0]}; keep one of them")
+                continue
+            documents.append(Document(source, lines_before + line, value))
             if bounded and len(documents) > limits.DOCUMENTS:
                 raise LineLimitError(line, f"more than {limits.DOCUMENTS:,} documents; send fewer at a time")
     except LineError as error:
         kind = LimitError if isinstance(error, LimitError) else InputError
-        raise kind(f"{source}:{before + error.line}: {error}") from None
+        raise kind(f"{source}:{lines_before + error.line}: {error}") from None
     return documents
 
 
 def read_text(name: str) -> str:
     """For tables, whose cells that matter are ASCII in any encoding."""
     data = read_bytes(name)
-    return data.decode(encoding_of(data) or "utf-8-sig", errors="replace")
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
-def encoding_of(data: bytes) -> str | None:
-    """None for UTF-8."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return encoding
-
-
-def _as_utf8(data: bytes) -> bytes:
-    if encoding := encoding_of(data):
-        data = _decode(data, encoding).encode()
-    # Files that were joined with `cat` keep a mark each.
-    return _INNER_MARK.sub(b"", data) if codecs.BOM_UTF8 in data else data
-
-
-def _decode(data: bytes, encoding: str) -> str:
+def _decode(data: bytes) -> str:
     try:
-        return data.decode(encoding)
+        # Files that were joined with `cat` keep a byte order mark each.
+        return data.decode(json.detect_encoding(data)).replace("\n\ufeff", "\n")
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
-        raise LineError(line, f"not valid {encoding.upper()} text; save the file as UTF-8") from None
+        raise LineError(line, f"not valid {error.encoding.upper()} text; save the file as UTF-8") from None
 
 
-def _values(data: bytes, resolve: Callable[[str], Any], bounded: bool) -> Iterator[tuple[int, Any]]:
-    looks_like_json = _JSON_START.match(data) is not None
-    if looks_like_json:
-        if bounded:
-            check_value_count(data)
-        if (value := parse_plain_json(data)) is not None:
-            yield 1, value
-            return
-    text = _decode(data, "utf-8")
-    most_values = limits.YAML_VALUES if bounded else math.inf
+def _parse(text: str, resolve: Callable[[str], Any], bounded: bool) -> Iterator[Parsed]:
+    """JSON values, one after another as `jq` prints them. The slower YAML reader takes over at anything else."""
+    if bounded and _JSON_START.match(text):
+        check_value_count(text.encode())
+    position, line = 0, 1
+    while start := _JSON_START.match(text, position):
+        try:
+            value, end = _JSON.raw_decode(text, start.end())
+            _check_writable(value)
+        except (ValueError, RecursionError, orjson.JSONEncodeError):
+            break  # the YAML reader names the line at fault
+        yield Parsed(line + start[0].count("\n"), value)
+        position, line = end, line + text.count("\n", position, end)
+    if position and not text[position:].strip():
+        return
     try:
-        for line, piece in split_json_stream(text) if looks_like_json else [(1, text)]:
-            if looks_like_json and (value := parse_plain_json(piece.encode())) is not None:
-                yield line, value
-            else:
-                yield from read_yaml("\n" * (line - 1) + piece, resolve, most_values)
+        yield from read_yaml("\n" * (line - 1) + text[position:], resolve, limits.YAML_VALUES if bounded else math.inf)
     except LineLimitError:
         raise
     except LineError as error:
         raise _explain(error, text) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return mapping
+
+
+_JSON = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=as_kubectl_reads, parse_constant=str)
+
+
+def _check_writable(value: Any) -> None:
+    """orjson writes 254 levels at most, so wrapping the value checks the nesting limit at the speed of C."""
+    for _ in range(254 - limits.NESTING):
+        value = [value]
+    orjson.dumps(value)
+
+
+def check_value_count(data: bytes) -> None:
+    """Refuse JSON whose values would take far more memory than its bytes do, before it is parsed."""
+    if len(data) > limits.JSON_VALUES and _separators(data) > limits.JSON_VALUES:
+        # Commas and brackets inside strings are not values. Bounded, so that this split stays small too.
+        pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', _MOST_QUOTES)
+        if _separators(b"".join(pieces[::2])) > limits.JSON_VALUES:
+            raise LimitError(f"more than {limits.JSON_VALUES:,} values; send less at a time")
+
+
+def _separators(data: bytes) -> int:
+    return data.count(b",") + data.count(b"[") + data.count(b"{")
 
 
 def _explain(error: LineError, text: str) -> LineError:
@@ -144,6 +159,6 @@ def _explain(error: LineError, text: str) -> LineError:
             return LineError(offset, "a Markdown fence (```); remove it")
         if ":\xa0" in line or line.lstrip(" ").startswith("\xa0"):
             return LineError(offset, "a no-break space, as web pages leave; type a plain one")
-    if lines and "\t" in lines[-1][: len(lines[-1]) - len(lines[-1].lstrip())] and "duplicate" not in str(error):
+    if lines and "\t" in lines[-1][: len(lines[-1]) - len(lines[-1].lstrip())]:
         return LineError(error.line, "a tab in the indentation, which YAML doesn't allow; indent with spaces")
     return error

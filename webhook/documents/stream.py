@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import itertools
+import json
 import re
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
@@ -10,13 +11,13 @@ from typing import BinaryIO
 
 import ijson
 
-from webhook.documents.reader import Document, encoding_of, read_documents
+from webhook.documents.reader import Document, read_documents
 from webhook.errors import InputError
 from webhook.text import brief
 
 _CHUNK = 64 * 1024
 _SMALL = 1024 * 1024  # up to here the usual reader takes a value, since its errors say more
-_JSON_START = re.compile(rb'\s*(\{\s*"|\[\s*\{\s*")')
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{\s*")')
 # Within one JSON value a comma would stand between these, and no string holds a line break.
 _NEXT_VALUE = re.compile(rb"(?<=[}\]])\s*\n(?=[{\[])")
 _LINE_OPENS = re.compile(rb"\n[{\[]")  # much quicker to look for
@@ -24,29 +25,27 @@ _LINE_OPENS = re.compile(rb"\n[{\[]")  # much quicker to look for
 
 def stream_documents(file: BinaryIO, source: str) -> Iterator[Document]:
     head = file.read(_SMALL)
-    if len(head) < _SMALL or not _JSON_START.match(next(_as_utf8([head[:_CHUNK]], source))):
+    encoding = json.detect_encoding(head)
+    if len(head) < _SMALL or not _JSON_START.match(head[:_CHUNK].decode(encoding, "ignore")):
         yield from read_documents(head + file.read(), source)
         return
-    chunks = _as_utf8(itertools.chain([head], iter(lambda: file.read(_CHUNK), b"")), source)
+    chunks = _as_utf8(itertools.chain([head], iter(lambda: file.read(_CHUNK), b"")), encoding, source)
     for line, pieces in itertools.groupby(_by_value(chunks), itemgetter(0)):
         yield from _read_value(map(itemgetter(1), pieces), source, line)
 
 
-def _as_utf8(chunks: Iterable[bytes], source: str) -> Iterator[bytes]:
-    rest = iter(chunks)
-    first = next(rest)
-    if not (encoding := encoding_of(first)):
-        yield first.removeprefix(codecs.BOM_UTF8)
-        yield from rest
-        return
+def _as_utf8(chunks: Iterable[bytes], encoding: str, source: str) -> Iterator[bytes]:
     try:
-        yield from map(str.encode, map(codecs.getincrementaldecoder(encoding)().decode, itertools.chain([first], rest)))
+        yield from map(str.encode, codecs.iterdecode(chunks, encoding))
     except UnicodeError:
         raise InputError(f"{source}: not valid {encoding.upper()} text; save the file as UTF-8") from None
 
 
 def _by_value(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Each piece with the line on which its value starts. `cat` and `jq` put several values in a file."""
+    """Each piece with the line on which its value starts. `cat` and `jq` put several values in a file.
+
+    ijson's `multiple_values` takes one shape of value only, unless its events go through Python at half the speed.
+    """
     first_line = line = 1
     held_back = b""
     for chunk in chunks:
@@ -71,7 +70,7 @@ def _read_value(pieces: Iterator[bytes], source: str, line: int) -> Iterator[Doc
     prefix, kind = _shape(head)
     count = 0
     try:
-        for item in ijson.items(_AsFile(itertools.chain([head], pieces)), prefix, use_float=True):
+        for item in ijson.items(ijson.from_iter(itertools.chain([head], filter(None, pieces))), prefix, use_float=True):
             count += 1
             yield Document(source, line, item if kind == "List" else {"kind": kind, "items": [item]})
     except (ijson.JSONError, UnicodeError) as error:
@@ -89,13 +88,3 @@ def _shape(head: bytes) -> tuple[str, str]:
             if (prefix, event) == ("kind", "string") and value.endswith("List"):
                 kind = value
     return "", kind
-
-
-class _AsFile:
-    """ijson stays in C only when it reads from a file."""
-
-    def __init__(self, pieces: Iterable[bytes]) -> None:
-        self._pieces = filter(None, pieces)  # an empty one would end the input
-
-    def read(self, size: int) -> bytes:
-        return next(self._pieces, b"") if size else b""

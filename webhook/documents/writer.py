@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 import yaml
 
-from webhook.documents.scalars import as_kubectl_reads
+from webhook.documents.yaml_reader import as_kubectl_reads
 
 _BEYOND_ASCII = re.compile(rb"[\x7f-\xff]+")
 

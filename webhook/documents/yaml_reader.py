@@ -1,11 +1,13 @@
-"""Builds plain data from libyaml's events.
+"""Builds plain data from libyaml's events, as kubectl would.
 
 PyYAML's own builder recurses without a bound, shares aliased values and lets a repeated key win in silence.
 """
 
-from collections.abc import Callable, Iterator
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import yaml
@@ -17,6 +19,34 @@ from webhook.text import quoted
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TOO_DEEP = f"nested more than {limits.NESTING} levels deep"
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_WORDS: dict[str, bool | None] = dict.fromkeys(_NULLS) | {
+    spelling: truth
+    for words, truth in ((("y", "yes", "true", "on"), True), (("n", "no", "false", "off"), False))
+    for word in words
+    for spelling in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(r"[-+]?(?:0x[0-9a-fA-F]+|0o[0-7]+|0b[01]+|(0[0-7]*)|[1-9][0-9]*)")
+_FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+
+
+def as_kubectl_reads(text: str) -> str | int | float | bool | None:
+    """The meaning of an unquoted scalar. Dates, `=` and `12:30` stay text, unlike in PyYAML."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "+-.0123456789" or len(text) > 64:
+        return text
+    digits = text.replace("_", "")
+    if (match := _INTEGER.fullmatch(digits)) and abs(number := int(digits, 8 if match[1] else 0)) < 2**63:
+        return number
+    if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)):
+        return float(digits)
+    return text
+
+
+def as_written(text: str) -> str | None:
+    """For files with a schema of their own, where `true` and `1.10` may be label values."""
+    return None if text in _NULLS else text
 
 
 class LineError(InputError):
@@ -47,7 +77,7 @@ class _Builder:
     aliased_values: int = 0
     aliased_text: int = 0
     deepest: int = 0
-    duplicate: LineError | None = None
+    repeated_keys: list[tuple[int, str]] = field(default_factory=list)  # each with its line
 
     def build(self, event: Any, depth: int) -> Any:
         kind = type(event)
@@ -89,11 +119,9 @@ class _Builder:
                         raise LineError(_line(event), "a merge key (<<) takes a mapping or a list of mappings")
                     for name, inherited in source.items():
                         merged.setdefault(name, inherited)
-            elif key in own:
-                self.duplicate = self.duplicate or LineError(
-                    _line(event), f"duplicate key {quoted(key)}; keep one of them"
-                )
             else:
+                if key in own:
+                    self.repeated_keys.append((_line(event), key))
                 own[key] = value
         return merged | own if merged else own
 
@@ -132,8 +160,14 @@ def _check_depth(event: Any, depth: int) -> None:
         raise LineLimitError(_line(event), _TOO_DEEP)
 
 
-def read_yaml(text: str, resolve: Callable[[str], Any], most_values: float) -> Iterator[tuple[int, Any]]:
-    """Each document that isn't empty, with its first line. One with a repeated key comes as its LineError."""
+class Parsed(NamedTuple):
+    line: int
+    value: Any
+    repeated_keys: Sequence[tuple[int, str]] = ()  # each with its line; the last of their values counts
+
+
+def read_yaml(text: str, resolve: Callable[[str], Any], most_values: float) -> Iterator[Parsed]:
+    """Each document that isn't empty."""
     builder = _Builder(iter(yaml.parse(text, _PARSER)), resolve, most_values)
     try:
         for event in builder.events:
@@ -141,8 +175,8 @@ def read_yaml(text: str, resolve: Callable[[str], Any], most_values: float) -> I
                 builder.values += 2  # its start and end cost as much, even when it is empty
                 first = next(builder.events)
                 if (value := builder.build(first, 1)) is not None:
-                    yield _line(first), builder.duplicate or value
-                builder.duplicate = None
+                    yield Parsed(_line(first), value, builder.repeated_keys)
+                builder.repeated_keys = []
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error) from None
     except yaml.reader.ReaderError as error:

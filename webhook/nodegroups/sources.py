@@ -9,7 +9,7 @@ from webhook.capacity.groups import Group, accelerator_groups
 from webhook.check.files import SUFFIXES, File, Search, Skip
 from webhook.check.objects import Object, objects_in
 from webhook.documents.reader import Document
-from webhook.documents.scalars import as_written
+from webhook.documents.yaml_reader import as_written
 from webhook.errors import InputError
 from webhook.kube import dig
 from webhook.kube.schema import SNAPSHOT_KINDS

@@ -14,7 +14,7 @@ from webhook.capacity.accelerators import EFA, Accelerators
 from webhook.capacity.groups import Group, Scaling
 from webhook.check.template import mapping, mappings
 from webhook.documents.reader import read_documents
-from webhook.documents.scalars import as_written
+from webhook.documents.yaml_reader import as_written
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.taints import EFFECTS, Taint

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from webhook.capacity.accelerators import Accelerators
 from webhook.capacity.pools import Pool
 from webhook.documents.reader import read_bytes, read_documents
-from webhook.documents.scalars import as_written
+from webhook.documents.yaml_reader import as_written
 from webhook.errors import InputError
 from webhook.policy.model import Policy
 from webhook.policy.settings import SECTIONS, PolicySettings

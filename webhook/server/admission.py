@@ -9,7 +9,7 @@ from webhook.check.report import Assumptions, judge_all
 from webhook.decision.existing import decide_update, moves, restoring_patch
 from webhook.decision.plan import mark_as_seen
 from webhook.decision.result import Code, Decision, Verdict
-from webhook.documents.json_reader import check_value_count
+from webhook.documents.reader import check_value_count
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import display_name, metadata_of
