@@ -1,9 +1,7 @@
 """Certificate files that have ended, or have not begun."""
 
 import ssl
-import time
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +9,6 @@ from devcluster.process import wait_for
 from devcluster.server import Server
 from webhook.errors import InputError
 from webhook.tls.authority import from_pem, new_authority, new_leaf
-from webhook.tls.clock import Clock
 from webhook.tls.serving import ServingCertificate
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -72,20 +69,10 @@ def test_it_is_ready_only_while_its_certificate_is_valid(tmp_path, write, starts
 
 
 def test_an_early_pair_is_forgotten_when_the_files_change_again():
-    clock = Clock()
-    serving = ServingCertificate(*pair().pem(), clock)
+    now = datetime.now(UTC)
+    serving = ServingCertificate(*pair().pem(), lambda: now)
     for offered in (pair(HOUR).pem(), (b"damaged", b"")):
         with pytest.raises(InputError):
             serving.offer(*offered)
-    clock.own = lambda: datetime.now(UTC) + 2 * HOUR
+    now += 2 * HOUR
     assert not serving.take_offer()
-
-
-def test_the_api_servers_time_runs_on_from_its_last_answer():
-    clock = Clock(SimpleNamespace(last_date=("Mon, 01 Jan 2001 00:00:00 GMT", time.monotonic() - 7200)))
-    assert (clock.now().year, clock.now().hour) == (2001, 2)
-
-
-@pytest.mark.parametrize("last_date", [None, ("soon", 0)])
-def test_without_a_usable_date_the_machines_own_clock_counts(last_date):
-    assert abs(Clock(SimpleNamespace(last_date=last_date)).now() - datetime.now(UTC)) < HOUR

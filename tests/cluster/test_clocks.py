@@ -1,14 +1,13 @@
 """Replicas with wrong clocks share a CA through a real API server."""
 
 import base64
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from webhook.cluster.client import Cluster
-from webhook.errors import InputError
 from webhook.tls.authority import from_pem, is_valid, new_authority
-from webhook.tls.clock import Clock
 from webhook.tls.shared_ca import CaSettings, SharedCa, secret_field
 
 DAY, YEAR = timedelta(days=1), timedelta(days=365)
@@ -21,9 +20,8 @@ class Replicas:
 
     def new(self, ahead=timedelta(0)):
         cluster = Cluster(str(self.plane.kubeconfig))
-        clock = Clock(cluster)
-        clock.own = lambda: datetime.now(UTC) + ahead
-        return SharedCa(cluster, CaSettings(self.namespace, "ca", "service", "unregistered", YEAR, DAY), clock)
+        cluster._last_date = datetime.now(UTC) + ahead, time.monotonic()  # as it starts on a node with that clock
+        return SharedCa(cluster, CaSettings(self.namespace, "ca", "service", "unregistered", YEAR, DAY))
 
     def reconciled(self, ahead=timedelta(0)):
         replica = self.new(ahead)
@@ -53,13 +51,12 @@ def serves_validly(replica, ca):
 
 
 @pytest.mark.parametrize("ahead", [300 * DAY, 5 * YEAR, -5 * YEAR], ids=str)
-def test_a_wrong_clock_rotates_nothing_and_its_replica_still_serves(replicas, capfd, ahead):
+def test_a_wrong_clock_rotates_nothing_and_its_replica_still_serves(replicas, ahead):
     ca = replicas.store(-DAY)
     replica = replicas.reconciled(ahead)
     replica.reconcile()
     assert replicas.stored() == [ca]
     assert serves_validly(replica, ca)
-    assert capfd.readouterr().out.count("clock-differs") == 1
 
 
 @pytest.mark.parametrize("ahead", [5 * YEAR, -5 * YEAR], ids=str)
@@ -78,23 +75,19 @@ def test_a_ca_from_the_future_is_replaced_and_the_one_in_use_stays_trusted(repli
 
 
 def test_a_ca_from_the_future_is_not_adopted_by_a_replica_that_lives_there(replicas):
-    future, replica = replicas.store(2 * YEAR), replicas.new(2 * YEAR)
-    with pytest.raises(InputError, match="is not valid until"):
-        replica.reconcile()
-    assert (replica.ready, replicas.stored()) == (False, [future])
+    future, replica = replicas.store(2 * YEAR), replicas.reconciled(2 * YEAR)
+    assert replicas.stored() != [future]
+    assert serves_validly(replica, *replicas.stored())
 
 
-def test_a_clock_that_holds_up_a_renewal_is_reported(replicas):
-    due, behind = replicas.store(-300 * DAY), replicas.new(-200 * DAY)
-    with pytest.raises(InputError, match="clock is behind"):
-        behind.reconcile()
-    assert serves_validly(behind, due)
-    replicas.reconciled()
+def test_a_clock_that_is_behind_holds_up_no_renewal(replicas):
+    due = replicas.store(-300 * DAY)
+    replicas.reconciled(-200 * DAY)
     assert replicas.stored("previous.crt") == [due]
 
 
 def test_a_replica_that_was_cut_off_until_its_ca_ended_is_not_ready(replicas):
     replicas.store(-DAY)
     replica = replicas.reconciled()
-    replica._clock.now = lambda: datetime.now(UTC) + YEAR
+    replica._cluster._last_date = datetime.now(UTC), time.monotonic() - YEAR.total_seconds()
     assert not replica.is_valid()

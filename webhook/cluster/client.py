@@ -8,6 +8,8 @@ import logging.handlers
 import os
 import time
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,7 +57,7 @@ class Cluster:
         settings.retries = False
         settings.connection_pool_maxsize = 8
         self.host: str = settings.host
-        self.last_date: tuple[str, float] | None = None  # a Date header, and the monotonic time at which it came
+        self._last_date = datetime.now(UTC), time.monotonic()  # the API server's time, and when we heard it
         self.name = context or self.host
         self._api = client.ApiClient(settings)
         self._failures = (
@@ -65,6 +67,11 @@ class Cluster:
             OSError,
             ValueError,
         )
+
+    def now(self) -> datetime:
+        """The API server's time, to a second. Until it has answered once, this machine's."""
+        date, heard_at = self._last_date
+        return date + timedelta(seconds=time.monotonic() - heard_at)
 
     @contextlib.contextmanager
     def _own_errors(self) -> Iterator[None]:
@@ -81,8 +88,9 @@ class Cluster:
             method, path, None, list(query.items()), headers, body, auth_settings=["BearerToken"]
         )
         response = self._api.call_api(*request, _request_timeout=(_CONNECT_SECONDS, seconds)).response
-        if date := response.headers.get("Date"):
-            self.last_date = date, time.monotonic()
+        with contextlib.suppress(ValueError):
+            date = parsedate_to_datetime(response.headers.get("Date", "")).replace(tzinfo=UTC)
+            self._last_date = date, time.monotonic()
         return response
 
     def _open_patiently(self, method: str, path: str, query: Json, body: Any, seconds: float) -> Any:

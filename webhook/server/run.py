@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 
 from webhook import __version__
 from webhook.cluster.client import Cluster
@@ -19,7 +20,7 @@ from webhook.server.http import http_server, listen
 from webhook.server.policy_source import PolicySource
 from webhook.server.reload import WatchedFiles, repeat
 from webhook.server.state import State
-from webhook.tls.clock import Clock
+from webhook.tls import authority
 from webhook.tls.serving import ServingCertificate
 from webhook.tls.shared_ca import CaSettings, SharedCa
 
@@ -47,9 +48,9 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     source = PolicySource(state, options.policy, options.namespace or "")
     certificate = None
     if options.tls_files:
-        certificate = _follow_tls_files(state, options.tls_files, Clock(cluster), stop)
+        certificate = _follow_tls_files(state, options.tls_files, cluster.now if cluster else authority.now, stop)
     elif options.shared_ca and cluster:
-        certificate = _follow_shared_ca(state, SharedCa(cluster, options.shared_ca, Clock(cluster)), stop)
+        certificate = _follow_shared_ca(state, SharedCa(cluster, options.shared_ca), stop)
     if certificate:
         state.readiness["a certificate that is valid now"] = certificate.is_valid
         state.metrics.gauge(
@@ -130,10 +131,12 @@ def _keep_registrations(state: State, keeper: Keeper, built: threading.Event, st
     repeat(keep_registrations, failed, stop)
 
 
-def _follow_tls_files(state: State, paths: tuple[str, str], clock: Clock, stop: threading.Event) -> ServingCertificate:
+def _follow_tls_files(
+    state: State, paths: tuple[str, str], now: Callable[[], datetime], stop: threading.Event
+) -> ServingCertificate:
     files = WatchedFiles(*paths)
     try:
-        certificate = ServingCertificate(files.contents[0], files.contents[1], clock)
+        certificate = ServingCertificate(files.contents[0], files.contents[1], now)
     except InputError as error:
         raise InputError(f"{paths[0]}, {paths[1]}: {error}") from None
 

@@ -37,10 +37,10 @@ def validity(certificate: x509.Certificate, at: datetime) -> str:
     )
 
 
-def is_due(certificate: x509.Certificate, lifetime: timedelta, at: datetime) -> bool:
-    """Whether two thirds of its life have passed: its own, or the one now asked for if that is shorter."""
+def renewal_time(certificate: x509.Certificate, lifetime: timedelta) -> datetime:
+    """After two thirds of its life: its own, or the one now asked for if that is shorter."""
     start = issued_at(certificate)
-    return at >= start + min(lifetime, certificate.not_valid_after_utc - start) * 2 / 3
+    return start + min(lifetime, certificate.not_valid_after_utc - start) * 2 / 3
 
 
 def to_pem(*certificates: x509.Certificate) -> bytes:

@@ -4,14 +4,14 @@ import contextlib
 import os
 import ssl
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from cryptography import x509
 
 from webhook.errors import InputError
 from webhook.tls.authority import from_pem, is_valid, validity
-from webhook.tls.clock import Clock
 
 
 class _Loaded(NamedTuple):
@@ -20,9 +20,9 @@ class _Loaded(NamedTuple):
 
 
 class ServingCertificate:
-    def __init__(self, certificate_pem: bytes, key_pem: bytes, clock: Clock) -> None:
+    def __init__(self, certificate_pem: bytes, key_pem: bytes, now: Callable[[], datetime]) -> None:
         """The first pair is served whatever its dates, so that probes can connect and learn that it is not ready."""
-        self._clock = clock
+        self._now = now
         self._current = _load(certificate_pem, key_pem)
         self._offered: _Loaded | None = None
         # uvicorn keeps the context that it starts with, so each handshake is handed over to the current one.
@@ -37,7 +37,7 @@ class ServingCertificate:
         return self._current.leaf.not_valid_after_utc.timestamp()
 
     def is_valid(self) -> bool:
-        return is_valid(self._current.leaf, self._clock.now())
+        return is_valid(self._current.leaf, self._now())
 
     def use(self, certificate_pem: bytes, key_pem: bytes) -> None:
         """For a pair that was just issued."""
@@ -47,12 +47,12 @@ class ServingCertificate:
         """Raises InputError if the pair is bad, or not valid now. In that last case the offer stands."""
         self._offered = None
         self._offered = _load(certificate_pem, key_pem)
-        if not is_valid(self._offered.leaf, now := self._clock.now()):
+        if not is_valid(self._offered.leaf, now := self._now()):
             raise InputError(f"the certificate {validity(self._offered.leaf, now)}")
 
     def take_offer(self) -> bool:
         """Serves the last pair offered, once it is valid. Returns whether that happened now."""
-        if not (self._offered and is_valid(self._offered.leaf, self._clock.now())):
+        if not (self._offered and is_valid(self._offered.leaf, self._now())):
             return False
         self._current, self._offered = self._offered, None
         return True

@@ -2,7 +2,7 @@
 
 There is no leader: every write is conditional on the version that was read, and the loser reads again.
 A new CA goes into the Secret, then into caBundle beside the old one, and signs leaves only after that.
-It is dated by the API server's clock, and replaces another only if this replica's clock agrees that it should.
+All dates go by the API server's clock, since it is the one that checks them.
 """
 
 import base64
@@ -17,8 +17,7 @@ from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.log import log
 from webhook.registration.objects import CALL_SECONDS, SECRET_ANNOTATION, changes, read_registrations, write
-from webhook.tls.authority import Pair, from_pem, is_due, is_valid, issued_at, new_authority, new_leaf, to_pem, validity
-from webhook.tls.clock import Clock
+from webhook.tls.authority import Pair, from_pem, is_valid, issued_at, new_authority, new_leaf, renewal_time, to_pem
 from webhook.tls.serving import ServingCertificate
 
 _SETTLE_SECONDS = 3  # for every API server to see a new caBundle
@@ -53,19 +52,18 @@ def _encoded(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def _needs_replacing(certificate: x509.Certificate, lifetime: timedelta, *opinions: datetime) -> bool:
-    """Whether every clock finds it due, or every clock finds it dated in the future."""
-    return is_due(certificate, lifetime, min(opinions)) or max(opinions) < certificate.not_valid_before_utc
+def _needs_replacing(certificate: x509.Certificate, lifetime: timedelta, now: datetime) -> bool:
+    return not certificate.not_valid_before_utc <= now < renewal_time(certificate, lifetime)
 
 
 class SharedCa:
-    def __init__(self, cluster: Cluster, settings: CaSettings, clock: Clock) -> None:
-        self._cluster, self._settings, self._clock = cluster, settings, clock
+    def __init__(self, cluster: Cluster, settings: CaSettings) -> None:
+        self._cluster, self._settings = cluster, settings
         self._secrets = f"/api/v1/namespaces/{settings.namespace}/secrets"
         # Nobody trusts this first CA. It lets the probes connect until the real one is read.
-        self._signer = new_authority(settings.ca_lifetime, clock.now())
+        self._signer = new_authority(settings.ca_lifetime, cluster.now())
         self._leaf = self._new_leaf()
-        self.serving = ServingCertificate(*self._leaf.pem(), clock)
+        self.serving = ServingCertificate(*self._leaf.pem(), cluster.now)
         self.ready = False  # stays true once set: losing the API server must not take a replica out
         self._trusted: list[x509.Certificate] = []
         self._published_at: dict[x509.Certificate, float] = {}
@@ -75,10 +73,10 @@ class SharedCa:
         return self._signer.certificate.not_valid_after_utc.timestamp()
 
     def is_valid(self) -> bool:
-        return is_valid(self._signer.certificate, self._clock.now())
+        return is_valid(self._signer.certificate, self._cluster.now())
 
     def reconcile(self) -> None:
-        if _needs_replacing(self._leaf.certificate, self._settings.leaf_lifetime, self._clock.now()):
+        if _needs_replacing(self._leaf.certificate, self._settings.leaf_lifetime, self._cluster.now()):
             self._sign_with(self._signer)  # first, since it needs no API server
         try:
             # Read before the Secret, so that a bundle is never replaced by one from an older Secret.
@@ -97,12 +95,10 @@ class SharedCa:
         if settled and self._signer.certificate != current.certificate:
             self._sign_with(current)
         self.ready |= not any(changed)
-        if self._clock.is_behind() and is_due(current.certificate, self._settings.ca_lifetime, self._clock.now()):
-            raise InputError("the CA is due for renewal, but this replica's clock is behind; set it right")
 
     def _new_leaf(self) -> Pair:
         host = f"{self._settings.service}.{self._settings.namespace}.svc"
-        return new_leaf(self._signer, [host], self._settings.leaf_lifetime, self._clock.now())
+        return new_leaf(self._signer, [host], self._settings.leaf_lifetime, self._cluster.now())
 
     def _sign_with(self, authority: Pair) -> None:
         self._signer = authority
@@ -122,23 +118,18 @@ class SharedCa:
             raise InputError(
                 f"Secret {name}: ca.crt and ca.key are not an accelgate CA; delete it to get a new one"
             ) from None
-        now = self._clock.now()
+        now = self._cluster.now()
         overlapping = now < issued_at(current.certificate) + _OVERLAP
         previous = from_pem(secret_field(secret, "previous.crt")) if overlapping else []
-        if _needs_replacing(current.certificate, self._settings.ca_lifetime, now, self._clock.own()):
+        if _needs_replacing(current.certificate, self._settings.ca_lifetime, now):
             # Whoever dated a CA in the future took the one in use for expired, and left it out of `previous`.
             in_use = _published(registrations) + self._trusted if now < issued_at(current.certificate) else []
             return self._store(secret, [current.certificate, *in_use, *previous])
-        if not is_valid(current.certificate, now):
-            raise InputError(
-                f"Secret {name}: the CA {validity(current.certificate, now)}, and this replica's clock "
-                "differs from the API server's; set the wrong one right"
-            )
         self._trusted = [current.certificate, *previous]
         return current
 
     def _store(self, secret: Json | None, previous: list[x509.Certificate]) -> Pair:
-        now = self._clock.now()
+        now = self._cluster.now()
         authority = new_authority(self._settings.ca_lifetime, now)
         previous = [each for each in dict.fromkeys(previous) if is_valid(each, now)][:_MOST_PREVIOUS]
         certificate, key = authority.pem()
