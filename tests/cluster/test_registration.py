@@ -1,14 +1,16 @@
 """matchConditions follow the policy that is really in force."""
 
 import json
+import time
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from certs.dev_certs import write_certificates
 from devcluster.process import wait_for
 from devcluster.release import FAIL_CLOSED, NAME, NAMESPACE, installed
 from tests.builders import accelgate, pod, pool
-from tests.cluster.helpers import MODES, REGISTRATIONS, behaviour, bundles, dry_run, policy_file
+from tests.cluster.helpers import MODES, REGISTRATIONS, behaviour, bundles, dry_run, policy_file, set_bundles
 
 BOARD = f"/api/v1/namespaces/{NAMESPACE}/configmaps/{NAME}-board"
 
@@ -29,6 +31,42 @@ def wait_for_renewals(plane, count):
 
 def tainted(key):
     return {"pools": [pool(labels={"role": "gpu"}, taints=[f"{key}:NoSchedule"])]}
+
+
+def reads(plane):
+    """How often the API server has been asked for a registration, by its own count."""
+    lines = [
+        line for line in plane.http.get("/metrics").text.splitlines() if line.startswith("apiserver_request_total")
+    ]
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families("\n".join(lines))
+        for sample in family.samples
+        if sample.labels["verb"] == "GET" and sample.labels["resource"].endswith("webhookconfigurations")
+    )
+
+
+@pytest.mark.parametrize("may_watch", [True, False])
+def test_at_rest_nothing_is_read_and_a_change_is_still_repaired(plane, may_watch):
+    def rests():
+        before = reads(plane)
+        time.sleep(3)
+        return reads(plane) == before
+
+    with installed(plane, {}, replicas=0) as release:
+        if not may_watch:  # a role that was written for an earlier release
+            role = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}"
+            rules = plane.call("GET", role)["rules"]
+            older = [rule | {"verbs": ["get", "patch"]} if "resourceNames" in rule else rule for rule in rules]
+            plane.call("PATCH", role, {"rules": older})
+        server = release.restart()
+        written = bundles(plane), conditions(plane)
+        if may_watch:
+            wait_for(rests, "the reads to stop", 20)
+        assert bool(server.events("watch-failed")) != may_watch
+        set_bundles(plane, b"")
+        plane.call("PATCH", REGISTRATIONS[0], [{"op": "remove", "path": "/webhooks/0/matchConditions"}])
+        wait_for(lambda: (bundles(plane), conditions(plane)) == written, "the repair")
 
 
 def test_a_bad_policy_fails_the_upgrade_and_verify_while_the_guard_stays_whole(plane, new_namespace):

@@ -55,7 +55,7 @@ class Cluster:
             where = kubeconfig or ("the pod's service account" if in_cluster else "the kubeconfig")
             raise InputError(f"{where}: can't be used: {brief(str(error).splitlines()[0], 200)}") from None
         settings.retries = False
-        settings.connection_pool_maxsize = 8
+        settings.connection_pool_maxsize = 16
         self.host: str = settings.host
         self._last_date = datetime.now(UTC), time.monotonic()  # the API server's time, and when we heard it
         self.name = context or self.host

@@ -19,12 +19,12 @@ _ABANDONED_SECONDS = 10
 
 class Board:
     def __init__(self, cluster: Cluster, namespace: str, name: str) -> None:
-        self._cluster, self._path = cluster, f"/api/v1/namespaces/{namespace}/configmaps/{name}"
+        self._cluster, self.path = cluster, f"/api/v1/namespaces/{namespace}/configmaps/{name}"
         self._first_seen: dict[str, float] = {}  # by the text of another replica's entry
 
     def post(self, needs: Json) -> list[Json]:
         """Returns what every live replica needs, in an order that is the same for all."""
-        board = self._cluster.call("GET", self._path, None, CALL_SECONDS)
+        board = self._cluster.call("GET", self.path, None, CALL_SECONDS)
         posted: dict[str, str] = board.get("data") or {}
         key = hashlib.sha256(orjson.dumps(needs)).hexdigest()[:16]
         entries = self._still_held({name: text for name, text in posted.items() if name != key})
@@ -33,7 +33,7 @@ class Board:
         else:
             entries[key] = posted[key]
         if entries != posted:
-            self._cluster.call("PUT", self._path, board | {"data": entries}, CALL_SECONDS, fieldManager=MANAGER)
+            self._cluster.call("PUT", self.path, board | {"data": entries}, CALL_SECONDS, fieldManager=MANAGER)
         return [_needs_in(entries[name]) for name in sorted(entries)]
 
     def _still_held(self, others: dict[str, str]) -> dict[str, str]:

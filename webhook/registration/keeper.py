@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from webhook.cluster.client import Cluster, ClusterError
+from webhook.cluster.watch import RESYNC_SECONDS
 from webhook.kube import Json
 from webhook.kube.snapshot import Snapshot
 from webhook.log import log
@@ -27,40 +28,42 @@ class Keeper:
     def __init__(self, cluster: Cluster, settings: KeeperSettings) -> None:
         self._cluster, self._settings = cluster, settings
         self._board = Board(cluster, settings.namespace, settings.board)
+        self._backstop_path = f"{BACKSTOPS}/{settings.registration}"
+        self.watched_paths = [self._board.path, *([self._backstop_path] if settings.backstop else [])]
         self.ready = False  # whether the pods that this replica needs are sent; it stays true
-        self.followed: Policy | None = None  # the last policy that the registrations were brought in step with
+        self.written: Json | None = None  # the last needs that the registrations were brought in step with
 
-    def reconcile(self, policy: Policy, snapshot: Snapshot) -> None:
-        own = self._needs(policy, snapshot.class_resources())
-        # Read before the board, so that nothing is replaced by what follows from an older board.
-        registrations, denier = dict[str, Json](), None
-        try:
-            registrations = read_registrations(self._cluster, self._settings.registration)
-            denier = self._cluster.get(self._backstop_path, CALL_SECONDS) if self._settings.backstop else None
-            needs = self._board.post(own)
-            for path, registration in registrations.items():
-                self._write_webhooks(path, registration, needs)
-            self.ready = True
-        except ClusterError as error:
-            if error.status == 409:  # another replica got there first
-                return
-            if error.status in (403, 404, 422):  # waiting won't help, and stale conditions would hide pods
-                self.ready = True
-                self._withdraw(registrations, denier)
-            raise
-        if denier is None or self._write_backstop(denier, needs, registrations):
-            self.followed = policy
-
-    def _needs(self, policy: Policy, class_resources: tuple[str, ...]) -> Json:
+    def needs(self, policy: Policy, snapshot: Snapshot) -> Json:
+        """What this replica needs from the API server. Other releases read this format from the board."""
+        class_resources = snapshot.class_resources()
         return {
             "sent": policy.derived(could_act, class_resources) if self._settings.skip_pods else EVERY_POD,
             "plain": fences_plain_pods(policy),
             "backstop": policy.derived(backstop, class_resources) if self._settings.backstop else None,
         }
 
-    @property
-    def _backstop_path(self) -> str:
-        return f"{BACKSTOPS}/{self._settings.registration}"
+    def reconcile(self, own: Json) -> float:
+        """Returns the seconds until there is more to do, if no object changes."""
+        # Read before the board, so that nothing is replaced by what follows from an older board.
+        registrations, admission_policy = dict[str, Json](), None
+        try:
+            registrations = read_registrations(self._cluster, self._settings.registration)
+            admission_policy = self._cluster.get(self._backstop_path, CALL_SECONDS) if self._settings.backstop else None
+            needs = self._board.post(own)
+            for path, registration in registrations.items():
+                self._write_webhooks(path, registration, needs)
+            self.ready = True
+        except ClusterError as error:
+            if error.status == 409:  # another replica got there first
+                return 0
+            if error.status in (403, 404, 422):  # waiting won't help, and stale conditions would hide pods
+                self.ready = True
+                self._withdraw(registrations, admission_policy)
+            raise
+        if admission_policy and not self._write_backstop(admission_policy, needs, registrations):
+            return 0
+        self.written = own
+        return 0 if len(needs) > 1 else RESYNC_SECONDS  # while replicas differ, each keeps renewing its entry
 
     def _write_webhooks(self, path: str, registration: Json, needs: list[Json]) -> None:
         patch = [
@@ -71,30 +74,30 @@ class Keeper:
         if write(self._cluster, path, registration, patch):
             log("info", "match-conditions-written", registration=registration["metadata"]["name"])
 
-    def _write_backstop(self, denier: Json, needs: list[Json], registrations: dict[str, Json]) -> bool:
+    def _write_backstop(self, admission_policy: Json, needs: list[Json], registrations: dict[str, Json]) -> bool:
         """Returns whether it is in step. If the API server refuses its new rules, it is left with none."""
         owner = registrations.get(f"{VALIDATING}/{self._settings.registration}")
-        patch = changes("/spec", denier["spec"], backstop_fields(needs if owner else []))
+        patch = changes("/spec", admission_policy["spec"], backstop_fields(needs if owner else []))
         if owner:  # so that deleting the registrations switches it off too, with no replica alive
             reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
                 key: owner["metadata"][key] for key in ("name", "uid")
             }
-            patch += changes("/metadata", denier["metadata"], {"ownerReferences": [reference]})
+            patch += changes("/metadata", admission_policy["metadata"], {"ownerReferences": [reference]})
         try:
-            if write(self._cluster, self._backstop_path, denier, patch):
+            if write(self._cluster, self._backstop_path, admission_policy, patch):
                 log("info", "backstop-written")
         except ClusterError as error:
             if error.status in (404, 409):
                 return False
             if error.status == 422 and needs:
-                self._write_backstop(denier, [], registrations)
+                self._write_backstop(admission_policy, [], registrations)
             raise
         return True
 
-    def _withdraw(self, registrations: dict[str, Json], denier: Json | None) -> None:
+    def _withdraw(self, registrations: dict[str, Json], admission_policy: Json | None) -> None:
         for path, registration in registrations.items():
             conditions = [it for each in registration.get("webhooks") or () for it in each.get("matchConditions") or ()]
             if any(it["expression"].startswith(OURS) for it in conditions):
                 self._write_webhooks(path, registration, [])
-        if denier:
-            self._write_backstop(denier, [], registrations)
+        if admission_policy:
+            self._write_backstop(admission_policy, [], registrations)

@@ -12,11 +12,14 @@ MANAGER = "accelgate"
 CALL_SECONDS = 5
 
 
+def registration_paths(name: str) -> tuple[str, str]:
+    # Mutating registrations run in name order. Going last lets us see a GPU that another webhook adds.
+    return f"{MUTATING}/zz-{name}", f"{VALIDATING}/{name}"
+
+
 def read_registrations(cluster: Cluster, name: str) -> dict[str, Json]:
     """By path. The off switch deletes them, so either may be absent."""
-    # Mutating registrations run in name order. Going last lets us see a GPU that another webhook adds.
-    paths = (f"{MUTATING}/zz-{name}", f"{VALIDATING}/{name}")
-    return {path: found for path in paths if (found := cluster.get(path, CALL_SECONDS))}
+    return {path: found for path in registration_paths(name) if (found := cluster.get(path, CALL_SECONDS))}
 
 
 def write(cluster: Cluster, path: str, current: Json, patch: list[Json]) -> bool:

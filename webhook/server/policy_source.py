@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from webhook.capacity.discovery import Changes, discover
 from webhook.capacity.pools import Inventory
+from webhook.documents.reader import WatchedFiles
 from webhook.errors import InputError
 from webhook.log import log
 from webhook.policy.load import parse_settings
 from webhook.policy.model import Policy
 from webhook.policy.settings import PolicySettings
-from webhook.server.reload import WatchedFiles
 from webhook.server.state import State
 
 

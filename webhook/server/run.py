@@ -11,14 +11,15 @@ from datetime import datetime
 
 from webhook import __version__
 from webhook.cluster.client import Cluster
-from webhook.cluster.watch import start_watches
+from webhook.cluster.watch import Controller, Watch, start_watches, watch_object
+from webhook.documents.reader import WatchedFiles
 from webhook.errors import InputError
 from webhook.log import log, log_in_background
 from webhook.registration.keeper import Keeper, KeeperSettings
+from webhook.registration.objects import registration_paths
 from webhook.server.app import create_app, log_bug
 from webhook.server.http import http_server, listen
 from webhook.server.policy_source import PolicySource
-from webhook.server.reload import WatchedFiles, repeat
 from webhook.server.state import State
 from webhook.tls import authority
 from webhook.tls.serving import ServingCertificate
@@ -47,10 +48,13 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     listener = listen(options.host, options.port)
     source = PolicySource(state, options.policy, options.namespace or "")
     certificate = None
+    registrations = _watch_registrations(options, cluster, stop) if cluster else []
     if options.tls_files:
         certificate = _follow_tls_files(state, options.tls_files, cluster.now if cluster else authority.now, stop)
     elif options.shared_ca and cluster:
-        certificate = _follow_shared_ca(state, SharedCa(cluster, options.shared_ca), stop)
+        shared = SharedCa(cluster, options.shared_ca)
+        controller = Controller([*registrations, watch_object(cluster, shared.secret_path, stop)])
+        certificate = _follow_shared_ca(state, shared, controller, stop)
     if certificate:
         state.readiness["a certificate that is valid now"] = certificate.is_valid
         state.metrics.gauge(
@@ -60,7 +64,9 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     built = _follow_policy(state, source, listed, stop)
     if cluster and options.keeper:
         state.has_backstop = options.keeper.backstop
-        _keep_registrations(state, Keeper(cluster, options.keeper), built, stop)
+        keeper = Keeper(cluster, options.keeper)
+        controller = Controller([*registrations, *(watch_object(cluster, path, stop) for path in keeper.watched_paths)])
+        _keep_registrations(state, keeper, controller, built, stop)
 
     server = http_server(
         create_app(state, dry_run_route=options.dry_run_route),
@@ -80,6 +86,25 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     finally:
         stop.set()
     log("info", "stopped")
+
+
+def repeat(task: Callable[[], None], on_error: Callable[[Exception], None], stop: threading.Event) -> None:
+    """Once a second, in a thread of its own. At rest, no task calls the API server."""
+
+    def loop() -> None:
+        while not stop.is_set():
+            try:
+                task()
+            except Exception as error:  # the last good state stays in use
+                on_error(error)
+            stop.wait(1)
+
+    threading.Thread(target=loop, name=task.__name__, daemon=True).start()
+
+
+def _watch_registrations(options: Options, cluster: Cluster, stop: threading.Event) -> list[Watch]:
+    writer = options.keeper or options.shared_ca
+    return [watch_object(cluster, path, stop) for path in registration_paths(writer.registration)] if writer else []
 
 
 def _watch(state: State, cluster: Cluster, stop: threading.Event) -> Callable[[], bool]:
@@ -109,24 +134,31 @@ def _follow_policy(
     return built
 
 
-def _keep_registrations(state: State, keeper: Keeper, built: threading.Event, stop: threading.Event) -> None:
+def _keep_registrations(
+    state: State, keeper: Keeper, controller: Controller, built: threading.Event, stop: threading.Event
+) -> None:
+    followed = None  # the last policy that the registrations were in step with
+
     def keep_registrations() -> None:
+        nonlocal followed
         built.wait()
-        keeper.reconcile(state.policy, state.snapshot)
-        state.problems.pop("registration", None)
+        needs = keeper.needs(policy := state.policy, state.snapshot)
+        controller.run_if_due(lambda: keeper.reconcile(needs), needs)
+        if not controller.failing:
+            state.problems.pop("registration", None)
+        followed = policy if keeper.written == needs else None
 
     def failed(error: Exception) -> None:
         state.metrics.errors.labels("registration").inc()
-        if state.problems.get("registration") != (
-            problem := f"matchConditions or the backstop can't be kept up: {error}"
-        ):
+        problem = f"matchConditions or the backstop can't be kept up: {error}"
+        if state.problems.get("registration") != problem:
             state.problems["registration"] = problem
             log("error", "registration-failed", error=str(error))
 
     state.readiness["matchConditions to be written"] = lambda: keeper.ready
     text = "1 while the registrations follow the policy that this replica holds."
     state.metrics.gauge(
-        "registrations_in_step", text, lambda: keeper.followed is state.policy and "registration" not in state.problems
+        "registrations_in_step", text, lambda: followed is state.policy and "registration" not in state.problems
     )
     repeat(keep_registrations, failed, stop)
 
@@ -150,13 +182,19 @@ def _follow_tls_files(
     return certificate
 
 
-def _follow_shared_ca(state: State, shared: SharedCa, stop: threading.Event) -> ServingCertificate:
+def _follow_shared_ca(
+    state: State, shared: SharedCa, controller: Controller, stop: threading.Event
+) -> ServingCertificate:
+    def keep_certificates() -> None:
+        shared.renew_leaf()
+        controller.run_if_due(shared.reconcile)
+
     state.readiness["the CA to be in caBundle"] = lambda: shared.ready
     state.readiness["a CA that is valid now"] = shared.is_valid
     state.metrics.gauge(
         "ca_expiry_timestamp_seconds", "When the CA that signs this replica's leaf ends.", lambda: shared.ca_expires_at
     )
-    repeat(shared.reconcile, lambda error: _certificate_failed(state, error), stop)
+    repeat(keep_certificates, lambda error: _certificate_failed(state, error), stop)
     return shared.serving
 
 

@@ -60,6 +60,7 @@ class SharedCa:
     def __init__(self, cluster: Cluster, settings: CaSettings) -> None:
         self._cluster, self._settings = cluster, settings
         self._secrets = f"/api/v1/namespaces/{settings.namespace}/secrets"
+        self.secret_path = f"{self._secrets}/{settings.secret}"
         # Nobody trusts this first CA. It lets the probes connect until the real one is read.
         self._signer = new_authority(settings.ca_lifetime, cluster.now())
         self._leaf = self._new_leaf()
@@ -75,9 +76,13 @@ class SharedCa:
     def is_valid(self) -> bool:
         return is_valid(self._signer.certificate, self._cluster.now())
 
-    def reconcile(self) -> None:
+    def renew_leaf(self) -> None:
+        """It needs no API server."""
         if _needs_replacing(self._leaf.certificate, self._settings.leaf_lifetime, self._cluster.now()):
-            self._sign_with(self._signer)  # first, since it needs no API server
+            self._sign_with(self._signer)
+
+    def reconcile(self) -> float:
+        """Returns the seconds until there is more to do, if no object changes."""
         try:
             # Read before the Secret, so that a bundle is never replaced by one from an older Secret.
             found = read_registrations(self._cluster, self._settings.registration)
@@ -88,13 +93,18 @@ class SharedCa:
             changed = [self._inject(path, registration) for path, registration in found.items()]
         except ClusterError as error:
             if error.status == 409:  # another replica got there first
-                return
+                return 0
             raise
         self._published_at = {current.certificate: self._published_at.get(current.certificate, time.monotonic())}
         settled = time.monotonic() - self._published_at[current.certificate] >= _SETTLE_SECONDS
         if settled and self._signer.certificate != current.certificate:
             self._sign_with(current)
         self.ready |= not any(changed)
+        if any(changed) or self._signer.certificate != current.certificate:
+            return 0
+        now, overlap_ends = self._cluster.now(), issued_at(current.certificate) + _OVERLAP
+        renewal = renewal_time(current.certificate, self._settings.ca_lifetime)
+        return ((min(renewal, overlap_ends) if len(self._trusted) > 1 else renewal) - now).total_seconds()
 
     def _new_leaf(self) -> Pair:
         host = f"{self._settings.service}.{self._settings.namespace}.svc"
@@ -107,7 +117,7 @@ class SharedCa:
         log("info", "certificate-issued", issuer=authority.certificate.subject.rfc4514_string())
 
     def _read_or_rotate(self, registrations: list[Json]) -> Pair:
-        secret = self._cluster.get(f"{self._secrets}/{self._settings.secret}", CALL_SECONDS)
+        secret = self._cluster.get(self.secret_path, CALL_SECONDS)
         if secret is None or not secret.get("data"):
             # Other replicas still serve leaves of the lost CA, so whatever is trusted now stays trusted.
             return self._store(secret, self._trusted + _published(registrations))
@@ -139,7 +149,7 @@ class SharedCa:
             self._cluster.call("POST", self._secrets, {"metadata": metadata, "data": data}, CALL_SECONDS)
         else:
             updated = secret | {"data": (secret.get("data") or {}) | data}
-            self._cluster.call("PUT", f"{self._secrets}/{self._settings.secret}", updated, CALL_SECONDS)
+            self._cluster.call("PUT", self.secret_path, updated, CALL_SECONDS)
         self._trusted = [authority.certificate, *previous]
         log("info", "ca-created", subject=authority.certificate.subject.rfc4514_string())
         return authority

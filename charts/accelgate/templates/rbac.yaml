@@ -19,16 +19,16 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [zz-{{ $name }}]
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
   # Some clusters ask for the right to delete an object before its ownerReferences may change.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies]
     resourceNames: [{{ $name }}]
-    verbs: [get, patch, delete]
+    verbs: [get, list, watch, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -45,9 +45,9 @@ kind: Role
 metadata:
   {{- include "accelgate.metadata" . | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-board], verbs: [get, update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-board], verbs: [get, list, watch, update]}
   {{- if eq .Values.tls.mode "self" }}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "accelgate.secretName" . }}], verbs: [get, update]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "accelgate.secretName" . }}], verbs: [get, list, watch, update]}
   # RBAC can't limit create to a name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   {{- end }}
