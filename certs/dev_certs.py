@@ -8,7 +8,7 @@ import argparse
 from datetime import timedelta
 from pathlib import Path
 
-from webhook.tls.authority import new_authority, new_leaf, to_pem
+from webhook.tls.certificates import new_authority, new_leaf, to_pem
 
 _LIFETIME = timedelta(days=30)
 

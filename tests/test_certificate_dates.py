@@ -8,8 +8,7 @@ import pytest
 from devcluster.process import wait_for
 from devcluster.server import Server
 from webhook.errors import InputError
-from webhook.tls.authority import from_pem, new_authority, new_leaf
-from webhook.tls.serving import ServingCertificate
+from webhook.tls.certificates import ServingCertificate, from_pem, new_authority, new_leaf
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 

@@ -21,7 +21,7 @@ from webhook.errors import ReportedBug
 from webhook.server.app import log_bug
 from webhook.server.dry_run import DryRuns
 from webhook.server.dry_run_process import Job
-from webhook.server.metrics import Metrics
+from webhook.server.state import Metrics
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")
 

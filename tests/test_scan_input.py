@@ -19,7 +19,7 @@ from tests.builders import accelgate, container, owned_by, pod
 from tests.scanned import CPU, gpu_node, running
 from webhook.check.objects import objects_in
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.documents.stream import stream_documents
+from webhook.documents.reader import stream_documents
 from webhook.errors import InputError
 from webhook.scan.prices import load_prices
 

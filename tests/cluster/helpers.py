@@ -9,7 +9,7 @@ from devcluster.process import wait_for
 from devcluster.release import NAME, NAMESPACE
 from tests.builders import CORE, EVERYTHING, EXAMPLES, GPU_TOLERATION, NEURON, accelgate, pod
 from webhook.registration.objects import MUTATING, VALIDATING
-from webhook.tls.authority import from_pem
+from webhook.tls.certificates import from_pem
 from webhook.tls.shared_ca import bundle_of, secret_field
 
 REGISTRATIONS = (f"{MUTATING}/zz-{NAME}", f"{VALIDATING}/{NAME}")

@@ -16,9 +16,8 @@ from tests.test_properties import KNOWN
 from webhook.check.submit import apply_defaults, clone
 from webhook.decision.engine import decide
 from webhook.kube.snapshot import Snapshot
-from webhook.registration.backstop import backstop
+from webhook.registration.backstop import backstop, backstop_fields
 from webhook.registration.objects import BACKSTOPS, BINDINGS
-from webhook.registration.wanted import backstop_fields
 
 
 def test_it_stands_in_for_a_dead_webhook_and_stands_aside_for_a_live_one(plane, new_namespace):

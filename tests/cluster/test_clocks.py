@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from webhook.cluster.client import Cluster
-from webhook.tls.authority import from_pem, is_valid, new_authority
+from webhook.tls.certificates import from_pem, is_valid, new_authority
 from webhook.tls.shared_ca import CaSettings, SharedCa, secret_field
 
 DAY, YEAR = timedelta(days=1), timedelta(days=365)

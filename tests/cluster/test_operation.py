@@ -33,7 +33,7 @@ from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.watch import Watch
 from webhook.kube.snapshot import NODE, Snapshot
 from webhook.registration.objects import MUTATING, VALIDATING
-from webhook.tls.authority import from_pem
+from webhook.tls.certificates import from_pem
 
 
 def test_install_modes_upgrade_and_uninstall(plane, new_namespace):

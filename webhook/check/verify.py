@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.cluster.installed import installed_policy
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.selectors import label_selector_matches
 from webhook.policy.load import parse_settings
-from webhook.registration.objects import BACKSTOPS, BINDINGS, MUTATING, SECRET_ANNOTATION, VALIDATING
+from webhook.registration.objects import BACKSTOPS, BINDINGS, MUTATING, SECRET_ANNOTATION, VALIDATING, installed_policy
 from webhook.review import PROBE_ANNOTATION, PROBLEM, probe_answer
 from webhook.text import brief, quoted
-from webhook.tls.authority import from_pem, now
+from webhook.tls.certificates import from_pem, now
 from webhook.tls.shared_ca import bundle_of, secret_field
 
 _AMOUNTS = {"cpu": "10m", "memory": "16Mi"}

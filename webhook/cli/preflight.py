@@ -6,15 +6,15 @@ from itertools import groupby
 from webhook.check.live import Preflight, Reader, Readiness, preflight, preflight_json
 from webhook.check.report import report_json
 from webhook.check.verify import MODE_LABEL, registrations
+from webhook.cli.check import print_result, tally, title
 from webhook.cli.common import BAD_INPUT, FINDING, complain, print_json, say
-from webhook.cli.results import print_result, tally, title
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.cluster.installed import installed_policy
 from webhook.decision.result import Verdict
 from webhook.errors import InputError
 from webhook.kube import dig
 from webhook.policy.load import load_policy, parse_policy
 from webhook.policy.model import Policy
+from webhook.registration.objects import installed_policy
 from webhook.text import counted, listed
 
 _LISTED = (Verdict.REJECTED, Verdict.FENCED, Verdict.UNKNOWN)

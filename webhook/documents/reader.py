@@ -1,24 +1,34 @@
 """Documents from files as people save them, with errors that give the file, the line and the cause."""
 
+import codecs
 import contextlib
+import itertools
 import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import ijson
 import orjson
 
 from webhook import limits
 from webhook.documents.yaml_reader import LineError, LineLimitError, Parsed, as_kubectl_reads, read_yaml
 from webhook.errors import InputError, LimitError
-from webhook.text import quoted
+from webhook.text import brief, quoted
 
 _JSON_START = re.compile(r"\s*(?=[\[{])")
 _UNQUOTED_TEMPLATE = re.compile(r"""^[^#"'\n]*\{\{""", re.MULTILINE)
 _MOST_QUOTES = 200_000  # even, so that what follows them counts in full
+_CHUNK_BYTES = 64 * 1024
+_SMALL_BYTES = 1024 * 1024  # up to here `read_documents` takes a value, since its errors say more
+_DUMP_START = re.compile(r'\s*(\{\s*"|\[\s*\{\s*")')
+# Within one JSON value a comma would stand between these, and no string holds a line break.
+_NEXT_VALUE = re.compile(rb"(?<=[}\]])\s*\n(?=[{\[])")
+_LINE_OPENS = re.compile(rb"\n[{\[]")  # much quicker to look for
 
 
 class Document(NamedTuple):
@@ -190,3 +200,71 @@ def _explain(error: LineError, text: str) -> LineError:
     if lines and "\t" in lines[-1][: len(lines[-1]) - len(lines[-1].lstrip())]:
         return LineError(error.line, "a tab in the indentation, which YAML doesn't allow; indent with spaces")
     return error
+
+
+def stream_documents(file: BinaryIO, source: str) -> Iterator[Document]:
+    """For a file of any size. A large JSON list comes an item at a time, so that it is never in memory whole."""
+    head = file.read(_SMALL_BYTES)
+    encoding = json.detect_encoding(head)
+    if len(head) < _SMALL_BYTES or not _DUMP_START.match(head[:_CHUNK_BYTES].decode(encoding, "ignore")):
+        yield from read_documents(head + file.read(), source)
+        return
+    chunks = _as_utf8(itertools.chain([head], iter(lambda: file.read(_CHUNK_BYTES), b"")), encoding, source)
+    for line, pieces in itertools.groupby(_split_between_values(chunks), itemgetter(0)):
+        yield from _read_value(map(itemgetter(1), pieces), source, line)
+
+
+def _as_utf8(chunks: Iterable[bytes], encoding: str, source: str) -> Iterator[bytes]:
+    try:
+        yield from map(str.encode, codecs.iterdecode(chunks, encoding))
+    except UnicodeError:
+        raise InputError(f"{source}: not valid {encoding.upper()} text; save the file as UTF-8") from None
+
+
+def _split_between_values(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Each piece with the line on which its value starts. `cat` and `jq` put several values in a file.
+
+    ijson's `multiple_values` takes one shape of value only, unless its events go through Python at half the speed.
+    """
+    first_line = line = 1
+    held_back = b""
+    for chunk in chunks:
+        data = held_back + chunk
+        start, end = 0, len(data.rstrip(b"}] \t\r\n"))  # the gap between two values is never cut
+        for gap in _NEXT_VALUE.finditer(data, 0, end) if _LINE_OPENS.search(data) else ():
+            yield first_line, data[start : gap.end()]
+            first_line = line = line + data.count(b"\n", start, gap.end())
+            start = gap.end()
+        yield first_line, data[start:end]
+        line, held_back = line + data.count(b"\n", start, end), data[end:]
+    yield first_line, held_back
+
+
+def _read_value(pieces: Iterator[bytes], source: str, line: int) -> Iterator[Document]:
+    head = b""
+    while len(head) < _SMALL_BYTES and (piece := next(pieces, None)) is not None:
+        head += piece
+    if len(head) < _SMALL_BYTES:
+        yield from read_documents(head, source, first_line=line)
+        return
+    prefix, kind = _find_items(head)
+    count = 0
+    try:
+        for item in ijson.items(ijson.from_iter(itertools.chain([head], filter(None, pieces))), prefix, use_float=True):
+            count += 1
+            yield Document(source, line, item if kind == "List" else {"kind": kind, "items": [item]})
+    except (ijson.JSONError, UnicodeError) as error:
+        cause = brief(str(error).partition("\n")[0])
+        raise InputError(f"{source}:{line}: not valid JSON after item {count:,} ({cause}); export it again") from None
+
+
+def _find_items(head: bytes) -> tuple[str, str]:
+    """Where the items are, and the list's kind, which the items of a PodList leave out."""
+    kind = "List"
+    with contextlib.suppress(ijson.JSONError, UnicodeError):
+        for prefix, event, value in ijson.parse(head):
+            if event == "start_array" and prefix in ("", "items"):
+                return f"{prefix}.item".lstrip("."), kind
+            if (prefix, event) == ("kind", "string") and value.endswith("List"):
+                kind = value
+    return "", kind

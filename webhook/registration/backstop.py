@@ -16,8 +16,19 @@ from webhook.kube import Json
 from webhook.kube.selectors import HOSTNAME, TERMS_FIELD, Requirement
 from webhook.policy.model import Policy
 from webhook.policy.settings import ExemptionSettings
-from webhook.registration.cel import HAS_TERMS, TERMS, all_of, any_of, fits, some, some_resource, strings
+from webhook.registration.cel import (
+    HAS_TERMS,
+    TERMS,
+    all_of,
+    any_of,
+    fits,
+    match_condition,
+    some,
+    some_resource,
+    strings,
+)
 
+_MOST_CONDITIONS = 64  # that the API server takes
 _REQUESTER, _ACCOUNT = "request.userInfo.username", "object.spec.?serviceAccountName.orValue('default')"
 _LABELS, _ANNOTATIONS = "object.metadata.labels", "object.metadata.annotations"
 
@@ -44,6 +55,18 @@ def backstop(policy: Policy, class_resources: tuple[str, ...]) -> Json:
             {"expression": f"!({rule})", "message": f"{field}: {cause}. {fix}", "reason": "Forbidden"}
             for rule, field, cause in rules
         ],
+    }
+
+
+def backstop_fields(needs: list[Json]) -> Json:
+    """It denies a pod only if every replica would."""
+    backstops = [each.get("backstop") for each in needs]
+    if not backstops or not all(backstops) or len(backstops) > _MOST_CONDITIONS:
+        return {"matchConditions": [], "validations": []}
+    denies = dict.fromkeys(each["denies"] for each in backstops if each)
+    return {
+        "matchConditions": [match_condition(f"surely-aimed-{number}", each) for number, each in enumerate(denies)],
+        "validations": needs[0]["backstop"]["validations"],
     }
 
 

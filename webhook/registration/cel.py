@@ -4,8 +4,10 @@ import json
 import re
 from collections.abc import Iterable
 
+from webhook.kube import Json
 from webhook.kube.selectors import REQUIRED
 
+OURS = "// Written by the accelgate server.\n"
 TERMS = f"object.spec.affinity.nodeAffinity.{REQUIRED}.nodeSelectorTerms"
 HAS_TERMS = (
     "has(object.spec.affinity) && has(object.spec.affinity.nodeAffinity)"
@@ -44,3 +46,7 @@ def some_resource(condition: str) -> str:
         " has(c.resources.limits) ? c.resources.limits : {}].exists(amounts,"
         f" amounts.exists(name, name.contains('/') && {condition}))))"
     )
+
+
+def match_condition(name: str, expression: str) -> Json:
+    return {"name": name, "expression": OURS + expression}

@@ -1,14 +1,33 @@
-"""Which pods, updates and workloads the API server must send to the webhook, in CEL."""
+"""Which pods, updates and workloads the API server must send to the webhook: its rules and matchConditions."""
 
 from webhook.capacity.accelerators import EFA
 from webhook.capacity.index import HARDWARE_KEYS
 from webhook.capacity.pools import Source
-from webhook.decision.record import RECORD
+from webhook.decision.record import FENCE, RECORD
+from webhook.kube import Json
 from webhook.kube.selectors import HOSTNAME
 from webhook.policy.model import Policy
-from webhook.registration.cel import HAS_TERMS, TERMS, all_of, any_of, fits, some, some_resource, strings
+from webhook.registration.cel import (
+    HAS_TERMS,
+    TERMS,
+    all_of,
+    any_of,
+    fits,
+    match_condition,
+    some,
+    some_resource,
+    strings,
+)
 
 EVERY_POD = "true"
+# The API server calls again only a webhook that it has called, and a later one may add a GPU to a pod that we fenced.
+_FENCED = f"object.metadata.?annotations[?'{RECORD}'].orValue('').startsWith('{FENCE}=')"
+# A DaemonSet's pods are never denied.
+_WORKLOADS = {
+    "": ["replicationcontrollers"],
+    "apps": ["deployments", "replicasets", "statefulsets"],
+    "batch": ["cronjobs", "jobs"],
+}
 
 
 def could_act(policy: Policy, class_resources: tuple[str, ...]) -> str:
@@ -90,3 +109,40 @@ WRITES_A_TEMPLATE = all_of(
         any_of(["oldObject == null", _changed("spec.?template"), _changed("spec.?jobTemplate.?spec.?template")]),
     ]
 )
+
+
+def _rule(group: str, resources: list[str], *operations: str) -> Json:
+    return {
+        "apiGroups": [group],
+        "apiVersions": ["v1"],
+        "resources": resources,
+        "operations": list(operations),
+        "scope": "Namespaced",
+    }
+
+
+def webhook_fields(name: str, needs: list[Json]) -> Json:
+    """With no needs, every pod's creation is sent, and nothing else.
+
+    The chart gives only the webhooks for that their rules, so that the others never exist without their condition.
+    """
+    expressions = dict.fromkeys(each.get("sent", EVERY_POD) for each in needs)
+    sent = any_of(expressions) if needs and EVERY_POD not in expressions else ""
+    match name.partition("-")[0]:
+        case "update" if needs:
+            changes = any_of([MOVES_A_POD, REAPPLIES_A_POD]) if ".mutate." in name else MOVES_A_POD
+            return _calls([_rule("", ["pods"], "UPDATE")], "placement-changes", changes)
+        case "workloads" if needs:
+            rules = [_rule(group, resources, "CREATE", "UPDATE") for group, resources in _WORKLOADS.items()]
+            return _calls(rules, "template-changes", WRITES_A_TEMPLATE)
+        # These webhooks always fail open: somebody's new NodePool must not make every pod depend on us.
+        case "plain" if sent and any(each.get("plain") for each in needs):
+            return _calls([_rule("", ["pods"], "CREATE")], "every-other-pod", any_of([f"!({sent})", _FENCED]))
+        case "update" | "workloads" | "plain":
+            return {"rules": [], "matchConditions": []}
+    # The first release's chart rendered a condition of this name, so a rollback to it replaces ours.
+    return {"matchConditions": [match_condition("policy-could-act", sent)] if sent else []}
+
+
+def _calls(rules: list[Json], name: str, expression: str) -> Json:
+    return {"rules": rules, "matchConditions": [match_condition(name, expression)]}

@@ -6,15 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from webhook.check.objects import Inputs, Object, objects_in, read_objects
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.cluster.installed import installed_policy, our_webhooks
-from webhook.documents.reader import opened
-from webhook.documents.stream import stream_documents
+from webhook.documents.reader import opened, stream_documents
 from webhook.errors import InputError
 from webhook.kube.schema import METADATA
 from webhook.kube.store import Kind, Store
 from webhook.policy.load import load_policy, parse_policy
 from webhook.policy.model import Policy
-from webhook.registration.objects import MUTATING
+from webhook.registration.objects import MUTATING, installed_policy, our_webhooks
 from webhook.scan.kinds import KINDS, SCHEMAS
 
 Progress = Callable[[str, int], None]

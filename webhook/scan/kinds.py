@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from webhook.cluster.installed import our_webhooks
 from webhook.documents.reader import read_documents
 from webhook.errors import InputError
 from webhook.kube import Json, dig, snapshot
@@ -12,6 +11,7 @@ from webhook.kube.schema import AMOUNTS, EXPRESSIONS, METADATA, POD, SNAPSHOT_KI
 from webhook.kube.snapshot import Node
 from webhook.kube.store import Kind
 from webhook.kube.times import timestamp
+from webhook.registration.objects import our_webhooks
 from webhook.scan import pod_summary
 
 REGISTRATION = "MutatingWebhookConfiguration"

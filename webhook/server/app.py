@@ -18,8 +18,7 @@ from webhook.server.admission import admit
 from webhook.server.dry_run import DryRuns, Report
 from webhook.server.dry_run_process import Job
 from webhook.server.http import Uploads, check_size
-from webhook.server.metrics import Metrics
-from webhook.server.state import State
+from webhook.server.state import Metrics, State
 from webhook.text import printable
 
 ADMISSION_PATHS = {f"/{webhook}/{mode}": (webhook, mode) for webhook in (MUTATE, VALIDATE) for mode in MODES}

@@ -21,8 +21,8 @@ from webhook.server.app import create_app, log_bug
 from webhook.server.http import http_server, listen
 from webhook.server.policy_source import PolicySource
 from webhook.server.state import State
-from webhook.tls import authority
-from webhook.tls.serving import ServingCertificate
+from webhook.tls import certificates
+from webhook.tls.certificates import ServingCertificate
 from webhook.tls.shared_ca import CaSettings, SharedCa
 
 _SHUTDOWN_SECONDS = 10
@@ -50,7 +50,7 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     certificate = None
     registrations = _watch_registrations(options, cluster, stop) if cluster else []
     if options.tls_files:
-        certificate = _follow_tls_files(state, options.tls_files, cluster.now if cluster else authority.now, stop)
+        certificate = _follow_tls_files(state, options.tls_files, cluster.now if cluster else certificates.now, stop)
     elif options.shared_ca and cluster:
         shared = SharedCa(cluster, options.shared_ca)
         controller = Controller([*registrations, watch_object(cluster, shared.secret_path, stop)])

@@ -17,8 +17,17 @@ from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.log import log
 from webhook.registration.objects import CALL_SECONDS, SECRET_ANNOTATION, changes, read_registrations, write
-from webhook.tls.authority import Pair, from_pem, is_valid, issued_at, new_authority, new_leaf, renewal_time, to_pem
-from webhook.tls.serving import ServingCertificate
+from webhook.tls.certificates import (
+    Pair,
+    ServingCertificate,
+    from_pem,
+    is_valid,
+    issued_at,
+    new_authority,
+    new_leaf,
+    renewal_time,
+    to_pem,
+)
 
 _SETTLE_SECONDS = 3  # for every API server to see a new caBundle
 _OVERLAP = timedelta(hours=24)  # for a replica that is cut off from the API server
