@@ -1,9 +1,8 @@
 """EC2 instance types for Karpenter's kwok provider, labelled as its AWS provider labels them."""
 
-import csv
-import re
+from collections.abc import Iterable
 
-from devcluster import ROOT
+from webhook.capacity.instances import EFA, FACT_OF, NEURON_CORE, InstanceType, instance_table
 from webhook.kube import Json
 
 AWS = "karpenter.k8s.aws"
@@ -11,86 +10,55 @@ ZONES = [f"us-east-1{letter}" for letter in "abcdef"]
 # The only capacity on offer. A NodePool must require it, or Karpenter replaces a node with a spot one and kwok panics.
 ON_DEMAND: Json = {"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["on-demand"]}
 
-# vCPUs, GiB and on-demand dollars an hour. No two prices are equal, so that Karpenter never has to toss a coin.
-_TYPES = {
-    "c5.large": (2, 4, 0.085),
-    "c5.2xlarge": (8, 16, 0.34),
-    "m5.large": (2, 8, 0.096),
-    "m5.xlarge": (4, 16, 0.192),
-    "m5.4xlarge": (16, 64, 0.768),
-    "r5.xlarge": (4, 32, 0.252),
-    "g4dn.xlarge": (4, 16, 0.526),
-    "g4dn.2xlarge": (8, 32, 0.752),
-    "g4dn.12xlarge": (48, 192, 3.912),
-    "g5.xlarge": (4, 16, 1.006),
-    "g5.2xlarge": (8, 32, 1.212),
-    "g5.12xlarge": (48, 192, 5.672),
-    "g5.48xlarge": (192, 768, 16.288),
-    "g6.xlarge": (4, 16, 0.8048),
-    "g6.12xlarge": (48, 192, 4.6016),
-    "g6.48xlarge": (192, 768, 13.3504),
-    "p4d.24xlarge": (96, 1152, 21.9576),
-    "p5.48xlarge": (192, 2048, 55.04),
-    "inf2.xlarge": (4, 16, 0.7582),
-    "inf2.24xlarge": (96, 384, 6.49063),
-    "inf2.48xlarge": (192, 768, 12.9813),
-    "trn1.2xlarge": (8, 32, 1.34375),
-    "trn1.32xlarge": (128, 512, 21.5),
-    "trn1n.32xlarge": (128, 512, 24.78),
-}
-_GPU_MIB = {"t4": 16384, "a10g": 22888, "l4": 22888, "a100": 40960, "h100": 81920}
-_DEVICE_FACTS = (
-    *(f"gpu-{fact}" for fact in ("name", "manufacturer", "count", "memory")),
-    *(f"accelerator-{fact}" for fact in ("name", "manufacturer", "count")),
+# No two have the same price, so that Karpenter never has to toss a coin.
+FEW_TYPES = (
+    *("c5.large", "c5.2xlarge", "m5.large", "m5.xlarge", "m5.4xlarge", "r5.xlarge"),
+    *("g4dn.xlarge", "g4dn.2xlarge", "g4dn.12xlarge", "g5.xlarge", "g5.2xlarge", "g5.12xlarge", "g5.48xlarge"),
+    *("g6.xlarge", "g6.12xlarge", "g6.48xlarge", "p4d.24xlarge", "p5.48xlarge"),
+    *("inf2.xlarge", "inf2.24xlarge", "inf2.48xlarge", "trn1.2xlarge", "trn1.32xlarge", "trn1n.32xlarge"),
 )
+_DEVICE_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "aws": "aws.amazon.com/neuron"}
+_KWOK_RESERVES_MIB = 10  # and 100m of CPU, whatever the type
+_LABELS = {key: fact for key, fact in FACT_OF.items() if key.startswith(AWS)}
 
 
-def catalogue() -> list[Json]:
+def all_sized_types() -> list[str]:
+    return [row.name for row in instance_table().values() if row.allocatable_mib]
+
+
+def catalogue(names: Iterable[str] = FEW_TYPES, zones: Iterable[str] = ZONES) -> list[Json]:
     """What kwok reads from --instance-types-file-path."""
-    with (ROOT / "webhook/capacity/instance-types.csv").open() as file:
-        devices = {row["instance_type"]: row for row in csv.DictReader(file)}
-    return [_instance_type(name, devices.get(name)) for name in _TYPES]
+    return [_instance_type(instance_table()[name], list(zones)) for name in names]
 
 
-def _instance_type(name: str, devices: dict[str, str] | None) -> Json:
-    cpus, gib, price = _TYPES[name]
-    facts = _facts(name) | {"cpu": str(cpus), "memory": str(gib * 1024)} | (_device_facts(devices) if devices else {})
+def _instance_type(row: InstanceType, zones: list[str]) -> Json:
+    facts = row.facts()
     # kwok takes labels only from offerings. A type must also say which it lacks, or it would meet any demand for them.
-    needs = [_has(f"{AWS}/instance-{fact}", value) for fact, value in facts.items()]
-    needs += [{"key": f"{AWS}/instance-{it}", "operator": "DoesNotExist"} for it in _DEVICE_FACTS if it not in facts]
-    needs.append(ON_DEMAND)
+    needs = [
+        _has(key, value) if (value := facts.get(fact)) else {"key": key, "operator": "DoesNotExist"}
+        for key, fact in _LABELS.items()
+    ]
+    devices = {_DEVICE_RESOURCES.get(row.vendor): row.devices, NEURON_CORE: row.neuron_cores, EFA: row.efa_interfaces}
     return {
-        "name": name,
-        "architecture": "amd64",
-        "operatingSystems": ["linux"],
-        "resources": {"cpu": str(cpus), "memory": f"{gib}Gi"} | (_device_resources(devices) if devices else {}),
+        "name": row.name,
+        "architecture": row.arch,
+        "operatingSystems": ["linux", "windows"] if row.arch == "amd64" and not row.vendor else ["linux"],
+        "resources": {
+            "cpu": str(row.cpus),
+            "memory": f"{(row.allocatable_mib or 0) + _KWOK_RESERVES_MIB}Mi",
+            "pods": str(row.allocatable_pods),
+            "ephemeral-storage": "17Gi",
+            **{resource: str(amount) for resource, amount in devices.items() if resource and amount},
+        },
         "offerings": [
-            {"Price": price, "Requirements": [*needs, _has("topology.kubernetes.io/zone", zone)]} for zone in ZONES
+            {
+                "Price": row.usd_per_hour or 1000,
+                "Requirements": [*needs, ON_DEMAND, _has("topology.kubernetes.io/zone", zone)],
+            }
+            for zone in zones
         ],
     }
 
 
 def _has(key: str, value: str) -> Json:
     return {"key": key, "operator": "In", "values": [value]}
-
-
-def _facts(name: str) -> dict[str, str]:
-    family, _, size = name.partition(".")
-    category, generation = re.split(r"(\d+)", family)[:2]
-    return {"family": family, "category": category, "generation": generation, "size": size}
-
-
-def _device_facts(row: dict[str, str]) -> dict[str, str]:
-    facts = {"name": row["model"], "manufacturer": row["vendor"], "count": row["devices"]}
-    if row["vendor"] == "aws":
-        return {f"accelerator-{fact}": value for fact, value in facts.items()}
-    return {f"gpu-{fact}": value for fact, value in facts.items()} | {"gpu-memory": str(_GPU_MIB[row["model"]])}
-
-
-def _device_resources(row: dict[str, str]) -> dict[str, str]:
-    amounts = {
-        "aws.amazon.com/neuron" if row["vendor"] == "aws" else "nvidia.com/gpu": row["devices"],
-        "aws.amazon.com/neuroncore": row["neuron_cores"],
-        "vpc.amazonaws.com/efa": row["efa_interfaces"],
-    }
-    return {resource: amount for resource, amount in amounts.items() if amount != "0"}

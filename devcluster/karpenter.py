@@ -21,11 +21,11 @@ NODE_CLASS = {"group": "karpenter.kwok.sh", "kind": "KWOKNodeClass", "name": "de
 
 
 class Karpenter(Process):
-    def __init__(self, plane: Plane, tools: Path) -> None:
+    def __init__(self, plane: Plane, tools: Path, instance_types: list[Json]) -> None:
         self.metrics_port, self.health_port = free_port(), free_port()
         self._http = httpx.Client(timeout=60, trust_env=False)
         types = plane.folder / "instance-types.json"
-        types.write_text(json.dumps(catalogue()))
+        types.write_text(json.dumps(instance_types))
         command = [
             "env",
             f"KUBECONFIG={plane.kubeconfig}",  # it has no flag for this
@@ -76,13 +76,13 @@ class Karpenter(Process):
 
 
 @contextlib.contextmanager
-def running_karpenter(plane: Plane) -> Iterator[Karpenter]:
+def running_karpenter(plane: Plane, instance_types: list[Json] | None = None) -> Iterator[Karpenter]:
     tools = karpenter_tools()
     plane.tool("kubectl", "apply", "--server-side", "-f", tools / "crds")
     plane.tool("kubectl", "wait", "--for=condition=Established", "--timeout=120s", "-f", tools / "crds")
     version = f"{NODE_CLASS['group']}/v1alpha1"
     node_class = {"apiVersion": version, "kind": NODE_CLASS["kind"], "metadata": {"name": NODE_CLASS["name"]}}
     plane.call("POST", f"/apis/{version}/kwoknodeclasses", node_class)
-    with Karpenter(plane, tools) as karpenter:
+    with Karpenter(plane, tools, instance_types or catalogue()) as karpenter:
         karpenter.wait_until_ready()
         yield karpenter

@@ -12,14 +12,13 @@ import pytest
 from devcluster import ROOT
 from devcluster.process import clean_environment
 from devcluster.server import ACCELGATE
-from webhook.capacity.discovery import with_discovery
 from webhook.decision.engine import decide
 from webhook.kube import dig
 from webhook.kube.selectors import INSTANCE_TYPE, REQUIRED, Selection, required_terms
 from webhook.kube.snapshot import Snapshot
 from webhook.kube.taints import Taint
 from webhook.policy.load import load_policy, validate
-from webhook.policy.model import Policy
+from webhook.policy.model import Policy, with_discovery
 
 GPU, NEURON, CORE, EFA = "nvidia.com/gpu", "aws.amazon.com/neuron", "aws.amazon.com/neuroncore", "vpc.amazonaws.com/efa"
 PRESENT = "nvidia.com/gpu.present"

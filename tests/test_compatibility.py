@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from devcluster.process import clean_environment
 from devcluster.server import Server
 from tests.builders import EVERYTHING, GPU, GPU_TOLERATION, ROOT, node, pod, review
+from webhook.capacity.instances import instance_table
 
 EXAMPLES = ["demo", "eksctl-spot", "elastic-inference", "flyte", "shared-cluster", "trainium-efa"]
 TABLE, ADDED_FAMILIES = "webhook/policy/instance-types.csv", ("g2.", "g3.", "g3s.")
@@ -43,9 +44,10 @@ print(json.dumps([isinstance(decision, Decision), Decision._fields, verdict, [it
 def released(released, tmp_path_factory):
     """With the instance types that were added since, as a fence lists them all."""
     tree = shutil.copytree(released, tmp_path_factory.mktemp("with-added-types"), dirs_exist_ok=True)
-    tables = (tree / TABLE, ROOT / "webhook/capacity/instance-types.csv")
-    old, new = (each.read_text().splitlines(keepends=True) for each in tables)
-    (tree / TABLE).write_text("".join(old + [row for row in new if row.startswith(ADDED_FAMILIES)]))
+    with (tree / TABLE).open("a") as table:
+        for row in instance_table().values():
+            if row.name.startswith(ADDED_FAMILIES):
+                print(row.name, row.vendor, row.model, row.devices, 0, 0, row.arch, sep=",", file=table)
     return tree
 
 

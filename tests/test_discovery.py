@@ -199,8 +199,13 @@ def test_a_discovered_pool_never_has_plain_pods_denied():
 
 
 def test_cpu_nodes_that_carry_a_marker_are_not_fenced_off():
-    result = judge(pod(tolerations=EVERYTHING), discovered(G5, node("n", "m5.large", {PRESENT: "false"})))
+    cpu, raw = node("n", "m5.large", {PRESENT: "false"}), pod(tolerations=EVERYTHING)
+    result = judge(raw, discovered(cpu))
     assert [result.admits("m5.large", {PRESENT: value}) for value in ("false", "true")] == [True, False]
+    # Karpenter would give a new CPU node a random value for a label that a pod mentions with NotIn.
+    for objects in ([G5, cpu], [G5, CPU, node("n", "m5.large", {PRESENT: "false", NODEPOOL: "cpu"})]):
+        result = judge(raw, discovered(*objects))
+        assert (PRESENT in str(result.terms), result.admits("g5.xlarge")) == (False, False)
 
 
 def test_other_accelerator_nodes_are_pools_while_they_exist():
@@ -257,7 +262,7 @@ def test_pools_writes_the_safe_forms():
         {NODEPOOL: "default"},
     )
     assert f"p5: {RESEARCH} looks like a reservation" in warnings
-    assert printed_policy(RESERVED)[0]["pools"][0]["taints"] == [TAINT, RESEARCH]  # every pool has it
+    assert printed_policy(RESERVED)[0]["pools"][0]["reservedTaints"] == [RESEARCH]  # though every pool has it
     rules = discovered(CPU, G5, RESERVED, MIXED, rules=policy(*written["pools"]))
     assert (rules.steering, rules.inventory.pools, rules.inventory.drift) == ("declared", (), ())
 

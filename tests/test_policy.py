@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 
@@ -12,6 +11,7 @@ from tests.builders import (
     pod,
     policy,
 )
+from webhook.capacity.instances import instance_table
 from webhook.errors import InputError
 from webhook.policy.load import load_policy, parse_policy
 
@@ -73,28 +73,33 @@ def test_a_policy_changes_one_key_of_a_built_in_accelerator():
     assert judge(pod({"nvidia.com/mig-1g.5gb": 1}), changed).tolerated == ["sku"]
 
 
+def described(name, cpus, gib, interfaces, addresses, **more):
+    cards = [{"MaximumNetworkInterfaces": interfaces, "BaselineBandwidthInGbps": 0.75}]
+    return {
+        "InstanceType": name,
+        "Hypervisor": "nitro",
+        "ProcessorInfo": {"SupportedArchitectures": ["x86_64"], "Manufacturer": "Intel"},
+        "VCpuInfo": {"DefaultVCpus": cpus},
+        "MemoryInfo": {"SizeInMiB": gib * 1024},
+        "NetworkInfo": {"NetworkCards": cards, "Ipv4AddressesPerInterface": addresses},
+        **more,
+    }
+
+
 def test_the_instance_table_is_refreshed_from_ec2s_description(tmp_path):
     table = shutil.copy(refresh_instance_types.TABLE, tmp_path / "table.csv")
-    x86 = {"ProcessorInfo": {"SupportedArchitectures": ["x86_64"]}}
-    efa = {"NetworkInfo": {"EfaInfo": {"MaximumEfaInterfaces": 8}}}
-    described = [
-        {"InstanceType": "m5.large", **x86},
-        {
-            "InstanceType": "p9.xlarge",
-            "GpuInfo": {"Gpus": [{"Name": "Z 100", "Manufacturer": "NVIDIA", "Count": 2}]},
-            **x86,
-        },
-        {
-            "InstanceType": "trn1.32xlarge",
-            "NeuronInfo": {"NeuronDevices": [{"Name": "Trainium", "Count": 16, "CoreInfo": {"Count": 2}}]},
-            **x86,
-            **efa,
-        },
-    ]
-    (tmp_path / "types.json").write_text(json.dumps({"InstanceTypes": described}))
-    refresh_instance_types.refresh(str(tmp_path / "types.json"), table)
-    old, new = (
-        {tuple(row) for row in csv.reader(path.read_text().splitlines())}
-        for path in (refresh_instance_types.TABLE, table)
-    )
-    assert new == old | {("p9.xlarge", "nvidia", "z-100", "2", "0", "0", "amd64")}
+    gpus = {"Gpus": [{"Name": "Z 100", "Manufacturer": "NVIDIA", "Count": 2, "MemoryInfo": {"SizeInMiB": 9000}}]}
+    types = [described("m5.large", 2, 8, 3, 10), described("p9.xlarge", 4, 16, 4, 15, GpuInfo=gpus)]
+    (tmp_path / "types.json").write_text(json.dumps({"InstanceTypes": types}))
+    (tmp_path / "prices.csv").write_text("instance_type,usd_per_hour\np9.xlarge,2.5\n")
+    refresh_instance_types.refresh(str(tmp_path / "types.json"), table, str(tmp_path / "prices.csv"))
+    old, new = (set(path.read_text().splitlines()) for path in (refresh_instance_types.TABLE, table))
+    assert new == old | {"p9.xlarge,amd64,2.5,4,16384,3920,14162,58,intel,nitro,,750,nvidia,z-100,2,9000,0,0"}
+
+
+def test_the_refresh_works_out_the_allocatable_sizes_that_the_table_has():
+    rows = [row for row in instance_table().values() if row.memory_mib]
+    assert len(rows) > 1300
+    for row in rows:
+        sizes = refresh_instance_types.allocatable(row.cpus, row.memory_mib, row.allocatable_pods, row.arch)
+        assert sizes == (row.allocatable_millicpus, row.allocatable_mib), row.name

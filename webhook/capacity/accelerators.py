@@ -3,26 +3,28 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, reduce
 from importlib.resources import files
+from operator import or_
 
 from webhook.capacity.instances import (
     CATEGORY_KEYS,
+    EFA,
     FAMILY_KEYS,
     HYPERPOD_PREFIX,
     TYPE_KEYS,
+    all_types,
     find_instance,
     instance_table,
     is_ec2_type,
+    types_meeting,
 )
 from webhook.documents.reader import read_documents
+from webhook.kube import Json
+from webhook.kube.selectors import INSTANCE_TYPE, Requirement
 from webhook.kube.taints import Taint
-from webhook.policy.settings import AcceleratorSettings, BuiltInAccelerator
 
-# EFA is a network add-on, not an accelerator: CPU instances have it too.
-EFA = "vpc.amazonaws.com/efa"
 EFA_TAINT_KEYS = (EFA, "aws.amazon.com/efa")
-NEURON_CORE = "aws.amazon.com/neuroncore"
 MIG_PREFIX = "nvidia.com/mig-"
 DEVICE_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 NO_DEVICE = ("nvidia.com/priority",)  # a setting of HAMi's
@@ -40,46 +42,58 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], object]:
 
 
 @cache
-def _built_in() -> dict[str, BuiltInAccelerator]:
+def _built_in() -> dict[str, Json]:
     data = files(__package__).joinpath("accelerators.yaml").read_bytes()
-    described = read_documents(data, "accelerators.yaml")[0].value
-    return {name: BuiltInAccelerator.model_validate(keys) for name, keys in described.items()}
+    return dict(read_documents(data, "accelerators.yaml")[0].value)
 
 
 class Accelerator:
-    def __init__(self, name: str, changes: AcceleratorSettings) -> None:
-        given = {key: getattr(changes, key) for key in changes.model_fields_set}
-        settings = _built_in().get(name, BuiltInAccelerator()).model_copy(update=given)
-        own_types = "instance_types" in given
+    def __init__(self, name: str, changes: Json) -> None:
+        """`changes` has the keys that a policy gives, as they are written there."""
+        described = _built_in().get(name, {}) | changes
+
+        def under(key: str) -> tuple[str, ...]:
+            return tuple(described.get(key, ()))
+
         self.name = name
-        self.resources = settings.resources
+        self.resources = under("resources")
         self.resource = next((resource for resource in self.resources if "*" not in resource), "")
-        self.device_classes = settings.device_classes
+        self.device_classes = under("deviceClasses")
         self.resource_patterns = (*self.resources, *(DEVICE_CLASS_RESOURCE + each for each in self.device_classes))
-        self.possible_resources = settings.possible_resources
-        self.annotations = settings.annotations
-        self.count_annotation = settings.count_annotation
-        self.taint_keys = settings.taint_keys
+        self.possible_resources = under("possibleResources")
+        self.annotations = under("annotations")
+        self.count_annotation: str = described.get("countAnnotation", "")
+        self.taint_keys = under("taintKeys")
         self.taints = tuple(Taint(key, None) for key in self.taint_keys)
-        self.marker_labels = settings.marker_labels
-        self.label_patterns = (*settings.marker_labels, *settings.other_labels)
-        self.families = () if own_types else settings.families
-        in_table = tuple(row.name for row in instance_table().values() if row.vendor == settings.vendor)
-        self.instance_types = settings.instance_types if own_types else in_table
+        self.marker_labels = under("markerLabels")
+        self.label_patterns = (*self.marker_labels, *under("otherLabels"))
+        own_types = "instanceTypes" in changes
+        in_table = tuple(row.name for row in instance_table().values() if row.vendor == described.get("vendor"))
+        self.families = () if own_types else under("families")
+        self.instance_types = under("instanceTypes") if own_types else in_table
+        self.types = types_meeting(Requirement(INSTANCE_TYPE, "In", self.instance_types))
         self.has_known_types = bool(in_table) and not own_types  # no other type in the table has it
         self.is_resource = matcher(self.resource_patterns)
         self.is_device_class = matcher(self.device_classes)
         self.is_label = matcher(self.label_patterns)
         self.is_family = matcher(self.families)
-        self.is_plugin = matcher(settings.plugins)
+        self.is_plugin = matcher(under("plugins"))
+
+    def owns(self, taint: Taint) -> bool:
+        """Whether the taint only says that a node has this accelerator, or EFA. Others reserve a discovered pool."""
+        return taint.key in self.taint_keys or taint.key in EFA_TAINT_KEYS
+
+    def as_tolerated(self, taint: Taint) -> Taint:
+        """Values under its own keys differ between clusters, and drift from what a policy says, so any will do."""
+        return taint._replace(value=None) if self.owns(taint) else taint
 
 
 class Accelerators:
     """The built-in accelerators with a policy's changes."""
 
-    def __init__(self, changes: Mapping[str, AcceleratorSettings]) -> None:
+    def __init__(self, changes: Mapping[str, Json]) -> None:
         names = [*_built_in(), *changes]
-        self.by_name = {name: Accelerator(name, changes.get(name) or AcceleratorSettings()) for name in names}
+        self.by_name = {name: Accelerator(name, changes.get(name) or {}) for name in names}
         self.all = list(self.by_name.values())
         self.by_taint_key = {key: each for each in self.all for key in each.taint_keys}
         self.by_annotation = {key: each for each in self.all for key in each.annotations}
@@ -90,6 +104,7 @@ class Accelerators:
         self.by_type = {name: each for each in self.all for name in each.instance_types}
         self.by_family = {name.partition(".")[0]: each for name, each in self.by_type.items()}
         self.by_category = {re.split(r"[0-9]", name)[0]: each for name, each in reversed(self.by_type.items())}
+        self.cpu_types = all_types() & ~reduce(or_, (each.types for each in self.all))
         self._is_label = matcher(pattern for each in self.all for pattern in each.label_patterns)
         # Every resource that is, or may be, a device of one of them.
         self.resource_patterns = (

@@ -17,7 +17,8 @@ nvidia:
     - nvidia.com/gpumem-percentage
     - nvidia.com/gpucores
     - volcano.sh/vgpu-*
-  possibleResources: [nvidia.com/*]
+  # Windows advertises any vendor's GPU as a DirectX device.
+  possibleResources: [nvidia.com/*, directx.microsoft.com/*, microsoft.com/directx]
   annotations: [gpu-fraction, gpu-memory]
   taintKeys: [nvidia.com/gpu]
   markerLabels: [nvidia.com/gpu.present, k8s.amazonaws.com/accelerator, cloud.google.com/gke-accelerator]
@@ -41,7 +42,7 @@ neuron:
   possibleResources: [aws.amazon.com/neuron*]
   taintKeys: [aws.amazon.com/neuron, aws.amazon.com/neuroncore, aws.amazon.com/neurondevice]
   markerLabels: [aws.amazon.com/neuron.present]
-  otherLabels: [karpenter.k8s.aws/instance-accelerator-*]
+  otherLabels: [karpenter.k8s.aws/instance-accelerator-*, eks.amazonaws.com/instance-accelerator-*]
   deviceClasses: [neuron.aws.com]
   vendor: aws
   families: ["inf[0-9]*.*", "trn[0-9]*.*"]

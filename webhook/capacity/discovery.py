@@ -2,107 +2,178 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import filterfalse
-from typing import Any
+from typing import Any, NamedTuple
 
-from webhook.capacity.accelerators import EFA_TAINT_KEYS
+from webhook.capacity.accelerators import Accelerators, is_on
+from webhook.capacity.fit import with_daemon_share
 from webhook.capacity.groups import (
+    ANY_VALUE,
     SPEAKS_OF_ACCELERATORS,
     Group,
+    Labels,
     accelerator_groups,
     cpu_labels,
-    cpu_pools,
     group_labels,
+    group_places,
     pools_of,
 )
-from webhook.capacity.karpenter import cpu_pool, launchable, nodepool_group
-from webhook.capacity.pools import GROUP_LABELS, Drift, Inventory, Pool, Source, is_restricted
+from webhook.capacity.instances import instance_table, types_meeting
+from webhook.capacity.karpenter import checked_nodepool, launchable, nodepool_group, nodepool_places
+from webhook.capacity.needs import Needs
+from webhook.capacity.pools import (
+    ALWAYS_SHARED,
+    GROUP_LABELS,
+    Drift,
+    Inventory,
+    Pool,
+    Source,
+    accelerator_of,
+    is_restricted,
+)
+from webhook.capacity.remembered import Seen, is_in_a_group, key_of
 from webhook.kube.nodepools import NODEPOOL_LABEL, TOLERATE_ANNOTATION, NodePool
-from webhook.kube.selectors import Requirement
+from webhook.kube.selectors import INSTANCE_TYPE, OS, Requirement, canonical
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.taints import Taint
-from webhook.policy.model import Policy
-from webhook.policy.settings import is_label_key, is_label_value
-from webhook.text import listed, quoted
+from webhook.text import listed
 
 
-def with_discovery(policy: Policy, snapshot: Snapshot) -> Policy:
-    declared = replace(policy, inventory=Inventory())
-    return replace(policy, inventory=discover(declared, snapshot, snapshot.nodes()))
+class Declared(NamedTuple):
+    """What a policy says, before anything is discovered."""
+
+    pools: tuple[Pool, ...]
+    accelerators: Accelerators
+
+    def is_cpu_node(self, node: Node) -> bool:
+        return not accelerator_of(node, *self)
 
 
-def discover(declared: Policy, snapshot: Snapshot, nodes: list[Node]) -> Inventory:
-    """`declared` has no inventory of its own. One of each set of nodes that are alike is enough."""
-    nodepools = [checked_nodepool(each) for _, each in sorted(snapshot.all("NodePool").items())]
-    karpenter = bool(nodepools) or "NodePool" in snapshot.served or any(NODEPOOL_LABEL in it.labels for it in nodes)
-    if not declared.settings.discovery:
-        return Inventory(karpenter)
-
-    by_name = {each.name: nodepool_group(each, declared.accelerators) for each in nodepools if not each.problem}
+def discover(declared: Declared, snapshot: Snapshot, nodes: list[Node], remembered: Sequence[Seen]) -> Inventory:
+    """One of each set of nodes that are alike is enough."""
+    nodepools = {name: checked_nodepool(it) for name, it in sorted(snapshot.all("NodePool").items())}
+    by_name = {name: nodepool_group(it, declared.accelerators) for name, it in nodepools.items() if not it.problem}
+    # A group whose NodePool was deleted won't come back.
+    remembered = [it for it in remembered if it.node.labels.get(NODEPOOL_LABEL) in (None, *nodepools)]
     unexplained = [node for node in nodes if not _is_explained(node, by_name, declared)]
-    cpu_nodes = [node for node in unexplained if not declared.accelerator_of(node)]
-    of_nodes = list(map(_with_telling_labels, accelerator_groups(unexplained, declared)))
+    of_nodes = list(map(_with_telling_labels, accelerator_groups(unexplained, *declared)))
+    cpu_nodes = list(filter(declared.is_cpu_node, [*nodes, *(it.node for it in remembered)]))
     on_cpu_nodes = cpu_labels(by_name.values(), declared.accelerators)
     on_cpu_nodes |= {pair for node in cpu_nodes for pair in node.labels.items()}
 
     # Nodes don't show whether their NodePool also launches CPU types.
+    beside_nodes = on_cpu_nodes | {(NODEPOOL_LABEL, ANY_VALUE)}
     sources = [(group, Source.NODEPOOL, on_cpu_nodes) for group in by_name.values()]
-    sources += [(group, Source.NODES, on_cpu_nodes | {(NODEPOOL_LABEL, "*")}) for group in of_nodes]
-    pools, drift = list[Pool](), []
-    notes = [f"NodePool {each.name} is passed over: {each.problem}" for each in nodepools if each.problem]
+    sources += [(group, Source.NODES, beside_nodes) for group in of_nodes]
+    pools, drift, found_again = list[Pool](), [], []
+    notes = [f"NodePool {name} is passed over: {it.problem}" for name, it in nodepools.items() if it.problem]
     for group, source, shared in sources:
         for found in pools_of(group, declared.accelerators, shared):
             left, lacking = beyond_the_declared(replace(found, source=source), group, declared)
-            drift += [lacking] if lacking and declared.steering == "declared" else []
-            if left and not _can_be_told_apart(left, declared):
+            drift += [lacking] if lacking else []
+            found_again += standing_for(found, group, declared) if source is Source.NODEPOOL else []
+            if left and not _can_be_told_apart(left, declared.accelerators):
                 notes.append(f"the nodes of {left.name} can't be told from CPU nodes; declare them as a pool")
             elif left:
                 pools.append(left)
 
-    usable = [
-        each for each in nodepools if each.name in by_name and not (each.switched_off or _is_reserved_capacity(each))
+    places = [
+        *_nodepool_places(nodepools, by_name, declared.accelerators),
+        *_group_places([node for node in nodes if is_in_a_group(node, nodepools)], remembered, declared),
+        *(_declared_place(pool) for pool in declared.pools if pool not in found_again),
     ]
-    homes = [*(cpu_pool(each) for each in usable if by_name[each.name].has_cpu_types), *cpu_pools(cpu_nodes)]
+    daemonsets = list(map(Needs.of, snapshot.all("DaemonSet").values()))
     return Inventory(
-        karpenter,
-        tuple(pools),
-        tuple(sorted(homes, key=lambda home: bool(home.taints))),  # the likeliest first
-        tuple((each.name, _launchable(each, declared, of_nodes)) for each in nodepools),
+        bool(nodepools) or "NodePool" in snapshot.served or any(NODEPOOL_LABEL in node.labels for node in nodes),
+        (*pools, *_remembered_pools(remembered, nodes, declared, beside_nodes)),
+        tuple(with_daemon_share(place, daemonsets) for place in places),
+        _accelerator_labels(nodepools, by_name, on_cpu_nodes, declared),
+        frozenset(key for key, _ in on_cpu_nodes if declared.accelerators.of_label(key)),
+        tuple((name, _launchable(it, declared, of_nodes)) for name, it in nodepools.items()),
         tuple(drift),
         (*notes, *_reservations(pools)),
-        seen=bool(nodes or nodepools),
+        tuple((seen.node.name, seen.last_seen) for seen in remembered),
+        seen=bool(nodes or nodepools or remembered),
     )
 
 
-def checked_nodepool(nodepool: NodePool) -> NodePool:
-    """Its words go into other people's pods, and the API server would refuse those for a bad one."""
-    keys = [*nodepool.labels, *(it.key for it in nodepool.requirements), *(it.key for it in nodepool.taints)]
-    values = [*nodepool.labels.values(), *(value for it in nodepool.requirements for value in it.values)]
-    values += [taint.value or "" for taint in nodepool.taints]
-    if bad := [*filterfalse(is_label_key, keys), *filterfalse(is_label_value, values)]:
-        return nodepool._replace(problem=f"{quoted(bad[0])} can't be in a label or a taint; correct it")
-    return nodepool
+def _nodepool_places(
+    nodepools: dict[str, NodePool], groups: dict[str, Group], accelerators: Accelerators
+) -> Iterator[Pool]:
+    for name in sorted(groups, key=lambda name: (nodepools[name].weight, name), reverse=True):
+        yield from nodepool_places(nodepools[name], groups[name], accelerators)
 
 
-def _is_reserved_capacity(nodepool: NodePool) -> bool:
-    """Then only its reservation says what it launches, and that is mostly GPUs."""
-    return any(it == Requirement("karpenter.sh/capacity-type", "In", ("reserved",)) for it in nodepool.requirements)
+def _group_places(nodes: list[Node], remembered: Sequence[Seen], declared: Declared) -> Iterator[Pool]:
+    # A cordoned CPU node is nowhere to go, while an accelerator node is still a pool that its pods can wait for.
+    working = [node for node in nodes if node.takes_pods or not declared.is_cpu_node(node)]
+    yield from group_places(working, Source.NODES, *declared)
+    for seen in _without_nodes(remembered, working):
+        for place in group_places([seen.node], Source.REMEMBERED, *declared):
+            yield replace(place, last_seen=seen.last_seen)
 
 
-def _can_be_told_apart(pool: Pool, policy: Policy) -> bool:
+def _without_nodes(remembered: Sequence[Seen], nodes: list[Node]) -> list[Seen]:
+    present = set(map(key_of, nodes))
+    return [seen for seen in remembered if seen.node.name not in present]
+
+
+def _declared_place(pool: Pool) -> Pool:
+    needs = [
+        Requirement(canonical(key), "In", (value,)) for key, value in {**pool.shared_labels, **pool.labels}.items()
+    ]
+    of_its_types = Requirement(INSTANCE_TYPE, "In", pool.instance_types)
+    needs += [of_its_types] if pool.instance_types else []
+    types = types_meeting(of_its_types) if instance_table().keys() >= set(pool.instance_types) else 0
+    return replace(pool, requirements={need.key: (need,) for need in needs}, types=types)
+
+
+def _remembered_pools(
+    remembered: Sequence[Seen], nodes: list[Node], declared: Declared, on_cpu_nodes: Labels
+) -> Iterator[Pool]:
+    """The group may be gone, and its labels in use elsewhere. So only its instance type tells it from CPU nodes."""
+    for seen in _without_nodes(remembered, nodes):
+        for group in map(_with_telling_labels, accelerator_groups([seen.node], *declared)):
+            for found in pools_of(group, declared.accelerators, on_cpu_nodes):
+                if left := beyond_the_declared(found, group, declared)[0]:
+                    known = {key: it for key, it in {**left.shared_labels, **left.labels}.items() if it != ANY_VALUE}
+                    pool = replace(
+                        left, labels={}, shared_labels=known, source=Source.REMEMBERED, last_seen=seen.last_seen
+                    )
+                    yield from [pool] if _can_be_told_apart(pool, declared.accelerators) else []
+
+
+def _accelerator_labels(
+    nodepools: dict[str, NodePool], groups: dict[str, Group], on_cpu_nodes: Labels, declared: Declared
+) -> frozenset[tuple[str, str]]:
+    """NodePools list their labels. So beside CPU NodePools, a label's wording doesn't matter: who has it does."""
+    if any(it.problem for it in nodepools.values()) or not any(
+        group.has_cpu_types and not nodepools[name].hides_its_types for name, group in groups.items()
+    ):
+        return frozenset()
+    shared = on_cpu_nodes | {pair for pool in declared.pools for pair in pool.shared_labels.items()}
+    return frozenset(
+        (key, value)
+        for group in groups.values()
+        for key, value in (*group.labels.items(), *group.possible_labels)
+        if not group.has_cpu_types and value != ANY_VALUE and shared.isdisjoint({(key, value), (key, ANY_VALUE)})
+        if key not in ALWAYS_SHARED
+        and not is_restricted(key)
+        and (is_on(value) or not declared.accelerators.of_label(key))
+    )
+
+
+def _can_be_told_apart(pool: Pool, accelerators: Accelerators) -> bool:
     """Outside EC2, CPU and GPU nodes may have the same instance type: on k3s it is always "k3s"."""
-    return bool(
-        pool.labels or (pool.instance_types and all(map(policy.accelerators.of_instance_type, pool.instance_types)))
-    )
+    return bool(pool.labels or (pool.instance_types and all(map(accelerators.of_instance_type, pool.instance_types))))
 
 
-def _is_explained(node: Node, nodepools: dict[str, Group], policy: Policy) -> bool:
+def _is_explained(node: Node, nodepools: dict[str, Group], declared: Declared) -> bool:
     """Whether its NodePool says all there is to say. It may not, of a type that is newer than the table."""
     if (group := nodepools.get(node.labels.get(NODEPOOL_LABEL, ""))) is None:
         return False
-    return node.instance_type in group.instance_types or bool(group.accelerator) or not policy.accelerator_of(node)
+    return node.instance_type in group.instance_types or bool(group.accelerator) or declared.is_cpu_node(node)
 
 
 def _with_telling_labels(group: Group) -> Group:
@@ -111,16 +182,17 @@ def _with_telling_labels(group: Group) -> Group:
         key: value
         for key, value in group.labels.items()
         if key in GROUP_LABELS
+        or (key, value) == (OS, "windows")
         or (SPEAKS_OF_ACCELERATORS.search(f"{key}={value}") and not is_restricted(key) and "nvidia.com/" not in key)
     }
     return replace(group, known_labels=telling | group.known_labels)
 
 
-def _launchable(nodepool: NodePool, policy: Policy, of_nodes: list[Group]) -> frozenset[str] | None:
-    if nodepool.problem or (accelerators := launchable(nodepool, policy.accelerators)) is None:
+def _launchable(nodepool: NodePool, declared: Declared, of_nodes: list[Group]) -> frozenset[str] | None:
+    if nodepool.problem or (accelerators := launchable(nodepool, declared.accelerators)) is None:
         return None
     seen = [group.accelerator for group in of_nodes if group.labels.get(NODEPOOL_LABEL) == nodepool.name]
-    return accelerators.union(seen, (it.accelerator for it in policy.declared_pools if it.nodepool == nodepool.name))
+    return accelerators.union(seen, (it.accelerator for it in declared.pools if it.nodepool == nodepool.name))
 
 
 def _reservations(pools: Iterable[Pool]) -> Iterator[str]:
@@ -131,22 +203,24 @@ def _reservations(pools: Iterable[Pool]) -> Iterator[str]:
             yield f"pool {pool.name} is reserved by the taint {listed(map(str, taints))}; to open it to all, {way}"
 
 
-def beyond_the_declared(found: Pool, group: Group, policy: Policy) -> tuple[Pool | None, Drift | None]:
+def beyond_the_declared(found: Pool, group: Group, declared: Declared) -> tuple[Pool | None, Drift | None]:
     """What is left of a discovered pool, and how the policy falls short of it."""
-    same = standing_for(found, group, policy)
+    same = standing_for(found, group, declared)
     if not same:
         return found, Drift(found.name, f"the {found.accelerator} pool {found.name} is not declared")
     rest = tuple(name for name in found.instance_types if not any(_covers(pool, name) for pool in same))
     left = _with_its_rules(replace(found, instance_types=rest), same) if rest else None
-    if lacking := [str(taint) for taint in group.taints if taint.blocks and not _is_listed(taint, same, policy)]:
+    if lacking := [
+        str(taint) for taint in group.taints if taint.blocks and not _is_listed(taint, same, declared.accelerators)
+    ]:
         return left, Drift(found.name, f"{found.name} has the taint {listed(lacking)}, which pool {same[0].name} lacks")
     if rest and not any(pool.labels for pool in same):  # otherwise their labels lead pods to the rest too
         return left, Drift(found.name, f"{found.name} has the type {listed(rest)}, which pool {same[0].name} lacks")
     return left, None
 
 
-def standing_for(found: Pool, group: Group, policy: Policy) -> list[Pool]:
-    return [pool for pool in policy.declared_pools if _is_the_same(pool, found, group)]
+def standing_for(found: Pool, group: Group, declared: Declared) -> list[Pool]:
+    return [pool for pool in declared.pools if _is_the_same(pool, found, group)]
 
 
 def _is_the_same(declared: Pool, found: Pool, group: Group) -> bool:
@@ -174,17 +248,19 @@ def _with_its_rules(rest: Pool, same: list[Pool]) -> Pool:
     )
 
 
-def _is_listed(taint: Taint, pools: list[Pool], policy: Policy) -> bool:
+def _is_listed(taint: Taint, pools: list[Pool], accelerators: Accelerators) -> bool:
     """Any value is tolerated under an accelerator's own key, and for a taint that is declared without one."""
-    any_value = taint.key in EFA_TAINT_KEYS or taint.key in policy.accelerators.by_taint_key
-    return taint._replace(value=None) in policy.accelerators.by_name[pools[0].accelerator].taints or any(
-        (own.key, own.effect) == (taint.key, taint.effect) and (any_value or own.value in ("", taint.value))
+    accelerator = accelerators.by_name[pools[0].accelerator]
+    return accelerator.as_tolerated(taint) in accelerator.taints or any(
+        accelerator.as_tolerated(own) == accelerator.as_tolerated(taint) or own == taint._replace(value="")
         for pool in pools
         for own in pool.all_taints
     )
 
 
 class Changes:
+    """Notices the changes to a snapshot that can change the pools, and keeps one node of each sort."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._counts: Counter[int] = Counter()
         self._examples: dict[int, Node] = {}
@@ -202,7 +278,9 @@ class Changes:
         return list(self._examples.copy().values())
 
     def _note(self, kind: str, old: Any, new: Any) -> None:
-        if kind == "NodePool":
+        if kind == "NodePool" and old and new and old._replace(used=new.used) == new:
+            return  # `fit` reads that from the snapshot
+        if kind in ("NodePool", "DaemonSet"):
             self._pending.set()
         elif kind == "Node":
             for node, step in ((new, 1), (old, -1)):
@@ -210,8 +288,8 @@ class Changes:
                     self._count(node, step)
 
     def _count(self, node: Node, step: int) -> None:
-        labels, devices = frozenset(group_labels(node).items()), frozenset(node.devices.items())
-        key = hash((labels, devices, tuple(node.lasting_taints), node.size, node.takes_pods))
+        labels, size = frozenset(group_labels(node).items()), frozenset(node.size.items())
+        key = hash((labels, size, tuple(node.lasting_taints), node.takes_pods))
         self._counts[key] += step
         if not self._counts[key]:
             del self._counts[key], self._examples[key]

@@ -1,19 +1,18 @@
 """Node groups, whichever tool described them, and the pools that they make."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
 
-from webhook.capacity.accelerators import EFA, EFA_TAINT_KEYS, Accelerators, is_on
-from webhook.capacity.instances import find_instance
-from webhook.capacity.pools import ALWAYS_SHARED, GROUP_LABELS, CpuPool, Pool
-from webhook.kube.quantity import Size
-from webhook.kube.selectors import Requirement, Term
+from webhook.capacity.accelerators import Accelerators, is_on
+from webhook.capacity.index import type_capacity
+from webhook.capacity.instances import EFA, find_instance
+from webhook.capacity.pools import ALWAYS_SHARED, GROUP_LABELS, Pool, Source, accelerator_of, pool_of
+from webhook.kube.selectors import Requirement, Term, canonical
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint
-from webhook.policy.model import Policy
 from webhook.text import listed
 
 Topic = Literal["name", "types", "labels", "taints", "tags", "other"]
@@ -22,6 +21,7 @@ SPEAKS_OF_ACCELERATORS = re.compile(r"gpu|nvidia|neuron|trainium|inferentia|acce
 # CPU groups that we can't see are likely to have these too.
 GENERAL_PURPOSE = re.compile(r"spot|demand|lifecycle|capacity|zone|env|team|cluster|owner|cost", re.IGNORECASE)
 
+ANY_VALUE = "*"  # of a label
 Labels = set[tuple[str, str]]
 
 _DIFFERS_BY_NODE = re.compile(r".*(hostname|instance-id|node-name|timestamp)")
@@ -52,6 +52,7 @@ class Group:
     resources: dict[str, int] = field(default_factory=dict)
     accelerator: str = ""  # where something other than its instance types says so
     possible_labels: list[tuple[str, str]] = field(default_factory=list)  # on some of its nodes; "*" is any value
+    is_nodepool: bool = False
     cpu_only: bool = False
     has_cpu_types: bool = False  # besides those listed
     tolerate: frozenset[str] = frozenset()  # the keys of the foreign taints that are no reservation
@@ -100,7 +101,7 @@ def pools_of(
     """`also_own` can vouch that a label is the group's alone, where neither its name nor its value says so."""
 
     def is_own(key: str, value: str) -> bool:
-        if key in ALWAYS_SHARED or not on_cpu_nodes.isdisjoint({(key, value), (key, "*")}) or not is_on(value):
+        if key in ALWAYS_SHARED or not on_cpu_nodes.isdisjoint({(key, value), (key, ANY_VALUE)}) or not is_on(value):
             return False
         if GENERAL_PURPOSE.search(key):  # whatever its value, as in cluster-name=gpu-cluster
             return False
@@ -109,7 +110,8 @@ def pools_of(
 
     by_accelerator = types_by_accelerator(group, accelerators)
     labels = {key: value for key, value in group.known_labels.items() if is_own(key, value)}
-    opened = [taint for taint in group.taints if not _is_reservation(taint, group, by_accelerator, accelerators)]
+    own = [accelerators.by_name[name] for name in by_accelerator]
+    opened = [taint for taint in group.taints if taint.key in group.tolerate or any(it.owns(taint) for it in own)]
     return [
         Pool(
             group.name if len(by_accelerator) == 1 else f"{group.name}-{accelerator}",
@@ -126,11 +128,6 @@ def pools_of(
     ]
 
 
-def _is_reservation(taint: Taint, group: Group, own: Collection[str], accelerators: Accelerators) -> bool:
-    accelerator = accelerators.by_taint_key.get(taint.key)
-    return not (taint.key in EFA_TAINT_KEYS or taint.key in group.tolerate or (accelerator and accelerator.name in own))
-
-
 def group_labels(node: Node) -> dict[str, str]:
     """Without those that are the node's own."""
     return {key: value for key, value in node.labels.items() if not _is_per_node(key)}
@@ -141,21 +138,23 @@ def _is_per_node(key: str) -> bool:
     return _DIFFERS_BY_NODE.fullmatch(key) is not None
 
 
-def _group_name(node: Node) -> str:
+def group_name(node: Node) -> str:
     return next((node.labels[key] for key in GROUP_LABELS if key in node.labels), "")
 
 
-def accelerator_groups(nodes: Iterable[Node], policy: Policy) -> Iterator[Group]:
+def accelerator_groups(nodes: Iterable[Node], declared: tuple[Pool, ...], accelerators: Accelerators) -> list[Group]:
     members: dict[tuple[str, str, str], list[Node]] = {}
     for node in nodes:
-        if accelerator := policy.accelerator_of(node):
-            name, declared = _group_name(node) or node.instance_type or accelerator.name, policy.pool_of(node)
-            members.setdefault((name, accelerator.name, declared.name if declared else ""), []).append(node)
-    for (name, accelerator_name, _), alike in sorted(members.items(), key=lambda item: item[0]):
-        yield _group(name, accelerator_name, alike, policy)
+        if accelerator := accelerator_of(node, declared, accelerators):
+            name, pool = group_name(node) or node.instance_type or accelerator.name, pool_of(node, declared)
+            members.setdefault((name, accelerator.name, pool.name if pool else ""), []).append(node)
+    return [
+        _group(name, accelerator, members[name, accelerator, pool], accelerators)
+        for name, accelerator, pool in sorted(members)
+    ]
 
 
-def _group(name: str, accelerator: str, nodes: list[Node], policy: Policy) -> Group:
+def _group(name: str, accelerator: str, nodes: list[Node], accelerators: Accelerators) -> Group:
     common = {
         key: value for key, value in group_labels(nodes[0]).items() if all(it.labels.get(key) == value for it in nodes)
     }
@@ -165,54 +164,72 @@ def _group(name: str, accelerator: str, nodes: list[Node], policy: Policy) -> Gr
     group = Group(name, types, common, taints=taints, accelerator=accelerator)
     if partial := [str(taint) for taint in seen if taint not in taints]:  # such as a broken node's quarantine
         group.notes.append(f"left out the taint {listed(partial)}, which only some of its nodes have")
-    if types and all(map(policy.accelerators.of_instance_type, types)):
+    if types and all(map(accelerators.of_instance_type, types)):
         group.notes.append(
             "a Node doesn't show which labels the autoscaler knows at zero nodes, so the pool is the instance types "
             "seen now; add any others that the group can launch"
         )
     else:
-        markers = policy.accelerators.by_name[accelerator].marker_labels
+        markers = accelerators.by_name[accelerator].marker_labels
         group.known_labels = {key: value for key, value in common.items() if key in markers}
         group.notes.append(
             "its instance type doesn't tell it apart; check that the autoscaler knows its labels at zero nodes"
         )
-    group.resources = _resources(nodes, accelerator, policy) if len(types) <= 1 else {}
+    group.resources = _resources(nodes, accelerator, accelerators) if len(types) <= 1 else {}
     return group
 
 
-def _resources(nodes: list[Node], accelerator: str, policy: Policy) -> dict[str, int]:
+def _resources(nodes: list[Node], accelerator: str, accelerators: Accelerators) -> dict[str, int]:
     """A node's own figures show time-slicing, MIG and paired Neuron cores. One that is starting has none yet."""
     amounts: dict[str, set[int]] = {}
     for node in nodes:
         for resource, amount in node.devices.items():
-            if amount > 0 and (resource == EFA or policy.accelerators.of_resource(resource)):
+            if amount > 0 and (resource == EFA or accelerators.of_resource(resource)):
                 amounts.setdefault(resource, set()).add(int(amount))
     agreed = {resource: min(figures) for resource, figures in amounts.items() if len(figures) == 1}
     # Fewer devices than the type has means a broken one, not a smaller pool.
-    main, row = policy.accelerators.by_name[accelerator].resource, find_instance(nodes[0].instance_type)
+    main, row = accelerators.by_name[accelerator].resource, find_instance(nodes[0].instance_type)
     if row and agreed.get(main, 0) <= (row.devices or 0):
         agreed.pop(main, None)
     return agreed
 
 
-def cpu_pools(nodes: Iterable[Node]) -> Iterator[CpuPool]:
-    members: dict[tuple[str, tuple[Taint, ...]], list[Node]] = {}
+def group_places(
+    nodes: Iterable[Node], source: Source, declared: tuple[Pool, ...], accelerators: Accelerators
+) -> Iterator[Pool]:
+    """One for each group's nodes that have the same accelerator, or none, and the same taints."""
+    members: dict[tuple[str, str, tuple[Taint, ...]], list[Node]] = {}
     for node in nodes:
-        # A Fargate node is one pod's alone.
-        if node.takes_pods and node.labels.get("eks.amazonaws.com/compute-type") != "fargate":
-            members.setdefault((_group_name(node), tuple(sorted(node.lasting_taints, key=str))), []).append(node)
-    for (name, taints), alike in sorted(members.items(), key=lambda item: str(item[0])):
-        devices = frozenset(resource for node in alike for resource, amount in node.devices.items() if amount > 0)
-        largest = Size(max(node.size.cpu for node in alike), max(node.size.memory for node in alike))
-        yield CpuPool(name or "nodes", _label_values(alike), taints, devices, largest)
+        accelerator = accelerator_of(node, declared, accelerators)
+        name = group_name(node) or (node.instance_type or accelerator.name if accelerator else "nodes")
+        taints = tuple(sorted(node.lasting_taints, key=str))
+        members.setdefault((name, accelerator.name if accelerator else "", taints), []).append(node)
+    for (name, accelerator_name, taints), alike in sorted(members.items(), key=lambda item: str(item[0])):
+        sizes = [_size_once_booted(node, accelerators) for node in alike]
+        largest = {resource: max(size.get(resource, 0) for size in sizes) for resource in set().union(*sizes)}
+        yield Pool(
+            name, accelerator_name, taints=taints, source=source, requirements=_label_values(alike), largest=largest
+        )
+
+
+def _size_once_booted(node: Node, accelerators: Accelerators) -> dict[str, float]:
+    """A node advertises its devices only when their plugin has started."""
+    accelerator, size = accelerators.of_instance_type(node.instance_type), node.size
+    if accelerator and not any(map(accelerator.is_resource, size)):
+        return type_capacity(accelerator, node.instance_type) | size
+    return size
 
 
 def _label_values(nodes: list[Node]) -> dict[str, Term]:
     values: dict[str, set[str]] = {}
     for node in nodes:
         for key, value in group_labels(node).items():
-            values.setdefault(key, set()).add(value)
+            values.setdefault(canonical(key), set()).add(value)
     return {
-        key: (Requirement(key, "In", tuple(sorted(seen))) if len(seen) <= _MOST_VALUES else Requirement(key, "Exists"),)
+        key: (
+            Requirement(key, "Exists")
+            if len(seen) > _MOST_VALUES or ANY_VALUE in seen
+            else Requirement(key, "In", tuple(sorted(seen))),
+        )
         for key, seen in values.items()
     }

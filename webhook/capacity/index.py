@@ -1,18 +1,32 @@
-"""Answers "which shapes of node fit this?" in a time that doesn't grow with the number of pools."""
+"""Which accelerator nodes could a pod reach? The answer takes a time that doesn't grow with the number of pools.
+
+A shape is one instance type of one pool. The index is a coarse cache of `fit`: it rules out no shape that `fit` allows.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from webhook.capacity.accelerators import EFA, MIG_PREFIX, NEURON_CORE, Accelerator, Accelerators
-from webhook.capacity.instances import CATEGORY_KEYS, FAMILY_KEYS, HYPERPOD_PREFIX, TYPE_KEYS, find_instance
+from webhook.capacity.accelerators import MIG_PREFIX, Accelerator, Accelerators
+from webhook.capacity.instances import (
+    DEVICE_FACTS,
+    EFA,
+    FACT_OF,
+    HARDWARE_KEYS,
+    HYPERPOD_PREFIX,
+    NAME_FACTS,
+    NEURON_CORE,
+    TYPE_KEYS,
+    Match,
+    find_instance,
+)
 from webhook.capacity.pools import Pool, Source, is_restricted
 from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.selectors import ANYWHERE, INSTANCE_TYPE, Requirement, Selection, Term
 from webhook.kube.taints import Taint, Tolerations
 
-# One label is enough for a fence. What can be held against each, from the least:
+# A fence needs only one of a pool's labels, and takes the one with the smallest of these drawbacks.
 _NONE = 0
 _ANY_VALUE = 1  # a marker is fenced whatever its value
 _INVENTED = 2  # NotIn makes Karpenter create a custom label on CPU nodes, with a random value
@@ -21,7 +35,7 @@ _RESTRICTED = 3  # Karpenter or Auto Mode may ignore the pod
 # A set of shapes: bit i stands for `ShapeIndex.shapes[i]`.
 Shapes = int
 
-HARDWARE_KEYS = frozenset(TYPE_KEYS + FAMILY_KEYS + CATEGORY_KEYS)
+_INDEXED_LABELS = {key: fact for key, fact in FACT_OF.items() if fact in (*NAME_FACTS, *DEVICE_FACTS)}
 _MOST_TYPES = 2_000  # more than EC2 has, so a longer list is not worth reading
 _MODELS_WITHOUT_MIG = frozenset({"k80", "v100", "t4", "t4g", "a10g", "l4", "l40s"})
 
@@ -87,13 +101,6 @@ def shapes_of(accelerators: Accelerators, pools: tuple[Pool, ...]) -> Iterator[S
         yield from (Shape(accelerators.by_name[pool.accelerator], pool, name) for name in pool.instance_types or [""])
 
 
-class Match(NamedTuple):
-    """A label that the policy doesn't mention may or may not be on a node, so a selection has two answers."""
-
-    surely: Shapes
-    possibly: Shapes
-
-
 @dataclass
 class _Label:
     present: Shapes = 0  # surely have the label
@@ -115,6 +122,7 @@ class ShapeIndex:
         self.in_pools = self.all & ~self.conventional
         self.declared = self.of_pools(pool for pool in pools if pool.source is Source.POLICY)
         self.discovered = self.in_pools & ~self.declared
+        self.remembered = self.of_pools(pool for pool in pools if pool.source is Source.REMEMBERED)
         of_type = self._group(lambda shape: shape.instance_type)
         typeless = of_type.pop("", 0)
         # An accelerator with no resource, such as one attached over the network, can sit on any instance type.
@@ -165,7 +173,9 @@ class ShapeIndex:
         self._add_labels(dict.fromkeys(TYPE_KEYS, name), shapes)
         if row := find_instance(name):
             self._add_labels({"kubernetes.io/arch": row.arch}, shapes)
-            self._add_labels(row.provisioner_labels(), shapes, optional=True)
+            facts = row.facts()
+            labels = {key: facts[fact] for key, fact in _INDEXED_LABELS.items() if facts.get(fact)}
+            self._add_labels(labels, shapes, optional=True)  # only on nodes that Karpenter or Auto Mode launched
             if row.model:
                 self.of_model[row.model] = self.of_model.get(row.model, 0) | shapes
             for accelerator in self._accelerators.all:

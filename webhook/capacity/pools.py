@@ -1,19 +1,17 @@
-"""A pool: a group of nodes, as it is known when it has none."""
+"""A pool: a NodePool or a group of nodes, as it is known when it has none."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import NamedTuple
 
-from webhook.capacity.accelerators import Accelerators
-from webhook.capacity.instances import TYPE_KEYS, labels_in_name
-from webhook.kube.nodepools import NODEPOOL_LABEL
-from webhook.kube.quantity import UNKNOWN_SIZE, Size
-from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, NODE_NAME, Requirement, Term
+from webhook.capacity.accelerators import Accelerator, Accelerators, is_on
+from webhook.capacity.instances import Types
+from webhook.kube.nodepools import NODEPOOL_LABEL, NodePool
+from webhook.kube.selectors import INSTANCE_TYPE, OS, Term
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint
-from webhook.policy.settings import PoolSettings
 
 # Each names the group that a node is in.
 GROUP_LABELS = (
@@ -37,13 +35,6 @@ ALWAYS_SHARED = frozenset(
 )
 RESTRICTED_DOMAINS = ("kubernetes.io", "k8s.io", "karpenter.sh", "karpenter.k8s.aws", "eks.amazonaws.com")
 
-OS = "kubernetes.io/os"
-_WELL_KNOWN = re.compile(
-    r"(beta\.)?kubernetes\.io/(os|arch)|(topology|failure-domain\.beta)\.kubernetes\.io/(zone|region)"
-    r"|node\.kubernetes\.io/(instance-type|windows-build)|topology\.k8s\.aws/zone-id|karpenter\.sh/capacity-type"
-    r"|karpenter\.(k8s\.aws|azure\.com)/.*|eks\.amazonaws\.com/(instance-.*|compute-type)"
-)
-
 
 def is_restricted(key: str) -> bool:
     """Karpenter or Auto Mode may ignore a pod whose required affinity has such a key."""
@@ -55,12 +46,21 @@ class Source(StrEnum):
     POLICY = "policy"
     NODEPOOL = "nodepool"
     NODES = "nodes"
+    REMEMBERED = "remembered"
+
+
+class DaemonShare(NamedTuple):
+    """What DaemonSets take of a new node."""
+
+    least: Mapping[str, float] = {}
+    most: Mapping[str, float] = {}
+    host_ports: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
 class Pool:
     name: str
-    accelerator: str
+    accelerator: str  # empty for CPU nodes
     instance_types: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)  # that no CPU node has
     shared_labels: Mapping[str, str] = field(default_factory=dict)
@@ -71,31 +71,25 @@ class Pool:
     efa_auto: bool = False
     hugepages: str = ""
     source: Source = Source.POLICY
-
-    @classmethod
-    def of(cls, settings: PoolSettings) -> Self:
-        shared = {key: value for key, value in settings.labels.items() if key in ALWAYS_SHARED}
-        return cls(
-            settings.name,
-            settings.accelerator,
-            settings.instance_types,
-            {key: value for key, value in settings.labels.items() if key not in shared},
-            shared | settings.shared_labels,
-            settings.taints,
-            settings.reserved_taints,
-            dict(settings.resources),
-            settings.namespaces,
-            settings.efa == "auto",
-            settings.hugepages,
-        )
+    last_seen: float | None = None  # of a remembered group
+    # The rest is what `fit` asks of a place.
+    requirements: Mapping[str, Term] = field(default_factory=dict)  # by key, what the label on its nodes meets
+    types: Types = 0
+    largest: Mapping[str, float] = field(default_factory=dict)  # the most that one of its nodes has offered
+    daemons: DaemonShare = field(default_factory=DaemonShare)
+    karpenter: NodePool | None = None  # the NodePool that launches its nodes
 
     @property
     def nodepool(self) -> str:
         return self.labels.get(NODEPOOL_LABEL) or self.shared_labels.get(NODEPOOL_LABEL, "")
 
-    @property
+    @cached_property
     def all_taints(self) -> tuple[Taint, ...]:
         return self.taints + self.reserved_taints
+
+    @cached_property
+    def is_windows(self) -> bool:
+        return not all(need.accepts("linux") for need in self.requirements.get(OS, ()))
 
     def ambiguities(self, accelerators: Accelerators) -> Iterator[tuple[str, str]]:
         """The key and the reason, if its nodes can't be told from CPU nodes."""
@@ -114,40 +108,28 @@ class Pool:
         return self.labels.items() <= node.labels.items()
 
 
-class CpuPool(NamedTuple):
-    """Somewhere for a fenced pod to go: a NodePool that can launch CPU types, or CPU nodes that are alike."""
+def pool_of(node: Node, pools: Iterable[Pool]) -> Pool | None:
+    """Of the pools that fit a node, a declared one, and the one that says most about it."""
+    return max(
+        (pool for pool in pools if pool.source is not Source.REMEMBERED and pool.has(node)),
+        key=lambda pool: (pool.source is Source.POLICY, len(pool.labels), bool(pool.instance_types)),
+        default=None,
+    )
 
-    name: str
-    labels: Mapping[str, Term]  # by key, what the value on its nodes meets
-    taints: tuple[Taint, ...] = ()
-    devices: frozenset[str] = frozenset()
-    largest: Size = UNKNOWN_SIZE
-    is_nodepool: bool = False
 
-    @property
-    def is_windows(self) -> bool:
-        return not all(need.accepts("linux") for need in self.labels.get(OS, ()))
-
-    def could_meet(self, term: Term) -> bool:
-        return all(map(self._could_meet, term))
-
-    def _could_meet(self, need: Requirement) -> bool:
-        if need.key in (HOSTNAME, NODE_NAME):
-            return True
-        if need.operator == "In" and need.key in TYPE_KEYS:
-            return any(self._could_be(name) for name in need.values)
-        if (own := self.labels.get(need.key)) is None:
-            # Karpenter launches a node for a well-known label, but not for a custom one that the NodePool lacks.
-            return need.accepts(None) or (self.is_nodepool and bool(_WELL_KNOWN.fullmatch(need.key)))
-        both = (need, *own)
-        values = next((each.values for each in both if each.operator == "In"), None)
-        if values is None:
-            return need.operator != "DoesNotExist" or all(each.accepts(None) for each in own)
-        return any(all(each.accepts(value) for each in both) for value in values)
-
-    def _could_be(self, instance_type: str) -> bool:
-        labels = labels_in_name(instance_type) | dict.fromkeys(TYPE_KEYS, instance_type)
-        return all(own.accepts(value) for key, value in labels.items() for own in self.labels.get(key, ()))
+def accelerator_of(node: Node, pools: Iterable[Pool], accelerators: Accelerators) -> Accelerator | None:
+    """Which accelerator this node has, by the strongest evidence. A taint alone is none."""
+    for resource, amount in node.devices.items():
+        if amount > 0 and (found := accelerators.of_resource(resource)):
+            return found
+    if pool := pool_of(node, pools):
+        return accelerators.by_name[pool.accelerator]
+    if found := accelerators.of_instance_type(node.instance_type):
+        return found
+    if accelerators.is_cpu_hardware(INSTANCE_TYPE, node.instance_type):
+        return None
+    marked = (accelerators.of_label(key) for key, value in node.labels.items() if is_on(value))
+    return next(filter(None, marked), None)
 
 
 class Drift(NamedTuple):
@@ -156,11 +138,18 @@ class Drift(NamedTuple):
 
 
 class Inventory(NamedTuple):
+    """What discovery found in a cluster."""
+
     karpenter: bool = False
-    pools: tuple[Pool, ...] = ()  # that no declared pool stands for
-    cpu_pools: tuple[CpuPool, ...] = ()
+    pools: tuple[Pool, ...] = ()  # the accelerator pools that no declared pool stands for
+    places: tuple[
+        Pool, ...
+    ] = ()  # every pool, for `fit`. NodePools come first, in the order that Karpenter tries them.
+    accelerator_labels: frozenset[tuple[str, str]] = frozenset()  # of NodePools, that no CPU node can have
+    markers_on_cpu_nodes: frozenset[str] = frozenset()  # such as the key of nvidia.com/gpu.present=false
     # For each NodePool, the accelerators that it can launch, or None if that could be any.
     nodepools: tuple[tuple[str, frozenset[str] | None], ...] = ()
     drift: tuple[Drift, ...] = ()
     notes: tuple[str, ...] = ()  # for the operator
+    last_seen: tuple[tuple[str, float], ...] = ()  # for each key in the record of groups
     seen: bool = False  # whether there was any node or NodePool

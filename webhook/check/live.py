@@ -1,12 +1,12 @@
 """`check --live`: what `enforce` would do to a cluster's workloads, and which namespaces can be switched."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 from urllib.parse import quote
 
-from webhook.capacity.discovery import with_discovery
 from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, Result, judge_all
 from webhook.cluster.client import Cluster, ClusterError
@@ -15,7 +15,8 @@ from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of, metadata_of
 from webhook.kube.snapshot import Snapshot
-from webhook.policy.model import Policy
+from webhook.policy.model import Policy, with_discovery
+from webhook.registration.groups import installed_record
 
 _WORKLOADS = {
     "Deployment": "apps/v1",
@@ -208,7 +209,8 @@ class Preflight(NamedTuple):
 
 def preflight(reader: Reader, policy: Policy, toleration_plugin: bool) -> Preflight:
     snapshot, owners = reader.snapshot(), Owners(reader.cluster)
-    assume = Assumptions(with_discovery(policy, snapshot), snapshot, toleration_plugin=toleration_plugin)
+    remembered = installed_record(reader.cluster).current(time.time())
+    assume = Assumptions(with_discovery(policy, snapshot, remembered), snapshot, toleration_plugin=toleration_plugin)
     worst: dict[tuple[str, str], Result] = {}
     errors, unread = list[str](), set[str]()
     for raw in pod_sources(reader, owners):

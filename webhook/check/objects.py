@@ -1,10 +1,12 @@
 """Kubernetes objects from files, folders and Lists."""
 
+import contextlib
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from webhook.capacity.discovery import checked_nodepool
+from webhook.capacity.karpenter import checked_nodepool
 from webhook.check.files import Search, Skip
 from webhook.documents.reader import Document
 from webhook.documents.yaml_reader import as_kubectl_reads
@@ -109,6 +111,9 @@ def add_to_snapshot(snapshot: Snapshot, inputs: Inputs, namespace: str = "defaul
         if meant := _misspelt_kind(each):
             inputs.errors.append(str(each.error(f"kind: there is no such kind; did you mean {meant}?")))
     for each in known:
+        if each.kind == "DaemonSet":
+            _add_daemonset(snapshot, each)
+            continue
         try:
             each.conform(SNAPSHOT_KINDS.get(each.kind, {"metadata": METADATA}))
         except InputError as error:
@@ -124,3 +129,12 @@ def add_to_snapshot(snapshot: Snapshot, inputs: Inputs, namespace: str = "defaul
             each.kind, each.raw | {"metadata": metadata | {"namespace": metadata.get("namespace") or namespace}}
         )
     return {each.kind for each in known}
+
+
+def _add_daemonset(snapshot: Snapshot, daemonset: Object) -> None:
+    """It is judged as a workload too, and that says what is wrong with it."""
+    with contextlib.suppress(InputError):
+        snapshot.put(
+            "DaemonSet",
+            conform(copy.deepcopy(daemonset.raw), SNAPSHOT_KINDS["DaemonSet"], unquoted=lambda _field: None),
+        )

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import jsonpatch
 
-from webhook.capacity.discovery import with_discovery
 from webhook.check import submit
 from webhook.check.find import is_built_in, templates_of
 from webhook.check.objects import Inputs, Object, add_to_snapshot
@@ -22,7 +21,7 @@ from webhook.kube.schema import POD, conform
 from webhook.kube.selectors import PREFERRED, required_terms
 from webhook.kube.snapshot import Snapshot
 from webhook.kube.wire import Expression, NodeSelectorTerm, PodSpec
-from webhook.policy.model import Policy
+from webhook.policy.model import Policy, with_discovery
 from webhook.review import read_review
 from webhook.text import brief, listed
 

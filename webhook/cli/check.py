@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from webhook.capacity.discovery import with_discovery
 from webhook.check.files import Search
 from webhook.check.objects import Inputs, add_to_snapshot, read_objects
 from webhook.check.report import Assumptions, Result, changes_in_words, judge_all, report_json
@@ -30,6 +29,7 @@ from webhook.decision.result import Verdict
 from webhook.documents.writer import as_yaml
 from webhook.errors import InputError
 from webhook.kube.snapshot import Snapshot
+from webhook.policy.model import with_discovery
 from webhook.text import counted
 
 Exclude = Annotated[

@@ -82,7 +82,8 @@ class Cluster:
             raise ClusterError(f"can't reach the cluster at {self.host}: {brief(cause, 200)}") from None
 
     def _open(self, method: str, path: str, query: Json, body: Any, seconds: float) -> Any:
-        content_type = "application/json-patch+json" if method == "PATCH" else "application/json"
+        patch_type = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
+        content_type = patch_type if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json", "Content-Type": content_type}
         request = self._api.param_serialize(
             method, path, None, list(query.items()), headers, body, auth_settings=["BearerToken"]

@@ -1,7 +1,12 @@
 """What an accelerated pod gets: limits, a model of device, its share of EFA, tolerations and node affinity."""
 
-from webhook.capacity.accelerators import EFA, EFA_TAINT_KEYS, NEURON_CORE
+from collections.abc import Mapping
+
+from webhook.capacity.accelerators import EFA_TAINT_KEYS
+from webhook.capacity.fit import Answer, Why, best_fit
 from webhook.capacity.index import Shape, Shapes
+from webhook.capacity.instances import EFA, NEURON_CORE
+from webhook.capacity.pools import Pool
 from webhook.decision.demand import (
     EFA_ANNOTATION,
     MODEL_ANNOTATION,
@@ -17,21 +22,23 @@ from webhook.decision.record import MODEL, MODEL_AFFINITY, Affinity
 from webhook.decision.result import Code, Reason, UnmetRequest, Verdict, annotation_field
 from webhook.decision.steering import Placement, opening_for, place
 from webhook.decision.view import PodView
-from webhook.kube.pods import SIDES, Ask
+from webhook.kube.pods import SIDES, Ask, effective_amounts
 from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, NODE_NAME, Requirement, Selection
-from webhook.kube.taints import Taint
+from webhook.kube.snapshot import Snapshot
+from webhook.kube.taints import Taint, Tolerations, tolerations_of
 from webhook.policy.model import Policy
-from webhook.text import listed
+from webhook.text import brief, listed
 
 _EFA_TAINTS = [Taint(key, None) for key in EFA_TAINT_KEYS]
 
 _PRODUCT_LABEL_ENDINGS = ("accelerator", "product", "family", "-name")
 
 _HUGEPAGES = "hugepages-2Mi"
+_ADD_A_POOL = "It may stay Pending; change what it asks for, or add a pool."
 _NAME_A_NUMBER = f"Select one instance type, or put a number in the annotation {EFA_ANNOTATION}."
 
 
-def accelerate(pod: PodView, demand: Demand, policy: Policy) -> Judgement:
+def accelerate(pod: PodView, demand: Demand, policy: Policy, snapshot: Snapshot) -> Judgement:
     """Each optional step gives its result, or the reason why it can't, or None where it doesn't apply."""
     reasons = [*demand.reasons, *unequal_amounts(demand)]
     demand = with_counts(pod, demand)
@@ -51,15 +58,13 @@ def accelerate(pod: PodView, demand: Demand, policy: Policy) -> Judgement:
         placement = place(pod, demand, policy)
 
     pages = hugepages(pod, demand, placement, policy)
-    reasons += [
-        each
-        for each in (model, efa, pages, placement.warning, accelerated_follower(pod, policy))
-        if isinstance(each, Reason)
-    ]
+    taints = _taints(demand, placement)
+    no_pool = placement.warning or fits_no_pool(pod, demand, taints, policy, snapshot)
+    reasons += [it for it in (model, efa, pages, no_pool, accelerated_follower(pod, policy)) if isinstance(it, Reason)]
     amounts: list[Amount] = amounts_to_add(demand) + (pages if isinstance(pages, list) else [])
     if placement.affinity:
         required.append(placement.affinity)
-    plan = Plan(amounts, _taints(demand, placement), required, placement.preference, [*record, *placement.record])
+    plan = Plan(amounts, taints, required, placement.preference, [*record, *placement.record])
     return Judgement(Verdict.ACCELERATED, reasons, plan)
 
 
@@ -69,7 +74,32 @@ def _taints(demand: Demand, placement: Placement) -> list[Taint]:
     return list(dict.fromkeys([*usual, *efa, *placement.taints]))
 
 
-def with_every_way_open(pod: PodView, plan: Plan, policy: Policy) -> Plan:
+def fits_no_pool(
+    pod: PodView, demand: Demand, taints: list[Taint], policy: Policy, snapshot: Snapshot
+) -> Reason | None:
+    """The warning for a pod that no known pool can take, once it has the devices and the tolerations that we add."""
+    accelerator, places = demand.accelerators[0], policy.derived(_accelerator_places)
+    if not (policy.inventory.seen and places and pod.takes_affinity) or pod.selection.names_nodes:
+        return None
+    if accelerator.name not in places:
+        cause = f"no known pool has {accelerator.name} devices"
+        return Reason(Code.NO_POOL, "spec", cause, _ADD_A_POOL) if accelerator.has_known_types else None
+    tolerations = Tolerations([*(pod.spec.get("tolerations") or ()), *tolerations_of(taints)])
+    needs = pod.needs(effective_amounts(demand.asks).items(), tolerations)
+    best = best_fit(needs, places[accelerator.name], snapshot)
+    if not best or best[1].for_now or (best[1].answer is not Answer.NO and best[1].code is not Why.NO_KNOWN_TYPE):
+        return None
+    cause = f"no known pool can take the pod ({brief(best[0], 40)}: {best[1].message})"
+    return Reason(Code.NO_POOL, "spec", cause, _ADD_A_POOL)
+
+
+def _accelerator_places(policy: Policy) -> Mapping[str, tuple[Pool, ...]]:
+    places = policy.inventory.places
+    names = {place.accelerator for place in places} - {""}
+    return {name: tuple(place for place in places if place.accelerator == name) for name in names}
+
+
+def tolerating_any_accelerator(pod: PodView, plan: Plan, policy: Policy) -> Plan:
     """For a pod whose claim doesn't exist yet: Helm creates it after the workload. The claim will pick its node."""
     accelerators, index = [each for each in policy.accelerators.all if each.device_classes], policy.index
     shapes = index.of(accelerators) & index.in_pools & index.selected(pod.selection).possibly

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from webhook.capacity.accelerators import EFA
+from webhook.capacity.instances import EFA
 from webhook.decision.demand import CONTAINER_ANNOTATION, EFA_ANNOTATION, MODEL_ANNOTATION
 from webhook.decision.exemptions import ALLOW
 from webhook.decision.record import RECORD

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
-from webhook.capacity.accelerators import DEVICE_CLASS_RESOURCE, EFA, Accelerator, is_on
+from webhook.capacity.accelerators import DEVICE_CLASS_RESOURCE, Accelerator, is_on
+from webhook.capacity.instances import EFA
 from webhook.decision.plan import Amount
 from webhook.decision.result import Code, Reason, UnmetRequest, annotation_field
 from webhook.decision.view import PodView

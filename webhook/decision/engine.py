@@ -1,7 +1,7 @@
 """The decision table."""
 
 from webhook.decision import guard
-from webhook.decision.accelerate import accelerate, efa_alone, with_every_way_open
+from webhook.decision.accelerate import accelerate, efa_alone, tolerating_any_accelerator
 from webhook.decision.demand import read_demand
 from webhook.decision.exemptions import (
     belongs_on_the_node,
@@ -41,7 +41,7 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
 
     demand = read_demand(pod, policy, snapshot)
     if demand.accelerators:
-        return accelerate(pod, demand, policy)
+        return accelerate(pod, demand, policy, snapshot)
 
     exemption = belongs_on_the_node(pod, policy)
     reasons, plan = list(demand.reasons), _NOTHING
@@ -50,7 +50,7 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
         reasons, plan = efa_alone(pod, demand)
 
     if demand.awaits_claim and not pod.from_daemonset:
-        plan = with_every_way_open(pod, plan, policy)
+        plan = tolerating_any_accelerator(pod, plan, policy)
 
     if exemption:
         return Judgement(Verdict.EXEMPT, [*reasons, exemption], plan)

@@ -3,16 +3,19 @@
 from typing import NamedTuple
 
 from webhook import limits
-from webhook.capacity.accelerators import EFA, Accelerator, is_on
-from webhook.capacity.index import HARDWARE_KEYS, Shapes
-from webhook.capacity.pools import Source
+from webhook.capacity.accelerators import Accelerator, is_on
+from webhook.capacity.fit import best_fit
+from webhook.capacity.index import Shapes
+from webhook.capacity.instances import HARDWARE_KEYS
+from webhook.capacity.pools import Pool, Source
 from webhook.decision.demand import Demand
 from webhook.decision.exemptions import ask_to_be_allowed
-from webhook.decision.fence import allowing, fence_around, has_somewhere_to_go
+from webhook.decision.fence import allowing, cpu_places_within, fence_around
 from webhook.decision.plan import Judgement, Plan
 from webhook.decision.record import FENCE, Affinity, has_room
 from webhook.decision.result import Code, Reason, Verdict
 from webhook.decision.view import PodView
+from webhook.kube import dig
 from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, TERMS_FIELD, Requirement, Selection, Term
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.taints import Tolerations, tolerations_of
@@ -21,19 +24,7 @@ from webhook.policy.model import Policy
 from webhook.text import brief, listed
 
 _REST_OF_A_RECORD = 1024  # bytes
-_NO_CPU_NODES = "no known CPU pool or node can take the pod"
-_NOT_FENCED = Reason(
-    Code.NO_CPU_NODES,
-    "spec",
-    f"{_NO_CPU_NODES}, so it was not fenced",
-    "It may keep an accelerator node up; add CPU nodes that fit it.",
-)
-_MAY_STAY_PENDING = Reason(
-    Code.NO_CPU_NODES,
-    "spec",
-    _NO_CPU_NODES,
-    "It stays Pending unless a CPU group scales up; check its selector and tolerations.",
-)
+_FARGATE_SCHEDULER = "fargate-scheduler"  # it gives each pod a node of its own
 
 
 class Stray(NamedTuple):
@@ -61,7 +52,8 @@ class Stray(NamedTuple):
 def find_stray(pod: PodView, demand: Demand, plan: Plan, policy: Policy, snapshot: Snapshot) -> Stray | None:
     reach = reach_of(pod, policy, snapshot)
     by_selection = aimed_selection(pod, policy, snapshot)
-    by_toleration = aimed_tolerations(pod, demand, reach.at_most, policy)
+    # A remembered group may be gone, so it never causes a denial.
+    by_toleration = aimed_tolerations(pod, demand, reach.at_most & ~policy.index.remembered, policy)
     if by_selection:
         return Stray(by_selection + by_toleration, aimed=True, reachable=0)
     reachable = reach.possibly & policy.index.tolerated(_tolerations_after(plan, pod))
@@ -69,7 +61,9 @@ def find_stray(pod: PodView, demand: Demand, plan: Plan, policy: Policy, snapsho
         # A toleration that opens no pool leaves nothing to fence, and is harmless unless the policy rejects it.
         harmless = policy.settings.guard.aimed == "fence" and not reachable
         return None if harmless else Stray(by_toleration, True, reachable)
-    return Stray([_why_it_drifts(pod, demand, reachable, policy)], False, reachable) if reachable else None
+    if not reachable or dig(pod.spec, "schedulerName") == _FARGATE_SCHEDULER:
+        return None
+    return Stray([_why_it_drifts(pod, demand, reachable, policy)], False, reachable)
 
 
 def _tolerations_after(plan: Plan, pod: PodView) -> Tolerations:
@@ -108,21 +102,16 @@ def fence(
     """Add to the reasons and the plan so far what keeps the pod off the nodes that it could reach."""
     affinity = policy.derived(fence_around, stray.reachable)
     if pod.selection is not ANYWHERE and (labels := _labels_needed_on_cpu_nodes(pod, policy, snapshot)):
-        affinity = Affinity.of(list(allowing(labels, affinity.alternatives[0], policy)))
+        affinity = allowing(labels, affinity.alternatives[0], policy)
     if not affinity.alternatives[0]:
         return Judgement(Verdict.UNTOUCHED, reasons, plan)
     if hindrance := _hindrance(pod, affinity):
         return Judgement(Verdict.UNTOUCHED, [*reasons, hindrance], plan)
-    index = policy.index
-    if (
-        policy.inventory.seen
-        and stray.reachable & index.in_pools
-        and not has_somewhere_to_go(pod, _devices(demand, policy), affinity, policy)
-    ):
-        # A declared pool is the operator's word, and a CPU group at zero nodes can't be seen.
-        if not stray.reachable & index.declared:
-            return Judgement(Verdict.UNTOUCHED, [*reasons, _NOT_FENCED], plan)
-        reasons = [*reasons, _MAY_STAY_PENDING]
+    if policy.inventory.seen and stray.reachable & policy.index.in_pools:
+        may_fence, warnings = _somewhere_to_go(pod, demand, stray, affinity, policy, snapshot)
+        reasons = reasons + warnings
+        if not may_fence:
+            return Judgement(Verdict.UNTOUCHED, reasons, plan)
     fix = f"Fenced off accelerator nodes; to run there, request a device or {ask_to_be_allowed(policy)}."
     reasons = reasons + [Reason(code, field, cause, fix) for code, field, cause, _ in stray.reasons]
     return Judgement(
@@ -130,14 +119,28 @@ def fence(
     )
 
 
-def _devices(demand: Demand, policy: Policy) -> set[str]:
-    """The extended resources that a CPU node must offer. The VPC CNI's own come with any node."""
-    names = [*demand.named, *(count.resource for count in demand.counts)]
-    return {
-        name
-        for name in names
-        if name == EFA or not (name.startswith("vpc.amazonaws.com/") or policy.accelerators.of_resource(name))
-    }
+def _somewhere_to_go(
+    pod: PodView, demand: Demand, stray: Stray, affinity: Affinity, policy: Policy, snapshot: Snapshot
+) -> tuple[bool, list[Reason]]:
+    """Whether the fence leaves the pod a CPU place, and the warning unless that is likely."""
+    pinned = [node for need in pod.selection.requirements for node in pinned_nodes(need, snapshot) or () if node]
+    places = list[Node | Pool](policy.derived(cpu_places_within, affinity))
+    places += [node for node in pinned if not policy.accelerator_of(node)]
+    best = best_fit(pod.needs((count.resource, count.number) for count in demand.counts), places, snapshot)
+    if best and best[1].is_likely:
+        return True, []
+    nearest = f" ({brief(best[0], 40)}: {best[1].message})" if best else ""
+    if best and best[1].is_worth_waiting_for:
+        fix = "It stays Pending until one can; see to that pool, or ask for less."
+        return True, [Reason(Code.MAY_STAY_PENDING, "spec", f"no CPU pool is sure to take the pod{nearest}", fix)]
+    cause = "no known CPU pool or node can take the pod"
+    # A declared pool is the operator's word, and there may be a CPU group that has never been seen.
+    # Where Karpenter launches the CPU nodes, there is none.
+    if stray.reachable & policy.index.declared and not any(place.karpenter for place in policy.cpu_places):
+        fix = "It stays Pending unless a CPU group scales up; check its selector and tolerations."
+        return True, [Reason(Code.NO_CPU_NODES, "spec", cause + nearest, fix)]
+    fix = "It may keep an accelerator node up; add CPU nodes that fit it."
+    return False, [Reason(Code.NO_CPU_NODES, "spec", f"{cause}, so it was not fenced{nearest}", fix)]
 
 
 def _labels_needed_on_cpu_nodes(pod: PodView, policy: Policy, snapshot: Snapshot) -> set[str]:
@@ -196,8 +199,7 @@ def aimed_selection(pod: PodView, policy: Policy, snapshot: Snapshot) -> list[Re
 
 
 def _aimed_by(field: str, need: Requirement) -> Reason:
-    wanted = f"{brief(need.key.removeprefix('field:'))} {need.operator} {listed(need.values, 2)}".rstrip()
-    return Reason(Code.AIMED_SELECTOR, field, f"only accelerator nodes have {wanted.replace(' In ', '=', 1)}")
+    return Reason(Code.AIMED_SELECTOR, field, f"only accelerator nodes have {need}")
 
 
 def aimed_tolerations(pod: PodView, demand: Demand, reach: Shapes, policy: Policy) -> list[Reason]:

@@ -54,6 +54,7 @@ class Code(StrEnum):
     # Warnings.
     NO_POOL = "no-pool"
     NO_CPU_NODES = "no-cpu-nodes"
+    MAY_STAY_PENDING = "may-stay-pending"
     TIED_TO_A_POD = "tied-to-a-pod"
     MODEL_IGNORED = "model-ignored"
     COUNT_IGNORED = "count-ignored"

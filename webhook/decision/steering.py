@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from webhook.capacity.accelerators import EFA_TAINT_KEYS, Accelerator
-from webhook.capacity.index import Match, Shapes
+from webhook.capacity.accelerators import Accelerator
+from webhook.capacity.index import Shapes
+from webhook.capacity.instances import Match
 from webhook.capacity.pools import Pool, Source, is_restricted
 from webhook.decision.demand import Demand
 from webhook.decision.record import AFFINITY, OPENED, POOLS, Affinity
@@ -32,10 +33,11 @@ class Placement(NamedTuple):
 
 
 class Opening(NamedTuple):
+    """Tolerations to add. One that opens the right pools also opens any reserved pool that has the same taint."""
+
     taints: tuple[Taint, ...]
-    # A toleration is not for one pool: these of the taints are on reserved pools too, which are these shapes.
-    shared_taints: tuple[Taint, ...]
-    also_opened: Shapes
+    shared_taints: tuple[Taint, ...]  # those that reserve other pools
+    exposed: Shapes  # those pools
 
 
 class Steering(NamedTuple):
@@ -69,17 +71,17 @@ def place(pod: PodView, demand: Demand, policy: Policy) -> Placement:
 def _off_wrong_pools(pod: PodView, demand: Demand, candidates: _Candidates, policy: Policy) -> Placement:
     amounts, own, match, holding, closed, reserved, conventional = candidates
     selectable = own & policy.index.in_pools & match.possibly & ~(closed | reserved)
-    usable = selectable & holding
+    usable = selectable & holding & ~policy.index.remembered  # a group that may be gone decides no share of EFA
     opening, affinity, record = policy.derived(opening_for, selectable, usable), None, []
     if len(demand.accelerators) == 1:
-        wrong = policy.derived(excluding, demand.accelerators[0], closed | reserved & opening.also_opened)
+        wrong = policy.derived(excluding, demand.accelerators[0], closed | reserved & opening.exposed)
         affinity = _safe_affinity(pod, [wrong] if wrong else [])
     if affinity:
         record.append((AFFINITY, affinity.signature))
     taints, opened = _tolerated(pod, candidates, opening, affinity)
     # Karpenter treats a preference as required, whatever its NodePools' weights and prices.
     preference = None if policy.inventory.karpenter else _marker_preference(pod, demand)
-    warning = None if usable else _no_pool(pod, candidates, own & policy.index.in_pools, policy)
+    warning = None if selectable & holding else _no_pool(pod, candidates, own & policy.index.in_pools, policy)
     return Placement(
         amounts, usable, conventional, bool(usable), taints, affinity, preference, record + opened, warning
     )
@@ -112,9 +114,9 @@ def _tolerated(
     pod: PodView, candidates: _Candidates, opening: Opening, affinity: Affinity | None
 ) -> tuple[Sequence[Taint], list[tuple[str, str]]]:
     """The taints to tolerate, and the record by which a second call tells our tolerations from the author's."""
-    if not opening.also_opened or not (ours := pod.authors_tolerations.lacking(opening.shared_taints)):
+    if not opening.exposed or not (ours := pod.authors_tolerations.lacking(opening.shared_taints)):
         return opening.taints, []
-    exposed = opening.also_opened & candidates.reserved & candidates.match.possibly
+    exposed = opening.exposed & candidates.reserved & candidates.match.possibly
     if exposed and affinity is None and pod.takes_affinity:  # nothing would keep it off the reserved pool
         return [taint for taint in opening.taints if taint not in ours], []
     return opening.taints, [(OPENED, ",".join(map(str, ours)))]
@@ -148,7 +150,7 @@ def _no_pool(pod: PodView, candidates: _Candidates, pools: Shapes, policy: Polic
         taints = listed(map(str, pod.authors_tolerations.stopped_by(reserved[0].reserved_taints)))
         cause = f"every known pool that fits it is reserved, as {brief(reserved[0].name)} is by {taints}"
         return Reason(Code.NO_POOL, "spec.tolerations", cause, "Tolerate that if the pool is meant for you.")
-    if not pools & policy.index.declared:  # a group at zero nodes may yet fit it
+    if not pools & policy.index.declared:  # `fits_no_pool` speaks for discovered pools
         return None
     if fitting:
         asked = listed(f"{amount:g} {resource}" for resource, amount in candidates.amounts.items()) or "its devices"
@@ -163,36 +165,34 @@ def _no_pool(pod: PodView, candidates: _Candidates, pools: Shapes, policy: Polic
     return Reason(Code.NO_POOL, "spec", cause, fix)
 
 
-def is_own(taint: Taint, policy: Policy) -> bool:
-    """Values under such a key differ between clusters, and drift from what a policy says, so any is tolerated."""
-    return taint.key in policy.accelerators.by_taint_key or taint.key in EFA_TAINT_KEYS
-
-
 def opening_for(policy: Policy, shapes: Shapes, usable: Shapes) -> Opening:
     """For `steering: open`. `usable` are those of the shapes that can hold the pod."""
     # Tolerating EFA's taint, or a NoExecute one, could take the pod to a dearer pool than it would reach by itself.
-    last_resort = not any(not _unusual_taints(pool, policy) for pool in policy.index.pools_in(usable))
+    last_resort = all(_unusual_taints(pool, policy) for pool in policy.index.pools_in(usable))
+    pools = policy.index.pools_in(shapes)
     taints = dict.fromkeys(
-        taint._replace(value=None) if is_own(taint, policy) else taint
-        for pool in policy.index.pools_in(shapes)
+        policy.accelerators.by_name[pool.accelerator].as_tolerated(taint)
+        for pool in pools
         for taint in pool.taints
         if pool.source is Source.POLICY
         or (taint.blocks and (last_resort or taint not in _unusual_taints(pool, policy)))
     )
-    return opening_with(policy, tuple(taints))
+    return _opening_with(policy, tuple(taints), pools)
 
 
-def opening_with(policy: Policy, taints: tuple[Taint, ...]) -> Opening:
-    foreign = [taint for taint in taints if not is_own(taint, policy)]
+def _opening_with(policy: Policy, taints: tuple[Taint, ...], pools: list[Pool]) -> Opening:
+    accelerators = {policy.accelerators.by_name[pool.accelerator] for pool in pools}
+    foreign = [taint for taint in taints if not any(accelerator.owns(taint) for accelerator in accelerators)]
     added = Tolerations(tolerations_of(foreign))
-    opened = [pool for pool in policy.pools if any(map(added.tolerate, pool.reserved_taints))]
-    keys = {taint.key for pool in opened for taint in pool.reserved_taints}
-    return Opening(taints, tuple(taint for taint in foreign if taint.key in keys), policy.index.of_pools(opened))
+    exposed = [pool for pool in policy.pools if any(map(added.tolerate, pool.reserved_taints))]
+    keys = {taint.key for pool in exposed for taint in pool.reserved_taints}
+    return Opening(taints, tuple(taint for taint in foreign if taint.key in keys), policy.index.of_pools(exposed))
 
 
 def _unusual_taints(pool: Pool, policy: Policy) -> list[Taint]:
-    usual = policy.accelerators.by_name[pool.accelerator].taints
-    return [it for it in pool.taints if it.blocks and is_own(it, policy) and it._replace(value=None) not in usual]
+    accelerator = policy.accelerators.by_name[pool.accelerator]
+    own = [taint for taint in pool.taints if taint.blocks and accelerator.owns(taint)]
+    return [taint for taint in own if accelerator.as_tolerated(taint) not in accelerator.taints]
 
 
 def excluding(policy: Policy, accelerator: Accelerator, closed: Shapes) -> Affinity | None:
@@ -246,19 +246,21 @@ def steering_to(policy: Policy, shapes: Shapes, unfit: Shapes) -> Steering:
     """`unfit` are the shapes of the same accelerator that the pod can't or mayn't use."""
     pools = policy.index.pools_in(shapes)
     others = policy.index.pools_in(unfit & ~policy.index.of_pools(pools))
-    choices = [Affinity.of(*(_term(group, others) for group in _by_label_keys(pools)))]
+    choices = [Affinity.of(*(_term(group, others, policy.inventory.karpenter) for group in _by_label_keys(pools)))]
     if len(choices[0].alternatives) > 1 and all(pool.instance_types for pool in pools):
         choices.append(Affinity.of([_of_types(pools)]))
-    return Steering(listed(pool.name for pool in pools), opening_with(policy, _taints(pools, policy)), tuple(choices))
+    return Steering(
+        listed(pool.name for pool in pools), _opening_with(policy, _taints(pools, policy), pools), tuple(choices)
+    )
 
 
 def _taints(pools: list[Pool], policy: Policy) -> tuple[Taint, ...]:
-    accelerators = [policy.accelerators.by_name[pool.accelerator] for pool in pools]
-    own_keys = {*EFA_TAINT_KEYS, *(key for each in accelerators for key in each.taint_keys)}
-    taints = [taint for pool in pools for taint in pool.taints]
-    # Values under an accelerator's own key differ between clusters, and drift from what a policy says.
-    own = [taint._replace(value=None) for taint in taints if taint.key in own_keys]
-    other = [taint if taint.value else taint._replace(value=None) for taint in taints if taint.key not in own_keys]
+    """The accelerator's own come first. A taint that is declared without a value is tolerated with any."""
+    own, other = list[Taint](), list[Taint]()
+    for pool in pools:
+        accelerator = policy.accelerators.by_name[pool.accelerator]
+        own += [accelerator.as_tolerated(taint) for taint in pool.taints if accelerator.owns(taint)]
+        other += [taint._replace(value=taint.value or None) for taint in pool.taints if not accelerator.owns(taint)]
     return tuple(dict.fromkeys(own + other))
 
 
@@ -284,9 +286,15 @@ def _of_types(pools: list[Pool]) -> Requirement:
     return Requirement(INSTANCE_TYPE, "In", tuple(sorted({name for pool in pools for name in pool.instance_types})))
 
 
-def _term(pools: list[Pool], others: list[Pool]) -> Term:
+def _term(pools: list[Pool], others: list[Pool], karpenter: bool) -> Term:
     # Labels come first: a list of instance types goes stale when the group gains one.
-    term = [Requirement(key, "In", tuple(sorted({pool.labels[key] for pool in pools}))) for key in _common_keys(pools)]
+    # A label such as nvidia.com/gpu.present can be false while a node boots, and Karpenter would launch a second node.
+    term = [
+        Requirement(key, "Exists")
+        if karpenter and key.endswith(".present")
+        else Requirement(key, "In", tuple(sorted({pool.labels[key] for pool in pools})))
+        for key in _common_keys(pools)
+    ]
     if not term:
         return [_of_types(pools)]
     if all(pool.instance_types for pool in pools):

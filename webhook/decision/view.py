@@ -1,8 +1,9 @@
 """A read-only view of a pod as its author wrote it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from webhook.capacity.needs import Needs
 from webhook.decision.record import (
     MODEL,
     MODEL_AFFINITY,
@@ -13,8 +14,8 @@ from webhook.decision.record import (
     parse_record,
     without_ours,
 )
-from webhook.kube import Json
-from webhook.kube.pods import DAEMONSET_CONTROLLER, owned_by_daemonset
+from webhook.kube import Json, dig
+from webhook.kube.pods import DAEMONSET_CONTROLLER, owned_by_daemonset, pod_requests
 from webhook.kube.selectors import Selection, required_terms
 from webhook.kube.taints import Taint, Tolerations
 from webhook.kube.wire import Metadata, NodeSelectorTerm, PodSpec
@@ -54,6 +55,11 @@ class PodView(NamedTuple):
     def takes_affinity(self) -> bool:
         """Affinity on a pod whose node is settled can only make it fail there."""
         return not self.from_daemonset and not self.spec.get("nodeName")
+
+    def needs(self, added: Iterable[tuple[str, float]] = (), tolerations: Tolerations | None = None) -> Needs:
+        """With the requests that we add. What `fit` doesn't model is left out, as no verdict depends on it."""
+        requests = pod_requests(self.spec) | dict(added)
+        return Needs(requests, self.selection, tolerations or self.tolerations, dig(self.spec, "os", "name") or "")
 
 
 def view_of(raw: Json, namespace: str, requester: str | None) -> PodView:

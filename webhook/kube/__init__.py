@@ -12,3 +12,8 @@ def dig(value: Any, *path: str) -> Any:
             return None
         value = value.get(key)
     return value
+
+
+def condition(raw: Json, kind: str) -> Json:
+    """The object's status condition of this type, or an empty one."""
+    return next((each for each in dig(raw, "status", "conditions") or () if each.get("type") == kind), {})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
 from webhook.kube import Json
-from webhook.kube.quantity import parse_quantity
+from webhook.kube.quantity import parse_amounts, parse_quantity
 from webhook.kube.wire import Amounts, ContainerSpec, Metadata, Owner, PodSpec
 
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
@@ -25,6 +25,8 @@ DAEMONSET_CONTROLLER = CONTROLLERS["DaemonSet"]
 Side = Literal["requests", "limits"]
 SIDES: tuple[Side, ...] = ("requests", "limits")
 _GROUPS: tuple[Literal["initContainers", "containers"], ...] = ("initContainers", "containers")
+_CONTAINER_KEYS = ("name", "image", "resources", "restartPolicy", "ports")
+_VOLUMES_THAT_BIND = frozenset({"emptyDir", "hostPath", "persistentVolumeClaim", "ephemeral"})
 
 
 @dataclass(slots=True, eq=False)
@@ -78,6 +80,30 @@ def effective_amounts(asks: Iterable[Ask]) -> dict[str, float]:
             if container.group == "containers" or container.raw.get("restartPolicy") == "Always":
                 running[resource] = total
     return peak
+
+
+def pod_requests(spec: PodSpec) -> dict[str, float]:
+    """All that the scheduler reserves, the pod's own slot included. A limit stands in for a missing request."""
+    amounts = effective_amounts(
+        Ask(container, name, parse_quantity(amount))
+        for container in containers(spec)
+        for name, amount in (container.amounts("limits") | container.amounts("requests")).items()
+    )
+    if whole := spec.get("resources"):
+        amounts = parse_amounts(whole.get("limits")) | amounts | parse_amounts(whole.get("requests"))
+    for name, amount in (spec.get("overhead") or {}).items():
+        amounts[name] = amounts.get(name, 0) + parse_quantity(amount)
+    return {name: amount for name, amount in amounts.items() if amount > 0} | {"pods": 1.0}
+
+
+def slim_spec(spec: Json) -> Json:
+    """Without most of what has no bearing on where the pod runs."""
+    kept = {key: value for key, value in spec.items() if key not in ("nodeName", "hostname")}
+    for group in _GROUPS:
+        if group in spec:
+            kept[group] = [{key: each[key] for key in _CONTAINER_KEYS if key in each} for each in spec[group] or ()]
+    kept["volumes"] = [each for each in spec.get("volumes") or () if not _VOLUMES_THAT_BIND.isdisjoint(each)]
+    return kept
 
 
 def claims_of(spec: PodSpec) -> list[tuple[str, str]]:

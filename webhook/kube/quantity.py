@@ -1,17 +1,16 @@
 """Resource quantities: `1`, `500m`, `2Gi`, `1e3`."""
 
-import math
 import re
+import sys
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import NamedTuple
+from functools import lru_cache
 
 from webhook.errors import InputError
 from webhook.text import quoted
 
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]{1,19})|([KMGTPE]i)|([numkMGTPE]))?")
 _POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-_COUNTS = {str(count): float(count) for count in range(129)}  # nearly every device request
 _LONGEST = 256
 _LARGEST = float(2**63 - 1)
 _SMALLEST = 1e-9
@@ -19,14 +18,18 @@ _SMALLEST = 1e-9
 
 def parse_quantity(value: object) -> float:
     """The amount, rounded up to 1n and capped at 2^63 - 1, so that `1e999999999` costs no more than `1`."""
-    if type(value) is str and value in _COUNTS:
-        return _COUNTS[value]
     if value is None:  # the API server reads null as zero
         return 0.0
     text = str(value).strip()
-    match = _QUANTITY.fullmatch(text) if len(text) <= _LONGEST else None
-    if match is None:
+    if len(text) > _LONGEST or (amount := _amount(text)) is None:
         raise InputError(f"{quoted(value)} is not a quantity; write a number such as 1, 500m or 2Gi")
+    return amount
+
+
+@lru_cache(maxsize=1024)
+def _amount(text: str) -> float | None:
+    if (match := _QUANTITY.fullmatch(text)) is None:
+        return None
     digits, exponent, binary, decimal = match.groups()
     number = Decimal(digits)
     if not number:
@@ -43,20 +46,5 @@ def differ(one: object, other: object) -> bool:
     return one != other and parse_quantity(one) != parse_quantity(other)
 
 
-class Size(NamedTuple):
-    cpu: float
-    memory: float
-
-    @classmethod
-    def of(cls, *amounts: Mapping[str, object]) -> "Size":
-        return cls(*(sum(parse_quantity(each.get(name)) for each in amounts) for name in cls._fields))
-
-    def rounded_up(self) -> "Size":
-        """Nodes of one type differ by a few KiB."""
-        return Size(self.cpu, math.ceil(self.memory / 2**28) * 2**28)
-
-    def holds(self, other: "Size") -> bool:
-        return self.cpu >= other.cpu and self.memory >= other.memory
-
-
-UNKNOWN_SIZE = Size(math.inf, math.inf)
+def parse_amounts(amounts: Mapping[str, object] | None) -> dict[str, float]:
+    return {sys.intern(name): parse_quantity(amount) for name, amount in (amounts or {}).items()}

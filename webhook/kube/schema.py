@@ -24,7 +24,8 @@ _CLAIM = {
     "devices": {"requests": [{**_DEVICE_REQUEST, "exactly": _DEVICE_REQUEST, "firstAvailable": [_DEVICE_REQUEST]}]}
 }
 
-CONTAINER = {"name": str, "image": str, "restartPolicy": str, "resources": {"requests": AMOUNTS, "limits": AMOUNTS}}
+_RESOURCES = {"requests": AMOUNTS, "limits": AMOUNTS}
+CONTAINER = {"name": str, "image": str, "restartPolicy": str, "resources": _RESOURCES}
 METADATA = {
     "name": str,
     "generateName": str,
@@ -36,6 +37,8 @@ METADATA = {
 POD_SPEC = {
     "containers": [CONTAINER],
     "initContainers": [CONTAINER],
+    "resources": _RESOURCES,
+    "overhead": AMOUNTS,
     "nodeName": str,
     "nodeSelector": STRINGS,
     "serviceAccountName": str,
@@ -50,8 +53,20 @@ POD_SPEC = {
     "resourceClaims": [{"name": str, **_CLAIM_SOURCE, "source": _CLAIM_SOURCE}],
 }
 POD = {"metadata": METADATA, "spec": POD_SPEC}
+_WITH_PORTS = [CONTAINER | {"ports": [{"hostPort": int}]}]
+# Admission reads less of a pod than it takes to say where one can run.
+SCHEDULED_SPEC = POD_SPEC | {
+    "containers": _WITH_PORTS,
+    "initContainers": _WITH_PORTS,
+    "volumes": [{"name": str, "emptyDir": {"medium": str}}],
+    "priority": int,
+    "schedulingGates": [{"name": str}],
+    "topologySpreadConstraints": [{"whenUnsatisfiable": str, "topologyKey": str}],
+}
+CONDITIONS = {"conditions": [{"type": str, "status": str}]}
 SNAPSHOT_KINDS: dict[str, Any] = {
-    "Node": {"metadata": METADATA, "spec": {"taints": TAINTS}, "status": {"allocatable": AMOUNTS}},
+    "Node": {"metadata": METADATA, "spec": {"taints": TAINTS}, "status": CONDITIONS | {"allocatable": AMOUNTS}},
+    "DaemonSet": {"metadata": METADATA, "spec": {"template": {"spec": SCHEDULED_SPEC}}},
     "ResourceClaim": {"metadata": METADATA, "spec": _CLAIM},
     "ResourceClaimTemplate": {"metadata": METADATA, "spec": {"spec": _CLAIM}},
     "DeviceClass": {

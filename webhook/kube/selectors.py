@@ -6,17 +6,44 @@ from typing import NamedTuple
 
 from webhook.kube import Json, dig
 from webhook.kube.wire import Expression, NodeSelectorTerm, PodSpec
+from webhook.text import brief, listed
 
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 OLD_INSTANCE_TYPE = "beta.kubernetes.io/instance-type"
 HOSTNAME = "kubernetes.io/hostname"
+ARCH, OS = "kubernetes.io/arch", "kubernetes.io/os"
+ZONE, REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
 NODE_NAME = "field:metadata.name"  # stands for `matchFields`; no label key has a colon
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 TERMS_FIELD = f"spec.affinity.nodeAffinity.{REQUIRED}"
 
+NAME_PATTERN = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+DNS_LABEL_PATTERN = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+SHORT_PREFIX_PATTERN = r"(?=[^/]{1,253}(?:/|$))"
+KEY_PATTERN = rf"{SHORT_PREFIX_PATTERN}(?:{DNS_LABEL_PATTERN}(?:\.{DNS_LABEL_PATTERN})*/)?{NAME_PATTERN}"
+
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_OLDER_SPELLINGS = {
+    OLD_INSTANCE_TYPE: INSTANCE_TYPE,
+    "beta.kubernetes.io/arch": ARCH,
+    "beta.kubernetes.io/os": OS,
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "failure-domain.beta.kubernetes.io/region": REGION,
+}
+
+
+def is_label_key(text: str) -> bool:
+    return re.fullmatch(KEY_PATTERN, text) is not None
+
+
+def is_label_value(text: str) -> bool:
+    return not text or re.fullmatch(NAME_PATTERN, text) is not None
+
+
+def canonical(key: str) -> str:
+    return _OLDER_SPELLINGS.get(key, key)
 
 
 class Requirement(NamedTuple):
@@ -59,8 +86,27 @@ class Requirement(NamedTuple):
             return {"key": self.key, "operator": self.operator, "values": list(self.values)}
         return {"key": self.key, "operator": self.operator}
 
+    def __str__(self) -> str:
+        words = f"{brief(self.key.removeprefix('field:'))} {brief(self.operator)} {listed(self.values, 2)}"
+        return words.rstrip().replace(" In ", "=", 1)
+
 
 Term = Sequence[Requirement]
+
+
+def can_all_hold(needs: Term) -> bool:
+    """Whether some value of one label, or its absence, meets all these requirements on it."""
+    named = [need.values for need in needs if need.operator == "In"]
+    bounds = [
+        int(it) for need in needs if need.operator in ("Gt", "Lt") for it in need.values if _INTEGER.fullmatch(it)
+    ]
+    candidates: Sequence[str | None] = [None, "any other value"]
+    if named:
+        candidates = min(named, key=len)
+    elif bounds:  # enough numbers beside each bound for one to be left over by any NotIn
+        spare = 1 + sum(len(need.values) for need in needs if need.operator == "NotIn")
+        candidates = [str(bound + step) for bound in (min(bounds), max(bounds)) for step in range(-spare, spare + 1)]
+    return any(all(need.accepts(value) for need in needs) for value in candidates)
 
 
 def is_empty(term: NodeSelectorTerm) -> bool:
@@ -98,6 +144,10 @@ class Selection(NamedTuple):
     @property
     def requirements(self) -> list[Requirement]:
         return [need for term in (self.selector, *self.terms) for need in term]
+
+    @property
+    def names_nodes(self) -> bool:
+        return self is not ANYWHERE and any(need.key in (HOSTNAME, NODE_NAME) for need in self.requirements)
 
     def implies(self, alternatives: Sequence[Term]) -> bool:
         """Whether every node that it admits meets one of these terms."""

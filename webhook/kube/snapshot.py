@@ -1,17 +1,23 @@
-"""The little that a decision needs to know about the cluster: its nodes, its NodePools, and what DRA claims ask for."""
+"""The little that accelgate keeps of a cluster's nodes, NodePools, DaemonSets and DRA objects."""
 
+import math
 import re
 import sys
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from webhook.kube import Json, dig
-from webhook.kube.nodepools import read_nodepool
-from webhook.kube.quantity import UNKNOWN_SIZE, Size, parse_quantity
-from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, OLD_INSTANCE_TYPE
+from webhook.kube import Json, condition, dig
+from webhook.kube.nodepools import NodePool, read_nodepool
+from webhook.kube.pods import slim_spec
+from webhook.kube.quantity import parse_amounts
+from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, NODE_NAME, OLD_INSTANCE_TYPE
 from webhook.kube.store import Kind, Store
 from webhook.kube.taints import Taint
+from webhook.kube.times import timestamp
 
 _DRA = "resource.k8s.io"
+_AUTOSCALERS = ("cluster-autoscaler.kubernetes.io/", "karpenter.sh/")
+_SIZE_STEP = 2**28  # bytes
 _DRIVER = re.compile(r"""device\.driver\s*==\s*["']([^"']+)["']""")
 
 # For each device request of a claim, the classes that would do.
@@ -22,21 +28,41 @@ class Node(NamedTuple):
     name: str
     labels: dict[str, str]
     taints: tuple[Taint, ...]
-    devices: dict[str, float]  # allocatable extended resources
-    size: Size = UNKNOWN_SIZE
+    allocatable: Mapping[str, float]
+    annotations: Mapping[str, str] = {}  # only the autoscalers' own
+    started_at: float | None = None
+    is_ready: bool = True
+    is_cordoned: bool = False  # or being deleted
 
     @classmethod
     def of(cls, raw: Json) -> "Node":
-        # Nodes repeat each other's labels, so interning keeps 5,000 of them in a few MiB.
-        labels = dig(raw, "metadata", "labels") or {}
-        allocatable = dig(raw, "status", "allocatable") or {}
+        metadata, ready = raw.get("metadata") or {}, condition(raw, "Ready")
+        annotations = metadata.get("annotations") or {}
+        moments = map(timestamp, [metadata.get("creationTimestamp"), ready.get("lastTransitionTime")])
         return cls(
-            dig(raw, "metadata", "name") or "",
-            {sys.intern(key): sys.intern(value or "") for key, value in labels.items()},
+            metadata.get("name") or "",
+            _interned(metadata.get("labels") or {}),
             tuple(map(Taint.of, dig(raw, "spec", "taints") or ())),
-            {sys.intern(name): parse_quantity(amount) for name, amount in allocatable.items() if "/" in name},
-            Size.of(allocatable).rounded_up() if allocatable.get("cpu") and allocatable.get("memory") else UNKNOWN_SIZE,
+            parse_amounts(dig(raw, "status", "allocatable")),
+            _interned({key: value for key, value in annotations.items() if key.startswith(_AUTOSCALERS)}),
+            min(filter(None, moments), default=None),
+            ready.get("status", "True") == "True",
+            bool(metadata.get("deletionTimestamp") or dig(raw, "spec", "unschedulable")),
         )
+
+    @property
+    def devices(self) -> dict[str, float]:
+        """Its allocatable extended resources."""
+        return {name: amount for name, amount in self.allocatable.items() if "/" in name}
+
+    @property
+    def size(self) -> dict[str, float]:
+        """What it offers, with bytes rounded up: nodes of one type differ by a few KiB."""
+        return {
+            name: math.ceil(amount / _SIZE_STEP) * _SIZE_STEP if name in ("memory", "ephemeral-storage") else amount
+            for name, amount in self.allocatable.items()
+            if amount > 0
+        }
 
     @property
     def lasting_taints(self) -> list[Taint]:
@@ -44,12 +70,26 @@ class Node(NamedTuple):
 
     @property
     def takes_pods(self) -> bool:
-        """False while it is cordoned, or not ready."""
-        return not any(taint.blocks and taint.key.startswith("node.kubernetes.io/") for taint in self.taints)
+        in_trouble = any(taint.blocks and taint.key.startswith("node.kubernetes.io/") for taint in self.taints)
+        return self.is_ready and not (self.is_cordoned or in_trouble)
+
+    @property
+    def is_fargate(self) -> bool:
+        """Such a node is one pod's alone."""
+        return self.labels.get("eks.amazonaws.com/compute-type") == "fargate"
 
     @property
     def instance_type(self) -> str:
         return self.labels.get(INSTANCE_TYPE) or self.labels.get(OLD_INSTANCE_TYPE) or ""
+
+    def value_of(self, key: str) -> str | None:
+        """What a requirement on this key is held against."""
+        return self.name if key == NODE_NAME else self.labels.get(key)
+
+
+def _interned(strings: Mapping[str, str | None]) -> dict[str, str]:
+    """Nodes repeat each other's labels, so this keeps 5,000 of them in a few MiB."""
+    return {sys.intern(key): sys.intern(value or "") for key, value in strings.items()}
 
 
 def _device_requests(claim: Any) -> DeviceRequests:
@@ -79,6 +119,7 @@ NODE = Kind("Node", "", "nodes", Node.of)
 KINDS = (
     NODE,
     Kind("NodePool", "karpenter.sh", "nodepools", read_nodepool),
+    Kind("DaemonSet", "apps", "daemonsets", lambda raw: slim_spec(dig(raw, "spec", "template", "spec") or {}), True),
     Kind("ResourceClaim", _DRA, "resourceclaims", lambda raw: _device_requests(raw.get("spec")), namespaced=True),
     Kind(
         "ResourceClaimTemplate",
@@ -111,6 +152,11 @@ class Snapshot(Store):
 
     def node_by_hostname(self, hostname: str) -> Node | None:
         return self._by_hostname.get(hostname)
+
+    def usage(self, nodepool: str) -> Mapping[str, float]:
+        """What counts against a NodePool's limits now."""
+        found: NodePool | None = self.get("NodePool", nodepool)
+        return found.used if found else {}
 
     def claim(self, kind: str, namespace: str, name: str) -> DeviceRequests | None:
         requests: DeviceRequests | None = self.get(kind, f"{namespace}/{name}")

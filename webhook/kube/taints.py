@@ -9,11 +9,11 @@ from webhook.kube.selectors import Requirement
 from webhook.kube.wire import Toleration
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-# Set for a while by Kubernetes, an autoscaler or a node agent that is starting.
+# Set for a while by Kubernetes, an autoscaler, a health check or a node agent that is starting.
 _TRANSIENT = re.compile(
     r"node\.(cloudprovider\.)?kubernetes\.io/|karpenter\.sh/|(ToBeDeletedBy|DeletionCandidateOf)ClusterAutoscaler"
-    r"|(startup|status|ignore)-taint\.cluster-autoscaler\.|aws-node-termination-handler/|.*/agent-not-ready$"
-    r"|readiness\.k8s\.io/"
+    r"|(startup|status|ignore)-taint\.cluster-autoscaler\.|aws-node-termination-handler/|readiness\.k8s\.io/"
+    r"|.*[/.-](not-?ready|uninitiali[sz]ed)$|sagemaker\.amazonaws\.com/node-health-status$"
 )
 
 

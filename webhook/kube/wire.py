@@ -67,6 +67,7 @@ class PodSpec(TypedDict, total=False):
     affinity: dict[str, Any]
     tolerations: list[Toleration]
     resources: Resources
+    overhead: Amounts
     resourceClaims: list[ClaimReference]
     runtimeClassName: str
     schedulingGates: list[Strings]

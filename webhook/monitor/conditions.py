@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from urllib.parse import quote
 
+from webhook.capacity.fit import Answer
 from webhook.check.verify import probe
 from webhook.cluster.client import Cluster
 from webhook.decision.existing import Running
@@ -12,7 +13,7 @@ from webhook.decision.result import Code, Verdict
 from webhook.kube import Json, dig
 from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
 from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.homes import Homes, Requests
+from webhook.scan.homes import Homes
 from webhook.scan.karpenter import DO_NOT_DISRUPT, forbids_disruption
 from webhook.scan.kinds import POD_KIND
 from webhook.scan.states import GroupSizes, outlook_of
@@ -58,7 +59,7 @@ class _Judge:
         yield from (f"it would still be held: {blocker.rule}" for blocker in emptied.blockers)
         yield from (f"it might still be held: can't see {doubt}" for doubt in emptied.doubts)
         for pod in strays:
-            if why := lacks_a_home(pod.admitted_anew, pod.summary.spec.requests, self._homes):
+            if why := lacks_a_home(pod.admitted_anew, self._homes):
                 yield f"{pod.workload}: {why}"
 
     def _of_a_pod(self, pod: ScannedPod, each: AcceleratorNode) -> Iterator[str]:
@@ -75,7 +76,7 @@ class _Judge:
         if verdict is Verdict.REJECTED:
             yield f"its replacement would be denied: {reasons[0].field}: {reasons[0].cause}"
         if any(reason.code is Code.NO_CPU_NODES for reason in reasons):
-            yield "its replacement would have nowhere to run"
+            yield "its replacement would have nowhere to run: no CPU node has room, and no pool can launch one"
         if pod.workload in self._returned:
             yield "it came back to an accelerator node after an eviction"
         if verdict is Verdict.FENCED and not pod.replacement.is_patched:  # unlike our memory, this outlasts a restart
@@ -111,15 +112,19 @@ def _of_the_budgets(strays: list[ScannedPod], facts: Facts) -> Iterator[str]:
                 yield f"{pod.workload}: the PodDisruptionBudget {budget.name} allows too few disruptions"
 
 
-def lacks_a_home(replacement: Running, requests: Requests, homes: Homes) -> str:
+def lacks_a_home(replacement: Running, homes: Homes) -> str:
     if replacement.view.spec.get("schedulingGates"):
         return "its replacement would wait for a scheduling gate"
-    node = homes.take(replacement.view.spec, requests)
-    can_launch = homes.launch_cpu_node(replacement, requests, reserve=not node)
-    if not (node or can_launch):
+    needs = homes.needs_of(replacement)
+    node = homes.take(needs)
+    found = [home for home in (homes.launch_cpu_node(needs, reserve=not node), node) if home]
+    if not found:
         return "no CPU node has room for its replacement, and no NodePool can launch one"
-    ties = homes.unfollowed_ties(replacement, on_a_new_node=can_launch)
-    return f"its {ties[0]} may leave its replacement nowhere to run" if ties else ""
+    if any(home.fit.answer is Answer.YES for home in found):
+        return ""
+    if unmodelled := needs.unmodelled or needs.unmodelled_on_a_node:
+        return f"its {unmodelled[0]} may leave its replacement nowhere to run"
+    return f"its replacement may have nowhere to run ({found[0].place.name}: {found[0].fit.message})"
 
 
 def controller_of(cluster: Cluster, pod: ScannedPod) -> Json | None:
@@ -159,7 +164,7 @@ def replacement_fails(
     if new.summary.node or new.running.uses_device or Constraints.of(new.spec).can_run_on(each.node):
         return "its replacement would not be kept off accelerator nodes"
     siblings = (it for it in each.strays if (it.namespace, it.owner) == (pod.namespace, pod.owner))
-    return next(filter(None, (lacks_a_home(new.running, new.summary.spec.requests, homes) for _ in siblings)), "")
+    return next(filter(None, (lacks_a_home(new.running, homes) for _ in siblings)), "")
 
 
 def pods_now_on(cluster: Cluster, node: str) -> dict[str, Json]:

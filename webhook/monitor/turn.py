@@ -15,6 +15,7 @@ from webhook.monitor.events import Events
 from webhook.monitor.evictor import Evictor
 from webhook.monitor.idle import IdleClock
 from webhook.monitor.metrics import Metrics
+from webhook.registration.groups import installed_record
 from webhook.scan.collect import Collected, choose_policy
 from webhook.scan.facts import Facts
 from webhook.scan.kinds import KINDS
@@ -41,7 +42,7 @@ class Watching:
         self._cluster.call(
             "GET", "/version", None, _ANSWER_SECONDS
         )  # a watch on a dead connection looks like a quiet one
-        found = Collected(self._cluster.name, self.store, live=True)
+        found = Collected(self._cluster.name, self.store, live=True, remembered=installed_record(self._cluster))
         for name, watch in self._watches.items():
             if watch.in_step or (watch.failure == 404 and watch.kind.group):
                 found.known.add(name)

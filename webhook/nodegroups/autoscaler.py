@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from webhook.capacity.accelerators import EFA, Accelerators
+from webhook.capacity.accelerators import Accelerators
 from webhook.capacity.groups import Group, Scaling, types_by_accelerator
-from webhook.capacity.instances import Instance, find_instance
+from webhook.capacity.instances import EFA, InstanceType, find_instance
 from webhook.capacity.pools import ALWAYS_SHARED, GROUP_LABELS
 from webhook.kube.taints import EFFECTS, Taint
 from webhook.text import listed, quoted
@@ -64,8 +64,8 @@ def _resource_tags(scaling: Scaling) -> dict[str, str]:
     return tagged(scaling.tags | scaling.eks_tags, "resources")
 
 
-def _rows(group: Group) -> list[Instance]:
-    return [row for name in group.instance_types if (row := find_instance(name))]
+def _rows(group: Group) -> list[InstanceType]:
+    return [row for name in group.instance_types if (row := find_instance(name)) and row.vendor]
 
 
 def _bad_taint_tags(group: Group, scaling: Scaling) -> Iterator[str]:

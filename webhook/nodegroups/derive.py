@@ -55,7 +55,8 @@ def derive(groups: list[Group], accelerators: Accelerators) -> Derived:
         whole = not (_doubts(group) or (pools and group.gaps.keys() & {"labels", "taints"}))
         for pool in pools:
             name = _unused(pool.name, [each.name for _, each in derived.pools])
-            pool = _with_common_taints_open(replace(pool, name=name), everyone)
+            # A NodePool has an annotation to open a taint, and must give the pool that discovery finds.
+            pool = replace(pool if group.is_nodepool else _with_common_taints_open(pool, everyone), name=name)
             if problems := _invalid_values(pool):
                 derived.errors += [f"{group.place or 'Nodes'}: {brief(group.name)}: {it}" for it in problems]
             elif ambiguities := [f"left out: {why}" for _, why in pool.ambiguities(accelerators)]:
@@ -139,8 +140,8 @@ def differences(derived: Derived, policy: Policy) -> Iterator[Difference]:
     for group, found in derived.pools:
         if group.gaps.keys() & {"labels", "name"}:
             group = _with_declared_labels(group, found, policy)
-        if drift := beyond_the_declared(found, group, policy)[1]:
-            same = standing_for(found, group, policy)
+        if drift := beyond_the_declared(found, group, policy.declared)[1]:
+            same = standing_for(found, group, policy.declared)
             before, after = (_lines(same[0]), _lines(_completed(same[0], found))) if same else ([], _lines(found))
             yield Difference(drift.message, [line for line in difflib.ndiff(before, after) if line[0] != "?"])
 

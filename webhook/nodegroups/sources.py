@@ -104,7 +104,7 @@ def _groups_of_objects(objects: list[Object], policy: Policy, found: Found) -> I
     if others:
         found.warnings.append(f"passed over {listed(others)}: such objects describe no node group")
     yield from (Group(it.name, labels=it.labels, cpu_only=True) for it in nodes if not policy.accelerator_of(it))
-    yield from accelerator_groups(nodes, policy)
+    yield from accelerator_groups(nodes, *policy.declared)
 
 
 def _placed(groups: list[Group], origin: Document | Object) -> list[Group]:

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from webhook.capacity.accelerators import EFA, Accelerators
+from webhook.capacity.accelerators import Accelerators
 from webhook.capacity.groups import Group, Scaling
+from webhook.capacity.instances import EFA
 from webhook.check.template import mapping, mappings
 from webhook.documents.reader import read_documents
 from webhook.documents.yaml_reader import as_written

@@ -5,12 +5,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from webhook.capacity.accelerators import Accelerators
-from webhook.capacity.pools import Pool
 from webhook.documents.reader import read_bytes, read_documents
 from webhook.documents.yaml_reader import as_written
 from webhook.errors import InputError
-from webhook.policy.model import Policy
+from webhook.policy.model import Policy, accelerators_of, declared_pool
 from webhook.policy.settings import SECTIONS, PolicySettings
 from webhook.text import brief, nearest, quoted
 
@@ -67,7 +65,7 @@ def describe(detail: Any) -> str:
 
 def _conflicts(settings: PolicySettings) -> Iterator[str]:
     """What is wrong across keys."""
-    accelerators = Accelerators(settings.accelerators)
+    accelerators = accelerators_of(settings)
     for name in settings.accelerators:
         own = accelerators.by_name[name]
         if not (own.resources or own.annotations or settings.accelerators[name].device_classes):
@@ -76,7 +74,7 @@ def _conflicts(settings: PolicySettings) -> Iterator[str]:
             if other is not own and (shared := set(own.resources) & set(other.resources)):
                 yield f"accelerators.{name}.resources: {other.name} has {min(shared)} too; keep it in one of them"
     names = set()
-    for position, pool in enumerate(map(Pool.of, settings.pools)):
+    for position, pool in enumerate(map(declared_pool, settings.pools)):
         field = f"pools[{position}]"
         if pool.name in names:
             yield f"{field}.name: another pool is called {pool.name}; rename one"

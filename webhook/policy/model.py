@@ -1,17 +1,20 @@
 """The policy in force: the operator's settings and the pools, prepared for quick decisions."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
-from webhook.capacity.accelerators import Accelerator, Accelerators, is_on, matcher
+from webhook.capacity.accelerators import Accelerator, Accelerators, matcher
+from webhook.capacity.discovery import Declared, discover
 from webhook.capacity.index import ShapeIndex, Shapes
-from webhook.capacity.pools import Inventory, Pool, Source
+from webhook.capacity.pools import ALWAYS_SHARED, Inventory, Pool, Source, accelerator_of, pool_of
+from webhook.capacity.remembered import Seen
 from webhook.kube import Json
-from webhook.kube.selectors import INSTANCE_TYPE
-from webhook.kube.snapshot import Node
-from webhook.policy.settings import ExemptionSettings, PolicySettings
+from webhook.kube.snapshot import Node, Snapshot
+from webhook.kube.times import written
+from webhook.policy.settings import ExemptionSettings, PolicySettings, PoolSettings
 
 # A cluster must be able to start these with the webhook down. The chart excludes the same ones.
 EXCLUDED_NAMESPACES = ("kube-system", "calico-system", "tigera-operator", "cilium", "kube-flannel")
@@ -34,6 +37,27 @@ class Exemption(NamedTuple):
         return cls(settings, *(matcher(patterns or ["*"]) for patterns in keys))
 
 
+def accelerators_of(settings: PolicySettings) -> Accelerators:
+    return Accelerators({name: changes.as_written() for name, changes in settings.accelerators.items()})
+
+
+def declared_pool(settings: PoolSettings) -> Pool:
+    shared = {key: value for key, value in settings.labels.items() if key in ALWAYS_SHARED}
+    return Pool(
+        settings.name,
+        settings.accelerator,
+        settings.instance_types,
+        {key: value for key, value in settings.labels.items() if key not in shared},
+        shared | settings.shared_labels,
+        settings.taints,
+        settings.reserved_taints,
+        dict(settings.resources),
+        settings.namespaces,
+        settings.efa == "auto",
+        settings.hugepages,
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
     """It never changes: a reload or a new pool builds another. `webhook.policy.load` checks its settings."""
@@ -50,15 +74,32 @@ class Policy:
 
     @cached_property
     def accelerators(self) -> Accelerators:
-        return Accelerators(self.settings.accelerators)
+        return accelerators_of(self.settings)
 
     @cached_property
     def declared_pools(self) -> tuple[Pool, ...]:
-        return tuple(map(Pool.of, self.settings.pools))
+        return tuple(map(declared_pool, self.settings.pools))
 
     @cached_property
     def pools(self) -> tuple[Pool, ...]:
         return self.declared_pools + self.inventory.pools
+
+    @cached_property
+    def cpu_places(self) -> tuple[Pool, ...]:
+        """Where a fenced pod could go, the likeliest first."""
+        places = [place for place in self.inventory.places if self.inventory.seen and not place.accelerator]
+        places = [place for place in places if not (place.karpenter and place.karpenter.switched_off)]
+        return tuple(sorted(places, key=lambda place: (place.source is Source.REMEMBERED, bool(place.taints))))
+
+    @property
+    def declared(self) -> Declared:
+        return Declared(self.declared_pools, self.accelerators)
+
+    def inventory_of(self, snapshot: Snapshot, nodes: list[Node], remembered: Sequence[Seen] = ()) -> Inventory:
+        found = discover(self.declared, snapshot, nodes, remembered)
+        if not self.settings.discovery:  # the scan still asks where a pod could run
+            return Inventory(found.karpenter, places=found.places)
+        return found if self.steering == "declared" else found._replace(drift=())
 
     @cached_property
     def steering(self) -> Literal["open", "declared"]:
@@ -94,9 +135,10 @@ class Policy:
     def pool_labels(self) -> Mapping[str, set[str]]:
         """For each key, the values that only accelerator nodes have."""
         values: dict[str, set[str]] = {}
-        for pool in self.pools:
-            for key, value in pool.labels.items():
-                values.setdefault(key, set()).add(value)
+        for key, value in chain(
+            *(pool.labels.items() for pool in self.pools), sorted(self.inventory.accelerator_labels)
+        ):
+            values.setdefault(key, set()).add(value)
         return values
 
     @cached_property
@@ -128,28 +170,14 @@ class Policy:
         return own & self.index.in_pools if own & self.index.declared else own
 
     def pool_of(self, node: Node) -> Pool | None:
-        """Of the pools that fit a node, a declared one, and the one that says most about it."""
-        pools = (pool for pool in self.pools if pool.has(node))
-        return max(
-            pools,
-            key=lambda pool: (pool.source is Source.POLICY, len(pool.labels), bool(pool.instance_types)),
-            default=None,
-        )
+        return pool_of(node, self.pools)
 
     def accelerator_of(self, node: Node) -> Accelerator | None:
-        """Which accelerator this node has, by the strongest evidence. A taint alone is none."""
-        accelerators = self.accelerators
-        for resource, amount in node.devices.items():
-            if amount > 0 and (found := accelerators.of_resource(resource)):
-                return found
-        if pool := self.pool_of(node):
-            return accelerators.by_name[pool.accelerator]
-        if found := accelerators.of_instance_type(node.instance_type):
-            return found
-        if accelerators.is_cpu_hardware(INSTANCE_TYPE, node.instance_type):
-            return None
-        marked = (accelerators.of_label(key) for key, value in node.labels.items() if is_on(value))
-        return next(filter(None, marked), None)
+        return accelerator_of(node, self.pools, self.accelerators)
+
+
+def with_discovery(policy: Policy, snapshot: Snapshot, remembered: Sequence[Seen] = ()) -> Policy:
+    return replace(policy, inventory=policy.inventory_of(snapshot, snapshot.nodes(), remembered))
 
 
 def _closed_to(policy: Policy, namespace: str) -> Shapes:
@@ -172,15 +200,20 @@ def describe_pool(pool: Pool) -> Json:
     }
 
 
+def _last_seen(pool: Pool) -> Json:
+    return {} if pool.last_seen is None else {"lastSeen": written(pool.last_seen)}
+
+
 def describe_policy(policy: Policy) -> Json:
     inventory = policy.inventory
     return {
         "steering": policy.steering,
         "discovery": policy.settings.discovery,
         "karpenter": inventory.karpenter,
-        "pools": [describe_pool(pool) | {"source": pool.source} for pool in policy.pools],
+        "pools": [describe_pool(pool) | {"source": pool.source} | _last_seen(pool) for pool in policy.pools],
         "nodePools": [name for name, _ in inventory.nodepools],
-        "cpuPools": [pool.name for pool in inventory.cpu_pools],
+        "cpuPools": list(dict.fromkeys(place.name for place in policy.cpu_places)),
+        "remembered": [{"key": key, "lastSeen": written(seconds)} for key, seconds in inventory.last_seen],
         "undeclared": [drift.message for drift in inventory.drift],
         "notes": inventory.notes,
     }

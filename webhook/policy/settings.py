@@ -19,21 +19,16 @@ from pydantic.alias_generators import to_camel
 from webhook.errors import InputError
 from webhook.kube import Json
 from webhook.kube.quantity import parse_quantity
+from webhook.kube.selectors import (
+    DNS_LABEL_PATTERN,
+    KEY_PATTERN,
+    NAME_PATTERN,
+    SHORT_PREFIX_PATTERN,
+    is_label_key,
+    is_label_value,
+)
 from webhook.kube.taints import EFFECTS, Taint
 from webhook.text import nearest, quoted
-
-_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
-_DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
-_SHORT_PREFIX = r"(?=[^/]{1,253}(?:/|$))"
-_KEY = rf"{_SHORT_PREFIX}(?:{_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}"
-
-
-def is_label_key(text: str) -> bool:
-    return re.fullmatch(_KEY, text) is not None
-
-
-def is_label_value(text: str) -> bool:
-    return not text or re.fullmatch(_NAME, text) is not None
 
 
 def _as_text(value: Any) -> Any:
@@ -47,7 +42,7 @@ def _text(pattern: str, wanted: str) -> tuple[BeforeValidator, AfterValidator, W
         return value
 
     # Helm's patterns have no look-ahead, and it would turn a large number into 2.0240101e+07.
-    schema = {"type": ["string", "boolean"], "pattern": f"^{pattern.removeprefix(_SHORT_PREFIX)}$"}
+    schema = {"type": ["string", "boolean"], "pattern": f"^{pattern.removeprefix(SHORT_PREFIX_PATTERN)}$"}
     return BeforeValidator(_as_text), AfterValidator(check), WithJsonSchema(schema)
 
 
@@ -76,10 +71,10 @@ def _hugepages(value: str) -> str:
     return value.strip()
 
 
-Name = Annotated[str, *_text(_NAME, "a name: up to 63 letters, digits, '-', '_' and '.'")]
-Key = Annotated[str, *_text(_KEY, "a Kubernetes key, such as example.com/name")]
-Value = Annotated[str, *_text(f"({_NAME})?", "a label value: up to 63 letters, digits, '-', '_' and '.'")]
-Namespace = Annotated[str, *_text(_DNS_LABEL, "the name of a namespace")]
+Name = Annotated[str, *_text(NAME_PATTERN, "a name: up to 63 letters, digits, '-', '_' and '.'")]
+Key = Annotated[str, *_text(KEY_PATTERN, "a Kubernetes key, such as example.com/name")]
+Value = Annotated[str, *_text(f"({NAME_PATTERN})?", "a label value: up to 63 letters, digits, '-', '_' and '.'")]
+Namespace = Annotated[str, *_text(DNS_LABEL_PATTERN, "the name of a namespace")]
 Pattern = Annotated[str, *_text(r"[A-Za-z0-9_.:/@+=*-]{1,317}", "a name, or a pattern with *")]
 Resource = Annotated[str, *_text(r"[A-Za-z0-9_.*-]+/[A-Za-z0-9_.*-]+", "an extended resource, such as nvidia.com/gpu")]
 
@@ -144,16 +139,6 @@ class AcceleratorSettings(_Section):
     other_labels: tuple[Pattern, ...] = ()
     device_classes: tuple[Pattern, ...] = ()
     instance_types: tuple[Name, ...] = ()
-
-
-class BuiltInAccelerator(AcceleratorSettings):
-    """accelerators.yaml explains the keys that only it has."""
-
-    possible_resources: tuple[str, ...] = ()
-    vendor: str = ""
-    families: tuple[str, ...] = ()
-    count_annotation: str = ""
-    plugins: tuple[str, ...] = ()
 
 
 class ExemptionSettings(_Section):

@@ -7,8 +7,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from webhook.capacity.accelerators import NO_DEVICE, OFF
-from webhook.capacity.index import HARDWARE_KEYS
-from webhook.capacity.instances import CATEGORY_KEYS, FAMILY_KEYS, HYPERPOD_PREFIX, TYPE_KEYS
+from webhook.capacity.instances import CATEGORY_KEYS, FAMILY_KEYS, HARDWARE_KEYS, HYPERPOD_PREFIX, TYPE_KEYS
 from webhook.decision.exemptions import ALLOW, KUEUE_LABELS, MOUNTPOINT_NAMESPACE, VALIDATOR, ask_to_be_allowed
 from webhook.decision.record import RECORD
 from webhook.decision.view import DAEMONSET_REQUESTERS

@@ -1,7 +1,6 @@
 """Which pods, updates and workloads the API server must send to the webhook: its rules and matchConditions."""
 
-from webhook.capacity.accelerators import EFA
-from webhook.capacity.index import HARDWARE_KEYS
+from webhook.capacity.instances import EFA, HARDWARE_KEYS
 from webhook.capacity.pools import Source
 from webhook.decision.record import FENCE, RECORD
 from webhook.kube import Json
@@ -62,7 +61,7 @@ def could_act(policy: Policy, class_resources: tuple[str, ...]) -> str:
 def fences_plain_pods(policy: Policy) -> bool:
     """Whether a discovered pool has no taint, and plain pods have somewhere else to go."""
     inventory = policy.inventory
-    return bool(inventory.cpu_pools) and not all(any(it.blocks for it in pool.all_taints) for pool in inventory.pools)
+    return bool(policy.cpu_places) and not all(any(it.blocks for it in pool.all_taints) for pool in inventory.pools)
 
 
 def _taint_keys(policy: Policy) -> set[str] | None:

@@ -40,7 +40,7 @@ _GROUP_IN_ASG = re.compile(
 
 def outlook(each: AcceleratorNode, facts: Facts) -> Outlook:
     found = Outlook()
-    if each.summary.annotations.get(_SCALE_DOWN_DISABLED) == "true":
+    if each.node.annotations.get(_SCALE_DOWN_DISABLED) == "true":
         fix = unannotate_node(each.name, _SCALE_DOWN_DISABLED)
         found.blockers.append(Blocker(None, f"the node is annotated {_SCALE_DOWN_DISABLED}", fix))
     counted = [pod for pod in each.pods if pod.priority >= _EXPENDABLE_BELOW]
@@ -112,7 +112,7 @@ def _too_full(
     each: AcceleratorNode, pods: list[ScannedPod], movable: list[ScannedPod], facts: Facts
 ) -> Iterator[Blocker]:
     for resource in ("cpu", "memory"):
-        if not (offered := each.summary.allocatable.get(resource)):
+        if not (offered := each.node.allocatable.get(resource)):
             continue
         shares = {pod: dict(pod.summary.spec.requests).get(resource, 0) / offered for pod in pods}
         rule = f"pods request half or more of its {resource}, which is its threshold for a node without GPUs"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from webhook.capacity.remembered import Record, is_the_record, read_record
 from webhook.check.objects import Inputs, Object, objects_in, read_objects
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.documents.reader import opened, stream_documents
@@ -12,6 +13,7 @@ from webhook.kube.schema import METADATA
 from webhook.kube.store import Kind, Store
 from webhook.policy.load import load_policy, parse_policy
 from webhook.policy.model import Policy
+from webhook.registration.groups import installed_record
 from webhook.registration.objects import MUTATING, installed_policy, our_webhooks
 from webhook.scan.kinds import KINDS, SCHEMAS
 
@@ -28,6 +30,7 @@ class Collected:
     live: bool = False
     known: set[str] = field(default_factory=set)  # the kinds that were listed, or of which a dump has some
     forbidden: set[str] = field(default_factory=set)
+    remembered: Record = field(default_factory=lambda: read_record({}))
 
 
 def read_dump(name: str) -> Iterator[Object]:
@@ -50,7 +53,9 @@ def collect_dump(source: str, objects: Iterable[Object], progress: Progress) -> 
     for count, each in enumerate(objects):
         if count % _REPORT_EVERY == 0:
             progress(each.kind, count)
-        if (kind := found.store.kinds.get(each.kind)) and _is_wanted(each, kind):
+        if is_the_record(each.raw):
+            found.remembered = read_record(each.raw.get("data") or {})
+        elif (kind := found.store.kinds.get(each.kind)) and _is_wanted(each, kind):
             _put(found.store, each)
             found.known.add(kind.name)
     return found
@@ -74,7 +79,7 @@ def _put(store: Store, each: Object) -> None:
 
 
 def collect_live(cluster: Cluster, progress: Progress) -> Collected:
-    found = Collected(cluster.name, live=True)
+    found = Collected(cluster.name, live=True, remembered=installed_record(cluster))
     for kind in KINDS:
         try:
             path = cluster.path_of(kind)

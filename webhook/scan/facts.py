@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from webhook.capacity.accelerators import MIG_PREFIX, NEURON_CORE, Accelerator
-from webhook.capacity.discovery import with_discovery
+from webhook.capacity.accelerators import MIG_PREFIX, Accelerator
+from webhook.capacity.instances import NEURON_CORE
 from webhook.capacity.pools import Pool
 from webhook.kube import Json
-from webhook.kube.nodepools import NODEPOOL_LABEL
+from webhook.kube.nodepools import NODEPOOL_LABEL, NodePool
 from webhook.kube.pods import effective_amounts
 from webhook.kube.selectors import label_selector_matches
-from webhook.kube.snapshot import Node, Snapshot
-from webhook.policy.model import Policy
+from webhook.kube.snapshot import KINDS, Node, Snapshot
+from webhook.policy.model import Policy, with_discovery
 from webhook.scan.collect import Collected
-from webhook.scan.kinds import AS_IN_A_SNAPSHOT, REGISTRATION, Budget, NodeGroup, NodePoolSummary, NodeSummary
+from webhook.scan.kinds import REGISTRATION, Budget, NodeGroup
 from webhook.scan.pod_summary import PodSummary
 from webhook.scan.prices import Prices
 from webhook.scan.workloads import Constraints, DaemonSet, PodReader, ScannedPod
@@ -28,17 +28,13 @@ STARTUP_SECONDS = 600.0
 
 @dataclass
 class AcceleratorNode:
-    summary: NodeSummary
+    node: Node
     accelerator: Accelerator
     pool: Pool | None
     hourly_cost: float | None
     last_pod_event: float | None  # from Karpenter's NodeClaim
     pods: list[ScannedPod] = field(default_factory=list)
     past_pods: list[ScannedPod] = field(default_factory=list)  # ended or terminating
-
-    @property
-    def node(self) -> Node:
-        return self.summary.node
 
     @property
     def name(self) -> str:
@@ -73,15 +69,11 @@ class Facts:
     ) -> None:
         store = found.store
         self.found, self.prices, self.now, self.startup_seconds = found, prices, now, startup_seconds
-        self.nodes: dict[str, NodeSummary] = dict(sorted(store.all("Node").items()))
-        self.nodepools: dict[str, NodePoolSummary] = store.all("NodePool")
+        self.nodes: dict[str, Node] = dict(sorted(store.all("Node").items()))
+        self.nodepools: dict[str, NodePool] = store.all("NodePool")
         self.node_groups: tuple[NodeGroup, ...] = next(iter(store.all("ConfigMap").values()), ())
-        self.snapshot = Snapshot(
-            {kind.name: store.all(kind.name) for kind in AS_IN_A_SNAPSHOT}
-            | {"Node": {name: each.node for name, each in self.nodes.items()}}
-            | {"NodePool": {name: each.nodepool for name, each in self.nodepools.items()}}
-        )
-        self.policy = with_discovery(policy, self.snapshot)
+        self.snapshot = Snapshot({kind.name: store.all(kind.name) for kind in KINDS} | {"Node": self.nodes})
+        self.policy = with_discovery(policy, self.snapshot, found.remembered.current(now))
         self.reader = PodReader(self.policy, self.snapshot)
         self.daemonsets = [
             DaemonSet(*_split(key), spec, Constraints.of(spec)) for key, spec in sorted(store.all("DaemonSet").items())
@@ -106,10 +98,10 @@ class Facts:
         policy, prices = self.policy, self.prices.hourly
         return {
             name: AcceleratorNode(
-                each, accelerator, policy.pool_of(each.node), prices.get(each.node.instance_type), pod_events.get(name)
+                node, accelerator, policy.pool_of(node), prices.get(node.instance_type), pod_events.get(name)
             )
-            for name, each in self.nodes.items()
-            if (accelerator := policy.accelerator_of(each.node))
+            for name, node in self.nodes.items()
+            if (accelerator := policy.accelerator_of(node))
         }
 
     def _add_pod(self, key: str, summary: PodSummary) -> None:
@@ -132,8 +124,8 @@ class Facts:
     @cached_property
     def readiness(self) -> Counter[tuple[str | None, bool]]:
         """Karpenter's initialised nodes, by NodePool and by whether they are Ready."""
-        counted = (each for each in self.nodes.values() if each.node.labels.get("karpenter.sh/initialized") == "true")
-        return Counter((each.node.labels.get(NODEPOOL_LABEL), each.is_ready) for each in counted)
+        counted = (node for node in self.nodes.values() if node.labels.get("karpenter.sh/initialized") == "true")
+        return Counter((node.labels.get(NODEPOOL_LABEL), node.is_ready) for node in counted)
 
     def knows(self, kind: str) -> bool:
         return kind in self.found.known

@@ -160,7 +160,7 @@ def move_off(pod: ScannedPod, facts: Facts) -> tuple[str, Fix]:
         return "fenced off accelerator nodes in enforce mode", add_nodes + enforce
     if lacks_cpu_nodes:
         return f"untouched: {lacks_cpu_nodes[0].cause}", add_nodes + enforce
-    if pod.running.view.tolerations.stopped_by(facts.nodes[pod.summary.node].node.lasting_taints):
+    if pod.running.view.tolerations.stopped_by(facts.nodes[pod.summary.node].lasting_taints):
         return "untouched, as the node's taint keeps it off", recreate(pod)
     taint = advice("Taint the node's group, or declare it as a pool with its real taints.")
     return "untouched, because the policy doesn't know that it can reach this node", taint + enforce

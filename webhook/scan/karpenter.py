@@ -3,13 +3,15 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from typing import Any
 
 import orjson
 from cronsim import CronSim, CronSimError
 
 from webhook.kube import Json
+from webhook.kube.nodepools import NodePool
 from webhook.kube.pods import owned_by_daemonset
 from webhook.kube.taints import Taint
 from webhook.kube.times import parse_duration
@@ -24,7 +26,6 @@ from webhook.scan.findings import (
     move_off,
     unannotate_node,
 )
-from webhook.scan.kinds import NodePoolSummary
 from webhook.scan.workloads import ScannedPod
 from webhook.text import counted, listed
 
@@ -64,9 +65,9 @@ def outlook(each: AcceleratorNode, facts: Facts) -> Outlook:
 
 
 def _of_the_node(each: AcceleratorNode, facts: Facts) -> Iterator[Blocker]:
-    if each.summary.annotations.get(DO_NOT_DISRUPT) == "true":
+    if each.node.annotations.get(DO_NOT_DISRUPT) == "true":
         yield Blocker(None, f"the node is annotated {DO_NOT_DISRUPT}", unannotate_node(each.name, DO_NOT_DISRUPT))
-    if each.node.labels.get("karpenter.sh/initialized") != "true" and facts.is_past_startup(each.summary.started_at):
+    if each.node.labels.get("karpenter.sh/initialized") != "true" and facts.is_past_startup(each.node.started_at):
         fix = advice("Get its device plugin running and its startup taints removed, or delete its NodeClaim.")
         yield Blocker(None, "the node never initialised (it has no karpenter.sh/initialized label)", fix)
 
@@ -107,18 +108,18 @@ def _patch(name: str, text: str, spec: Json) -> Fix:
     return advice(text, "kubectl", "patch", f"nodepool/{name}", "--type=merge", "-p", patch)
 
 
-def _of_the_nodepool(summary: NodePoolSummary, pods: list[ScannedPod], facts: Facts) -> Iterator[Blocker]:
-    name, disruption = summary.nodepool.name, summary.disruption
-    if summary.replicas is not None:
+def _of_the_nodepool(nodepool: NodePool, pods: list[ScannedPod], facts: Facts) -> Iterator[Blocker]:
+    name, disruption = nodepool.name, nodepool.disruption
+    if nodepool.replicas is not None:
         text = "Lower its replicas, minding that Karpenter chooses which node goes:"
-        fix = _patch(name, text, {"replicas": max(0, summary.replicas - 1)})
-        yield Blocker(None, f"NodePool {name} is static, with replicas: {summary.replicas}", fix)
+        fix = _patch(name, text, {"replicas": max(0, nodepool.replicas - 1)})
+        yield Blocker(None, f"NodePool {name} is static, with replicas: {nodepool.replicas}", fix)
         return
     if disruption.get("consolidateAfter") == "Never":
         fix = _patch(name, "Let it remove idle nodes:", {"disruption": {"consolidateAfter": "1m"}})
         yield Blocker(None, f"NodePool {name} has consolidateAfter: Never", fix)
 
-    if unready := _unready_nodes_that_spend_a_budget(summary, "Underutilized" if pods else "Empty", facts):
+    if unready := _unready_nodes_that_spend_a_budget(nodepool, "Underutilized" if pods else "Empty", facts):
         rule = f"NodePool {name} has {counted(unready, 'node')} not Ready, which uses up its disruption budget"
         yield Blocker(None, rule, advice("Repair those nodes, or delete their NodeClaims."))
 
@@ -138,9 +139,9 @@ def _of_the_nodepool(summary: NodePoolSummary, pods: list[ScannedPod], facts: Fa
         yield from (Blocker(pod, rule, move_off(pod, facts)[1]) for pod in pods)
 
 
-def _unready_nodes_that_spend_a_budget(summary: NodePoolSummary, reason: str, facts: Facts) -> int:
-    ready, unready = (facts.readiness[summary.nodepool.name, state] for state in (True, False))
-    for budget in (summary.disruption.get("budgets") or [{"nodes": "10%"}]) if unready else ():
+def _unready_nodes_that_spend_a_budget(nodepool: NodePool, reason: str, facts: Facts) -> int:
+    ready, unready = (facts.readiness[nodepool.name, state] for state in (True, False))
+    for budget in (nodepool.disruption.get("budgets") or [{"nodes": "10%"}]) if unready else ():
         size = re.fullmatch("([0-9]{1,9})(%?)", budget.get("nodes") or "10%")
         if size and reason in (budget.get("reasons") or [reason]) and _is_in_force(budget, facts.now):
             allowed = math.ceil(int(size[1]) * (ready + unready) / 100) if size[2] else int(size[1])
@@ -149,7 +150,7 @@ def _unready_nodes_that_spend_a_budget(summary: NodePoolSummary, reason: str, fa
     return 0
 
 
-def _closed_budgets(disruption: Json, reason: str, now: float) -> list[Json]:
+def _closed_budgets(disruption: Mapping[str, Any], reason: str, now: float) -> list[Json]:
     return [
         budget
         for budget in disruption.get("budgets") or ()

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import orjson
 
-from webhook.capacity.accelerators import EFA
-from webhook.capacity.instances import find_instance
+from webhook.capacity.accelerators import Accelerator
+from webhook.capacity.instances import EFA, find_instance
 from webhook.capacity.pools import Source
 from webhook.kube.pods import containers
 from webhook.kube.snapshot import Node
@@ -30,14 +30,14 @@ def untainted(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
         return
     taint = Taint(next(iter(each.accelerator.taint_keys), each.accelerator.name), "true")
     fix = f"Add the taint {taint} to its node group."
-    if each.pool and each.pool.nodepool in [pool.name for pool in facts.policy.inventory.cpu_pools if pool.is_nodepool]:
+    if each.pool and each.pool.nodepool in [place.name for place in facts.policy.cpu_places if place.karpenter]:
         fix = f"Its NodePool has CPU types too. Give the others a NodePool of their own, with the taint {taint}."
     if shut_out := sorted(
         it.id for it in facts.daemonsets if it.constraints.stopped_by([taint]) and it.constraints.selects(each.node)
     ):
         fix += (
             f" That shuts out the DaemonSets {listed(shut_out, 30)}, so first add to their "
-            f"tolerations: {tolerations_for([taint], facts)}"
+            f"tolerations: {tolerations_for([taint], each.accelerator)}"
         )
     yield Finding.on_node(
         "untainted", each.name, "has no taint, so any pod that accelgate doesn't fence can land on it", fix
@@ -53,8 +53,7 @@ def undeclared(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
             "undeclared-pool", each.name, "is in no declared pool, so accelerated pods may be steered away from it", fix
         )
         return
-    # Any value is tolerated under an accelerator's own key.
-    declared = {it._replace(value=None) if it.key in each.accelerator.taint_keys else it for it in each.pool.all_taints}
+    declared = set(map(each.accelerator.as_tolerated, each.pool.all_taints))
     if lacking := [str(it) for it in each.node.lasting_taints if declared.isdisjoint({it, it._replace(value=None)})]:
         message = f"has the taint {listed(lacking)}, which pool {each.pool.name} lacks"
         yield Finding.on_node(
@@ -81,7 +80,7 @@ def devices_missing(each: AcceleratorNode, plugins: Plugins, facts: Facts) -> It
     domain = accelerator.resource.partition("/")[0] + "/"
     offered = [name for name, amount in each.node.devices.items() if amount > 0]
     advertised = any(accelerator.is_resource(name) or name.startswith(domain) for name in offered)
-    if advertised or not accelerator.resource or not facts.is_past_startup(each.summary.started_at):
+    if advertised or not accelerator.resource or not facts.is_past_startup(each.node.started_at):
         return
     # A DRA driver publishes its devices elsewhere.
     uses_dra = any(pod.spec.get("resourceClaims") or any(map(_DRA_DRIVER.search, _names(pod))) for pod in each.pods)
@@ -135,17 +134,15 @@ def plugin_findings(plugins: Plugins, facts: Facts) -> Iterator[Finding]:
                 yield from (_blocked(plugin, node, facts) for plugin in daemonsets if plugin.constraints.selects(node))
 
 
-def tolerations_for(taints: list[Taint], facts: Facts) -> str:
-    keys = facts.policy.accelerators.by_taint_key
-    return ", ".join(
-        orjson.dumps((it._replace(value=None) if it.key in keys else it).toleration()).decode() for it in taints
-    )
+def tolerations_for(taints: list[Taint], accelerator: Accelerator | None) -> str:
+    taints = [accelerator.as_tolerated(taint) if accelerator else taint for taint in taints]
+    return ", ".join(orjson.dumps(taint.toleration()).decode() for taint in taints)
 
 
 def _blocked(plugin: DaemonSet, node: Node, facts: Facts) -> Finding:
     taints = plugin.constraints.stopped_by(node.lasting_taints)
     message = f"the device plugin doesn't tolerate {listed(map(str, taints))}, so it can't run here"
-    fix = f"Add to its tolerations: {tolerations_for(taints, facts)}"
+    fix = f"Add to its tolerations: {tolerations_for(taints, facts.policy.accelerator_of(node))}"
     return Finding("plugin-blocked-by-taint", node.name, None, plugin.workload, message, advice(fix))
 
 

@@ -3,26 +3,20 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from webhook.capacity.accelerators import EFA, NEURON_CORE
-from webhook.capacity.instances import find_instance
-from webhook.capacity.pools import is_restricted
+from webhook.capacity.answers import amount_in_words
+from webhook.capacity.fit import Answer, Fit, Why, best_fit
+from webhook.capacity.needs import Needs
 from webhook.decision.existing import Running
 from webhook.decision.record import AFFINITY, FENCE, RECORD, parse_record
 from webhook.decision.result import Code, Verdict
 from webhook.kube import dig
 from webhook.kube.nodepools import NODEPOOL_LABEL
-from webhook.kube.pods import containers, effective_amounts
-from webhook.kube.selectors import NODE_NAME, Selection, required_terms
-from webhook.kube.snapshot import Node, Snapshot
-from webhook.policy.model import Policy
+from webhook.kube.selectors import required_terms
 from webhook.scan.facts import Facts
 from webhook.scan.findings import Finding, Fix, advice, opt_in, recreate
 from webhook.scan.workloads import ScannedPod
 from webhook.text import brief, listed
 
-_SIZES = {"cpu": (1, "CPUs"), "memory": (2**30, "GiB of memory")}
-
-_KARPENTER_COUNTS = ("nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "aws.amazon.com/neuron", NEURON_CORE, EFA)
 _TELL_THE_AUTOSCALER = (
     "Ask for what the instance type is known to have, or declare the resource to the autoscaler: "
     "in a NodeOverlay for Karpenter, or a node-template tag for cluster-autoscaler."
@@ -77,12 +71,28 @@ def _held_by_the_fence(pod: ScannedPod) -> _Cause | None:
     return None
 
 
-def _nodes_for(pod: Running, facts: Facts) -> list[Node]:
-    return [each.node for each in facts.accelerator_nodes.values() if each.accelerator in pod.demand.accelerators]
+def _nearest(pod: Running, facts: Facts) -> tuple[str, Fit] | None:
+    """The best that a pool or a node with its accelerator says, even one that is full or at zero nodes."""
+    names = {accelerator.name for accelerator in pod.demand.accelerators}
+    pools = [place for place in facts.policy.inventory.places if place.accelerator in names]
+    nodes = [it.node for it in facts.accelerator_nodes.values() if it.accelerator.name in names]
+    return best_fit(Needs.of(pod.view.spec), [*pools, *nodes], facts.snapshot)
 
 
 def _obstacle(pod: Running, facts: Facts) -> str:
-    return obstacle(pod, _nodes_for(pod, facts), facts.policy)
+    """Empty if a group that has never been seen could yet take the pod."""
+    accelerator, index = pod.demand.accelerators[0], facts.policy.index
+    if not (nearest := _nearest(pod, facts)):
+        is_stopped = accelerator.taints and not pod.view.tolerations.tolerate_some_value(accelerator.taints[0].key)
+        return f"it doesn't tolerate {accelerator.taints[0]}" if is_stopped else ""
+    name, found = nearest
+    if found.code is Why.TAINT:
+        return f"it doesn't tolerate {found.detail}"
+    if found.answer is not Answer.NO or found.for_now or not index.of([accelerator]) & index.declared:
+        return ""
+    if found.code is Why.TOO_LARGE and accelerator.is_resource(found.about):
+        return "none has as many devices as it asks for"
+    return f"{name} comes nearest, and {found.message}"
 
 
 def _reaches_no_pool(pod: ScannedPod, facts: Facts) -> _Cause | None:
@@ -105,23 +115,43 @@ def _drift(pod: ScannedPod, message: str, facts: Facts) -> _Cause | None:
 
 
 def _likely_cause(pod: ScannedPod, facts: Facts) -> _Cause | None:
-    nodes = _nodes_for(pod.running, facts)
-    if found := likely_obstacle(pod.running, nodes, facts.policy, facts.snapshot):
-        return _Cause(found.cause + _quote(pod), advice(found.fix), False)
+    """For a pod that has waited long. A group that has never been seen would have grown by now."""
     if AFFINITY in _record(pod) and required_terms(pod.admitted_anew.view.spec) != required_terms(pod.spec):
         return _Cause("the affinity that accelgate gave it is out of date, as the pools have changed since", ())
-    return _drift(pod, "accelgate steered it to the declared pools", facts) or _too_large(pod, nodes, facts)
+    if drift := _drift(pod, "accelgate steered it to the declared pools", facts):
+        return drift
+    if not (nearest := _nearest(pod.running, facts)) or nearest[1].is_likely:
+        return None
+    cause, fix = _in_words(*nearest, pod, facts)
+    return _Cause(cause + _quote(pod), advice(fix), False)
 
 
-def _too_large(pod: ScannedPod, nodes: list[Node], facts: Facts) -> _Cause | None:
-    requests = dict(pod.summary.spec.requests)
-    for resource, (unit, words) in _SIZES.items():
-        largest = max((facts.nodes[node.name].allocatable.get(resource, 0) for node in nodes), default=0)
-        if 0 < largest < requests.get(resource, 0):
-            asked, offered = requests[resource] / unit, largest / unit
-            message = f"asks for {asked:g} {words}, and the largest node with its accelerator has {offered:.4g}"
-            return _Cause(message + _quote(pod), advice("Ask for less, or allow a larger instance type."), False)
-    return None
+def _in_words(name: str, found: Fit, pod: ScannedPod, facts: Facts) -> tuple[str, str]:
+    """The cause and the fix, from the place that comes nearest."""
+    accelerator = pod.running.demand.accelerators[0]
+    nodes = [it.node for it in facts.accelerator_nodes.values() if it.accelerator is accelerator]
+    if found.code is Why.SELECTOR and found.about == NODEPOOL_LABEL:
+        if (wanted := found.detail.partition("=")[2]) and wanted not in facts.nodepools:
+            return f"it selects the NodePool {wanted}, which does not exist", "Correct the name."
+    elif found.code is Why.SELECTOR:
+        cause = f"it selects the label {found.detail}, which no known pool or node with its accelerator has"
+        return cause, "Correct the selector, or put the label on the NodePool or node group."
+    elif found.code is Why.UNCOUNTED and found.about == accelerator.resource:
+        return (
+            "its pools have only fractional GPUs, such as g6f, which the autoscaler counts as none",
+            _TELL_THE_AUTOSCALER,
+        )
+    elif found.code is Why.UNCOUNTED:
+        return f"{name}: {found.message}", _TELL_THE_AUTOSCALER
+    elif found.code is Why.TOO_LARGE and accelerator.is_resource(found.about):
+        return (
+            "no pool has as many devices as it asks for, and autoscalers don't count time slices",
+            _TELL_THE_AUTOSCALER,
+        )
+    elif found.code is Why.TOO_LARGE and (most := max((it.allocatable.get(found.about, 0) for it in nodes), default=0)):
+        cause = f"asks for {found.detail}, and the largest node with its accelerator has"
+        return f"{cause} {amount_in_words(found.about, most)}", "Ask for less, or allow a larger instance type."
+    return f"{name} comes nearest, and {found.message}", "Change the pod, or that pool."
 
 
 def _quote(pod: ScannedPod) -> str:
@@ -136,76 +166,3 @@ def _in_the_schedulers_words(pod: ScannedPod) -> Finding:
     )
     message = f"has no node{fenced}{_quote(pod) or '. The scheduler has not said why'}"
     return Finding.on_pod("pending-pod", pod, message, fix)
-
-
-def obstacle(pod: Running, nodes: list[Node], policy: Policy) -> str:
-    """Empty if a pool or one of its accelerator's nodes will do, even one that is full or at zero nodes."""
-    index, accelerator, tolerations = policy.index, pod.demand.accelerators[0], pod.view.tolerations
-    amounts = effective_amounts(pod.demand.asks)
-    selection = Selection.of(pod.view.spec, required_terms(pod.view.spec))  # with our own affinity
-
-    shapes = policy.expected_shapes(accelerator) & index.selected(selection).possibly
-    nodes = [node for node in nodes if selection.admits(node.name, node.labels)]
-    if not shapes and not nodes:
-        return f"its node selection rules out every {accelerator.name} pool"
-    shapes &= index.holding(amounts)
-    nodes = [it for it in nodes if all((it.devices.get(name) or amount) >= amount for name, amount in amounts.items())]
-    if not shapes and not nodes:
-        return "none has as many devices as it asks for"
-
-    # The nodes that exist say more about the taints than the convention does.
-    taint_sets = [*(node.lasting_taints for node in nodes), *(pool.all_taints for pool in index.pools_in(shapes))]
-    if taint_sets:
-        stopping = min(map(tolerations.stopped_by, taint_sets), key=lambda taints: (len(taints), str(taints)))
-    else:
-        stopping = [usual for usual in accelerator.taints[:1] if not tolerations.tolerate_some_value(usual.key)]
-    return f"it doesn't tolerate {', '.join(map(str, stopping))}" if stopping else ""
-
-
-class Obstacle(NamedTuple):
-    cause: str
-    fix: str
-
-
-def likely_obstacle(pod: Running, nodes: list[Node], policy: Policy, snapshot: Snapshot) -> Obstacle | None:
-    """For a pod that has waited long. A group at zero nodes could disprove these, but would have grown by now."""
-    return _unknown_label(pod, nodes, policy, snapshot) or _uncounted_at_zero(pod, policy)
-
-
-def _unknown_label(pod: Running, nodes: list[Node], policy: Policy, snapshot: Snapshot) -> Obstacle | None:
-    nodepools, (selector, terms) = snapshot.all("NodePool").values(), pod.view.selection
-    known = {key for node in nodes for key in node.labels}
-    known.update(key for pool in policy.pools for key in (*pool.labels, *pool.shared_labels))
-    known.update(key for each in nodepools for key in (*each.labels, *(need.key for need in each.requirements)))
-    for need in (*selector, *(terms[0] if len(terms) == 1 else ())):
-        if need.accepts(None) or need.key == NODE_NAME or is_restricted(need.key):
-            continue
-        if need.key == NODEPOOL_LABEL and nodepools and not any(need.accepts(each.name) for each in nodepools):
-            return Obstacle(f"it selects the NodePool {listed(need.values)}, which does not exist", "Correct the name.")
-        if need.key not in known:
-            cause = f"it selects the label {brief(need.key)}, which no known pool or node with its accelerator has"
-            return Obstacle(cause, "Correct the selector, or put the label on the NodePool or node group.")
-    return None
-
-
-def _uncounted_at_zero(pod: Running, policy: Policy) -> Obstacle | None:
-    """Requests that a running node meets, but that the autoscaler doesn't know an instance type to meet."""
-    selection, index = Selection.of(pod.view.spec, required_terms(pod.view.spec)), policy.index
-    shapes = index.members(index.of(pod.demand.accelerators) & index.in_pools & index.selected(selection).possibly)
-    rows = [find_instance(shape.instance_type) for shape in shapes]
-    if rows and all(row and row.devices == 0 for row in rows):
-        cause = "its pools have only fractional GPUs, such as g6f, which the autoscaler counts as none"
-        return Obstacle(cause, _TELL_THE_AUTOSCALER)
-    if not policy.inventory.karpenter:
-        return None
-    amounts = effective_amounts(pod.demand.asks)
-    names = [*amounts, *(name for each in containers(pod.view.spec) for name in each.amounts("limits"))]
-    if unknown := [
-        name for name in names if name.startswith("hugepages-") or (name in amounts and name not in _KARPENTER_COUNTS)
-    ]:
-        return Obstacle(f"Karpenter launches no node for {listed(unknown)}, which it can't count", _TELL_THE_AUTOSCALER)
-    asked = amounts.get(pod.demand.accelerators[0].resource, 0)
-    if rows and all(row and row.devices and row.devices < asked for row in rows):
-        cause = "it asks for more devices than its pools' types have, and Karpenter doesn't count time slices"
-        return Obstacle(cause, _TELL_THE_AUTOSCALER)
-    return None

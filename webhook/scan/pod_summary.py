@@ -1,42 +1,26 @@
 """What is kept of a pod. A cluster may have 150,000, so the parts that replicas share are kept once, as bytes."""
 
-from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import orjson
 
 from webhook.decision.advice import elastic_inference
 from webhook.decision.result import Reason
 from webhook.kube import Json, dig
-from webhook.kube.pods import Ask, containers, effective_amounts
-from webhook.kube.quantity import parse_quantity
-from webhook.kube.schema import AMOUNTS, CONTAINER, METADATA, POD_SPEC, conform
+from webhook.kube.pods import pod_requests, slim_spec
+from webhook.kube.schema import METADATA, SCHEDULED_SPEC, conform
 from webhook.kube.selectors import REQUIRED
 from webhook.kube.times import timestamp
-from webhook.kube.wire import PodSpec
 
-_CONTAINERS = [CONTAINER | {"ports": [{"hostPort": int}]}]
-_SPEC = POD_SPEC | {
-    "containers": _CONTAINERS,
-    "initContainers": _CONTAINERS,
-    "volumes": [{"name": str, "emptyDir": {"medium": str}}],
-    "priority": int,
-    "overhead": AMOUNTS,
-    "resources": {"requests": AMOUNTS},
-    "schedulingGates": [{"name": str}],
-    "topologySpreadConstraints": [{"whenUnsatisfiable": str, "topologyKey": str}],
-}
 _STATES = [{"restartCount": int, "state": {"waiting": {"reason": str}, "terminated": {"exitCode": int}}}]
 _STATUS = {
     "conditions": [{"type": str, "status": str, "message": str}],
     "containerStatuses": _STATES,
     "initContainerStatuses": _STATES,
 }
-SCHEMA = {"metadata": METADATA, "spec": _SPEC, "status": _STATUS}
+SCHEMA = {"metadata": METADATA, "spec": SCHEDULED_SPEC, "status": _STATUS}
 
-_CONTAINER_KEYS = ("name", "image", "resources", "restartPolicy", "ports")
-_VOLUMES_THAT_BIND = frozenset({"emptyDir", "hostPath", "persistentVolumeClaim", "ephemeral"})
 _OWN_TO_EACH_POD = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/", "kubectl.kubernetes.io/", "vpc.amazonaws.com/")
 _READ_IN_FULL = ("accelgate.io/", "cluster-autoscaler.kubernetes.io/")
 _LONGEST_ANNOTATION = 128
@@ -102,15 +86,6 @@ def _slim_metadata(metadata: Json) -> Json:
     return kept
 
 
-def slim_spec(spec: Json) -> Json:
-    kept = {key: value for key, value in spec.items() if key not in ("nodeName", "hostname")}
-    for group in ("initContainers", "containers"):
-        if group in spec:
-            kept[group] = [{key: each[key] for key in _CONTAINER_KEYS if key in each} for each in spec[group] or ()]
-    kept["volumes"] = [each for each in spec.get("volumes") or () if not _VOLUMES_THAT_BIND.isdisjoint(each)]
-    return kept
-
-
 def _checked(packed: bytes, schema: Json, field: str) -> Any:
     return conform(orjson.loads(packed), schema, field, unquoted=lambda _field: None)
 
@@ -127,30 +102,15 @@ def _shared_metadata(packed: bytes) -> bytes:
 
 @lru_cache(maxsize=_MOST_SHARED)
 def _shared_spec(packed: bytes) -> Spec:
-    spec = _checked(packed, _SPEC, "spec")
+    spec = _checked(packed, SCHEDULED_SPEC, "spec")
     repels = dig(spec, "affinity", "podAntiAffinity", REQUIRED)
     packed_terms = _tight(repels) if repels else b""
-    return Spec(_tight(spec), tuple(_requests(spec).items()), elastic_inference({"spec": spec}), packed_terms)
+    return Spec(_tight(spec), tuple(pod_requests(spec).items()), elastic_inference({"spec": spec}), packed_terms)
 
 
 def _tight(value: object) -> bytes:
     """orjson's own result holds on to a buffer several times its size."""
     return bytes(memoryview(orjson.dumps(value)))
-
-
-def _requests(spec: Json) -> dict[str, float]:
-    """What the scheduler reserves, the pod's own slot included."""
-    amounts = effective_amounts(_asks(cast(PodSpec, spec))) | {"pods": 1.0}
-    amounts |= {name: parse_quantity(amount) for name, amount in (dig(spec, "resources", "requests") or {}).items()}
-    for name, amount in (spec.get("overhead") or {}).items():
-        amounts[name] = amounts.get(name, 0) + parse_quantity(amount)
-    return amounts
-
-
-def _asks(spec: PodSpec) -> Iterator[Ask]:
-    for container in containers(spec):
-        for name, amount in (container.amounts("limits") | container.amounts("requests")).items():
-            yield Ask(container, name, parse_quantity(amount))
 
 
 def _trouble(status: Json, began: float | None, terminating: bool) -> Trouble:

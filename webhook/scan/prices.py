@@ -3,9 +3,9 @@
 import csv
 import re
 from collections.abc import Iterator, Mapping
-from importlib.resources import files
 from typing import NamedTuple
 
+from webhook.capacity.instances import instance_table
 from webhook.documents.reader import read_text
 from webhook.errors import InputError
 from webhook.text import quoted
@@ -25,11 +25,11 @@ class Prices(NamedTuple):
 
 def load_prices(path: str | None = None) -> Prices:
     """A file's prices stand in for the built-in ones of the types that it names."""
-    hourly = _parse(files(__package__).joinpath("instance-prices.csv").read_text(), "instance-prices.csv")
+    hourly = {row.name: row.usd_per_hour for row in instance_table().values() if row.usd_per_hour}
     source = f"{_BUILT_IN}; a spot or reserved node costs less"
     if path is None:
         return Prices(hourly, source)
-    return Prices(hourly | _parse(read_text(path), path), f"{path}, and for other types {source}")
+    return Prices(hourly | read_prices(path), f"{path}, and for other types {source}")
 
 
 def dollars(amount: float) -> str:
@@ -40,9 +40,9 @@ def rate(hourly: float) -> str:
     return f"{dollars(hourly)} an hour, ${hourly * HOURS_A_MONTH:,.0f} a month"
 
 
-def _parse(text: str, source: str) -> dict[str, float]:
+def read_prices(source: str) -> dict[str, float]:
     prices: dict[str, float] = {}
-    for line, name, written in _rows(text.splitlines(), source):
+    for line, name, written in _rows(read_text(source).splitlines(), source):
         amount = written.removeprefix("USD").removesuffix("USD").strip("$ \xa0")
         amount = amount.replace(",", ".") if _DECIMAL_COMMA.fullmatch(amount) else amount
         if not name or len(name.split()) > 1 or name.lower() in ("total", "sum"):

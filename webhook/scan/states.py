@@ -4,10 +4,14 @@ from collections import Counter
 from enum import StrEnum
 from typing import NamedTuple
 
+from webhook.capacity.fit import Answer
+from webhook.capacity.needs import Needs
+from webhook.capacity.pools import Pool
+from webhook.kube.nodepools import CAPACITY_TYPE
 from webhook.scan import cluster_autoscaler, karpenter
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Blocker, Outlook, move_off
-from webhook.scan.homes import CAPACITY_TYPE, Homes
+from webhook.scan.homes import Home, Homes
 from webhook.scan.kinds import NodeGroup
 from webhook.scan.workloads import Constraints, ScannedPod
 
@@ -47,7 +51,7 @@ def judge_nodes(facts: Facts) -> list[Judged]:
     judged = [Judged(each, Outlook() if each.busy else outlook_of(each, facts)) for each in nodes]
     homes, sizes = Homes(facts), GroupSizes(facts)
     staying = [it for it in judged if it.state in (State.BUSY, State.HELD)]
-    homes.add(it.each.summary for it in staying)
+    homes.add(it.each.node for it in staying)
     for each, outlook in staying:
         outlook.blockers += _tied_as_well(each, outlook, staying, facts)
     leaving = [it for it in judged if it.state in (State.FREE, State.UNKNOWN)]
@@ -57,7 +61,7 @@ def judge_nodes(facts: Facts) -> list[Judged]:
         if not outlook.blockers:
             sizes.remove(each, outlook)
         if outlook.blockers:
-            homes.add([each.summary])
+            homes.add([each.node])
     return judged
 
 
@@ -84,39 +88,55 @@ def _tied_as_well(each: AcceleratorNode, outlook: Outlook, staying: list[Judged]
 
 
 def _find_homes(each: AcceleratorNode, outlook: Outlook, homes: Homes, facts: Facts) -> None:
-    placed, launched_for = [], []
+    placed, launched_for = [], {}
     for pod in outlook.to_move:
-        if node := homes.take(pod.spec, pod.summary.spec.requests):
-            placed.append((node, pod.summary.spec.requests))
-        elif rule := _why_no_new_node(each, pod, outlook, homes, facts):
+        needs = homes.needs_of(pod.running)
+        if home := homes.take(needs):
+            placed.append((home.place.name, needs))
+        elif rule := _why_no_new_node(each, pod, home := homes.launch_for(needs), facts):
             outlook.blockers.append(Blocker(pod, rule, move_off(pod, facts)[1]))
         else:
-            launched_for.append(pod)
-        for tie in homes.unfollowed_ties(pod.running, on_a_new_node=not node):
-            outlook.doubts.append(f"where the {tie} of {pod.workload} lets it run")
-    together = [(pod.running, pod.summary.spec.requests) for pod in launched_for]
-    if len(together) > 1 and facts.knows("NodePool") and not homes.fit_one_launch(together):
+            launched_for[pod] = needs
+        outlook.doubts += _doubts(each, pod, needs, home) if home else ()
+    if len(launched_for) > 1 and facts.knows("NodePool") and not homes.fit_one_launch(list(launched_for.values())):
         rule = "its pods would need more than one new node, and it launches only one to replace another"
         outlook.blockers += [Blocker(pod, rule, move_off(pod, facts)[1]) for pod in launched_for]
     if outlook.blockers:
-        for node, requests in placed:
-            homes.give_back(node, requests)
+        for node, needs in placed:
+            homes.give_back(node, needs)
 
 
-def _why_no_new_node(each: AcceleratorNode, pod: ScannedPod, outlook: Outlook, homes: Homes, facts: Facts) -> str:
+def _why_no_new_node(each: AcceleratorNode, pod: ScannedPod, launch: Home | None, facts: Facts) -> str:
     if each.nodepool is None:
         return f"{_NOWHERE}, and it adds no node to empty another"
     if pod.running.selects_accelerators(facts.policy, facts.snapshot):
         return _TIED
     if not facts.knows("NodePool"):
         return ""  # a doubt already
-    if (launch := homes.launch_for(pod.running, pod.summary.spec.requests)) is None:
+    if launch is None:
         return f"{_NOWHERE}, and no NodePool can launch one for it"
-    if not launch.has_cpu_types:
-        return f"{_NOWHERE}, and the first NodePool that fits it, {launch.pool.name}, has only accelerator types"
-    if each.node.labels.get(CAPACITY_TYPE) == "spot" and launch.may_be_spot:
-        outlook.doubts.append("whether SpotToSpotConsolidation is on, which replacing a spot node needs")
+    if isinstance(launch.place, Pool) and launch.place.accelerator:
+        return (
+            f"{_NOWHERE}, and the first NodePool that fits it, {launch.place.name}, has only accelerator types for it"
+        )
     return ""
+
+
+def _doubts(each: AcceleratorNode, pod: ScannedPod, needs: Needs, home: Home) -> list[str]:
+    """A node is free only on a `yes` for each of its pods."""
+    place, found = home
+    unmodelled = needs.unmodelled if isinstance(place, Pool) else needs.unmodelled_on_a_node
+    doubts = [f"where the {name} of {pod.workload} lets it run" for name in unmodelled]
+    if found.answer is not Answer.YES and not doubts:
+        doubts.append(f"whether {place.name} takes a pod of {pod.workload}: {found.message}")
+    is_spot = each.node.labels.get(CAPACITY_TYPE) == "spot"
+    if (
+        is_spot
+        and isinstance(place, Pool)
+        and all(it.accepts("spot") for it in place.requirements.get(CAPACITY_TYPE, ()))
+    ):
+        doubts.append("whether SpotToSpotConsolidation is on, which replacing a spot node needs")
+    return doubts
 
 
 class GroupSizes:

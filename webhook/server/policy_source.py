@@ -1,9 +1,12 @@
 """Builds the policy in force from its file and from the cluster, and again when either changes."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
 
-from webhook.capacity.discovery import Changes, discover
+from webhook.capacity.discovery import Changes
 from webhook.capacity.pools import Inventory
+from webhook.capacity.remembered import Memory, Seen
 from webhook.documents.reader import WatchedFiles
 from webhook.errors import InputError
 from webhook.log import log
@@ -14,10 +17,12 @@ from webhook.server.state import State
 
 
 class PolicySource:
-    def __init__(self, state: State, path: str | None, own_namespace: str) -> None:
+    def __init__(self, state: State, path: str | None, own_namespace: str, now: Callable[[], datetime]) -> None:
+        self._now = now
         self._state, self._path = state, path or ""
         self._file = WatchedFiles(path) if path else None
         self._changes, self._karpenter_served = Changes(state.snapshot), False
+        self.memory, self._remembered = Memory(), list[Seen]()
         self._stale = True  # until a rebuild succeeds
         settings = parse_settings(self._file.contents[0], self._path) if self._file else PolicySettings()
         state.policy = self._declared = Policy(settings, own_namespace)
@@ -31,12 +36,14 @@ class PolicySource:
         state, reloaded = self._state, self._reload()
         was_served, self._karpenter_served = self._karpenter_served, "NodePool" in state.snapshot.served
         self._stale |= self._changes.take() or reloaded or was_served != self._karpenter_served
+        nodes, now = self._changes.distinct_nodes(), self._now().timestamp()
+        if self._stale:
+            self.memory.note(nodes, state.snapshot.all("NodePool"), now)
+        was_remembered, self._remembered = self._remembered, self.memory.remembered(now)
+        self._stale |= was_remembered != self._remembered
         if not self._stale:
             return
-        before, inventory = (
-            state.policy.inventory,
-            discover(self._declared, state.snapshot, self._changes.distinct_nodes()),
-        )
+        before, inventory = state.policy.inventory, self._declared.inventory_of(state.snapshot, nodes, self._remembered)
         if self._declared.settings is not state.policy.settings or inventory != before:
             state.policy = replace(self._declared, inventory=inventory)
             self._report(before, inventory)
@@ -61,12 +68,12 @@ class PolicySource:
 
     def _report(self, before: Inventory, after: Inventory) -> None:
         """Each thing is said once, when it starts to hold."""
-        if after != before:
+        if after._replace(last_seen=()) != before._replace(last_seen=()):
             log(
                 "info",
                 "pools-changed",
                 discovered=len(after.pools),
-                cpu=len(after.cpu_pools),
+                cpu=len(self._state.policy.cpu_places),
                 karpenter=after.karpenter,
             )
         for note in after.notes:

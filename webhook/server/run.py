@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from webhook import __version__
+from webhook.capacity.remembered import Memory
 from webhook.cluster.client import Cluster
 from webhook.cluster.watch import Controller, Watch, start_watches, watch_object
 from webhook.documents.reader import WatchedFiles
 from webhook.errors import InputError
 from webhook.log import log, log_in_background
+from webhook.registration.groups import RecordKeeper, record_name
 from webhook.registration.keeper import Keeper, KeeperSettings
 from webhook.registration.objects import registration_paths
 from webhook.server.app import create_app, log_bug
@@ -46,7 +48,7 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     lines = log_in_background(state.metrics.log_lines_dropped.inc)
     state.metrics.gauge("log_backlog_bytes", "Log lines that wait to be written.", lines.backlog_bytes)
     listener = listen(options.host, options.port)
-    source = PolicySource(state, options.policy, options.namespace or "")
+    source = PolicySource(state, options.policy, options.namespace or "", cluster.now if cluster else certificates.now)
     certificate = None
     registrations = _watch_registrations(options, cluster, stop) if cluster else []
     if options.tls_files:
@@ -60,7 +62,7 @@ def serve(options: Options, cluster: Cluster | None) -> None:
         state.metrics.gauge(
             "certificate_expiry_timestamp_seconds", "When the serving certificate ends.", lambda: certificate.expires_at
         )
-    listed = _watch(state, cluster, stop) if cluster else lambda: True
+    listed = _watch(state, cluster, options.keeper, source.memory, stop) if cluster else lambda: True
     built = _follow_policy(state, source, listed, stop)
     if cluster and options.keeper:
         state.has_backstop = options.keeper.backstop
@@ -107,11 +109,17 @@ def _watch_registrations(options: Options, cluster: Cluster, stop: threading.Eve
     return [watch_object(cluster, path, stop) for path in registration_paths(writer.registration)] if writer else []
 
 
-def _watch(state: State, cluster: Cluster, stop: threading.Event) -> Callable[[], bool]:
+def _watch(
+    state: State, cluster: Cluster, installed: KeeperSettings | None, memory: Memory, stop: threading.Event
+) -> Callable[[], bool]:
+    """The result says whether all that the policy is built from has been listed."""
     watches = start_watches(cluster, state.snapshot, stop)
     text = "Since the node watch last heard from the API server."
     state.metrics.gauge("snapshot_age_seconds", text, lambda: time.monotonic() - watches["Node"].heard_at)
-    return lambda: all(watch.ready for watch in watches.values())
+    record = installed and RecordKeeper(cluster, installed.namespace, record_name(installed.registration), memory, stop)
+    if record:
+        repeat(record.keep_groups, lambda error: log_bug(error, state.metrics), stop)
+    return lambda: all(watch.ready for watch in watches.values()) and (not record or record.has_tried)
 
 
 def _follow_policy(

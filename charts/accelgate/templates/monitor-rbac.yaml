@@ -44,7 +44,10 @@ kind: Role
 metadata:
   {{- include "accelgate.monitor.metadata" . | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "accelgate.name" . }}], verbs: [get]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "accelgate.name" . }}, {{ include "accelgate.name" . }}-groups]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -12,6 +12,7 @@ metadata:
     {{- include "accelgate.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates, deviceclasses]
@@ -46,6 +47,7 @@ metadata:
   {{- include "accelgate.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-board], verbs: [get, list, watch, update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-groups], verbs: [list, watch, patch]}
   {{- if eq .Values.tls.mode "self" }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "accelgate.secretName" . }}], verbs: [get, list, watch, update]}
   # RBAC can't limit create to a name.

@@ -1,0 +1,124 @@
+"""What `fit` can say: yes, maybe or no, and why. Every reason is worded here."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from webhook.text import brief
+
+
+class Answer(StrEnum):
+    YES = "yes"
+    MAYBE = "maybe"
+    NO = "no"
+
+
+class Why(StrEnum):
+    """In order, from the best news to the worst."""
+
+    FITS = "fits"
+    # Maybe, and most likely.
+    NODE_GROUP = "node-group"
+    UNMODELLED = "unmodelled"
+    UNKNOWN_LABEL = "unknown-label"
+    UNKNOWN_TYPE = "unknown-type"
+    # Maybe, with a doubt that the pod's author should hear of.
+    REMEMBERED = "remembered"
+    PREEMPTION = "preemption"
+    DISK = "disk"
+    TIGHT = "tight"
+    NO_KNOWN_TYPE = "no-known-type"
+    # No, for now.
+    FULL = "full"
+    NOT_READY = "not-ready"
+    AT_LIMIT = "at-limit"
+    # Maybe, but nothing to count on.
+    UNCOUNTED = "uncounted"
+    RESERVATION = "reservation"
+    OPERATING_SYSTEM = "operating-system"
+    # No, by the nature of the place.
+    OVER_LIMIT = "over-limit"
+    SWITCHED_OFF = "switched-off"
+    STATIC = "static"
+    TAINT = "taint"
+    TOO_LARGE = "too-large"
+    NO_TYPE = "no-type"
+    SELECTOR = "selector"
+
+
+_MESSAGES = {
+    Why.FITS: "the pod fits",
+    Why.NODE_GROUP: "the pod fits its nodes, if one has room or the group can grow",
+    Why.UNMODELLED: "the pod fits as far as accelgate can tell, but that leaves out the {}",
+    Why.UNKNOWN_LABEL: "whether it can launch a node with {} is not known",
+    Why.UNKNOWN_TYPE: "accelgate doesn't know the size of its instance types",
+    Why.REMEMBERED: "it has no node now, and may not scale up again",
+    Why.PREEMPTION: "it has no room for {}, unless the pod preempts another",
+    Why.DISK: "its nodes' disks may be too small for {}",
+    Why.TIGHT: "it is too close to tell whether a new node has room for {}",
+    Why.NO_KNOWN_TYPE: "no instance type that accelgate knows {}, though a newer one may",
+    Why.FULL: "it has no room for {} now",
+    Why.NOT_READY: "it takes no pods now: {}",
+    Why.AT_LIMIT: "it is at its limit of {}",
+    Why.UNCOUNTED: "Karpenter may launch no node for {}, which it can't count on these types",
+    Why.RESERVATION: "only its capacity reservations say what it can launch",
+    Why.OPERATING_SYSTEM: "its nodes may not run the pod's operating system",
+    Why.OVER_LIMIT: "a node that holds the pod would pass its limit of {}",
+    Why.SWITCHED_OFF: "it launches no nodes: {}",
+    Why.STATIC: "it has a fixed number of replicas, and launches no node for a pod",
+    Why.TAINT: "the pod doesn't tolerate {}",
+    Why.TOO_LARGE: "it can't hold {}",
+    Why.NO_TYPE: "no instance type meets {}",
+    Why.SELECTOR: "it doesn't meet the pod's choice of {}",
+}
+_RANK = {why: rank for rank, why in enumerate(Why)}
+
+
+class Fit(NamedTuple):
+    code: Why
+    detail: str = ""  # the taint, requirement or amount that the message quotes
+    about: str = ""  # the label's key or the resource's name, where one is to blame
+
+    @property
+    def answer(self) -> Answer:
+        if self.code is Why.FITS:
+            return Answer.YES
+        return Answer.NO if self.for_now or self.rank >= _RANK[Why.OVER_LIMIT] else Answer.MAYBE
+
+    @property
+    def message(self) -> str:
+        """A clause in which "it" is the place."""
+        return _MESSAGES[self.code].format(self.detail)
+
+    @property
+    def rank(self) -> int:
+        return _RANK[self.code]
+
+    @property
+    def is_likely(self) -> bool:
+        return _RANK[self.code] < _RANK[Why.REMEMBERED]
+
+    @property
+    def for_now(self) -> bool:
+        """Whether it is a `no` that ends by itself."""
+        return self.code in (Why.FULL, Why.NOT_READY, Why.AT_LIMIT)
+
+    @property
+    def is_worth_waiting_for(self) -> bool:
+        return _RANK[self.code] <= _RANK[Why.AT_LIMIT]
+
+
+FITS = Fit(Why.FITS)
+
+
+def worst(one: Fit, other: Fit) -> Fit:
+    return other if _RANK[other.code] > _RANK[one.code] else one
+
+
+def for_amount(code: Why, resource: str, amount: float) -> Fit:
+    return Fit(code, amount_in_words(resource, amount), resource)
+
+
+def amount_in_words(resource: str, amount: float) -> str:
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        return f"{amount / 2**30:.4g} GiB of {brief(resource)}"
+    return f"{amount:g} {'CPUs' if resource == 'cpu' else brief(resource)}"

@@ -1,0 +1,63 @@
+"""What a pod needs of the place where it runs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from webhook.kube import Json, dig
+from webhook.kube.pods import containers, pod_requests
+from webhook.kube.selectors import ARCH, HOSTNAME, REQUIRED, Requirement, Selection, Term, required_terms
+from webhook.kube.taints import Tolerations
+from webhook.kube.wire import PodSpec
+
+
+class Needs(NamedTuple):
+    requests: Mapping[str, float]
+    selection: Selection
+    tolerations: Tolerations
+    os: str = ""  # as spec.os declares it
+    arch: str = ""  # a pod doesn't say what its images are built for, so only a caller can know
+    priority: int = 0
+    host_ports: frozenset[int] = frozenset()
+    # What else decides where it can run. `fit` doesn't work these out, and answers `maybe`.
+    unmodelled: Sequence[str] = ()
+    unmodelled_on_a_node: Sequence[str] = ()  # a new node has no pods to clash with, so fewer things count there
+
+    @classmethod
+    def of(cls, spec: PodSpec, repelled_by: Iterable[Json] = ()) -> Self:
+        """`repelled_by` are the required anti-affinity terms of other pods that match this one.
+
+        nodeName is left out, so for a running pod these are the needs of its replacement.
+        """
+        ports = frozenset(
+            port["hostPort"] for it in containers(spec) for port in dig(it.raw, "ports") or () if port.get("hostPort")
+        )
+        apart = [*(dig(spec, "affinity", "podAntiAffinity", REQUIRED) or ()), *repelled_by]
+        spreads = dig(spec, "topologySpreadConstraints") or ()
+        spread = [term for term in spreads if term.get("whenUnsatisfiable") != "ScheduleAnyway"]
+        volumes = spec.get("volumes") or ()
+        anywhere = {
+            "volume": any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in volumes),
+            "pod affinity": dig(spec, "affinity", "podAffinity", REQUIRED),
+            "pod anti-affinity": any(term.get("topologyKey") != HOSTNAME for term in apart),
+            "topology spread": any(term.get("topologyKey") != HOSTNAME for term in spread),
+            "scheduler": dig(spec, "schedulerName") not in (None, "", "default-scheduler"),
+            "resource claim": spec.get("resourceClaims"),
+            "scheduling gate": spec.get("schedulingGates"),
+        }
+        on_a_node = anywhere | {"pod anti-affinity": apart, "topology spread": spread, "host port": ports}
+        return cls(
+            pod_requests(spec),
+            Selection.of(spec, required_terms(spec)),
+            Tolerations(spec.get("tolerations") or ()),
+            dig(spec, "os", "name") or "",
+            priority=dig(spec, "priority") or 0,
+            host_ports=ports,
+            unmodelled=[name for name, present in anywhere.items() if present],
+            unmodelled_on_a_node=[name for name, present in on_a_node.items() if present],
+        )
+
+    @property
+    def terms(self) -> list[Term]:
+        """A node must meet all of any one of these."""
+        arch = [Requirement(ARCH, "In", (self.arch,))] if self.arch else []
+        return [[*self.selection.selector, *term, *arch] for term in self.selection.terms]

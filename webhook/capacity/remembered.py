@@ -1,0 +1,167 @@
+"""The record of the node groups that have been seen, so that a group is still known at zero nodes.
+
+It is the data of a ConfigMap, and docs/policy.md describes its format. It is stored data: later releases must read it.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import orjson
+
+from webhook.capacity.groups import ANY_VALUE, group_labels, group_name
+from webhook.errors import InputError
+from webhook.kube import Json, dig
+from webhook.kube.nodepools import NODEPOOL_LABEL, NodePool
+from webhook.kube.schema import AMOUNTS, STRINGS, conform
+from webhook.kube.selectors import is_label_key, is_label_value
+from webhook.kube.snapshot import Node
+from webhook.kube.taints import EFFECTS, Taint
+from webhook.kube.times import timestamp, written
+
+KEPT_SECONDS = 30 * 24 * 3600
+
+_VERSION = 1
+_REFRESH_SECONDS = 3600
+_SETTLE_SECONDS = 60  # so that a label that keeps changing costs one write a minute
+_MOST_BYTES = 800_000  # a ConfigMap holds 1 MiB
+_SCHEMA = {"version": int, "lastSeen": str, "labels": STRINGS, "taints": [str], "allocatable": AMOUNTS}
+
+
+class Seen(NamedTuple):
+    """The nodes of one instance type in one group."""
+
+    node: Node  # what they have in common; its name is the key in the record
+    last_seen: float
+
+    def covers(self, other: "Seen") -> bool:
+        """Whether it is as recent. The record has whole seconds."""
+        return self.last_seen > other.last_seen - 1
+
+    def text(self) -> str:
+        entry = {
+            "version": _VERSION,
+            "lastSeen": written(self.last_seen),
+            "labels": self.node.labels,
+            "taints": list(map(str, self.node.taints)),
+            "allocatable": self.node.allocatable,
+        }
+        return orjson.dumps(entry, option=orjson.OPT_SORT_KEYS).decode()
+
+
+def key_of(node: Node) -> str:
+    return re.sub(
+        r"[^\w.-]|\.(?=\.)", "-", f"{group_name(node) or 'nodes'}.{node.instance_type or 'unknown'}", flags=re.A
+    )
+
+
+def is_in_a_group(node: Node, nodepools: Mapping[str, NodePool]) -> bool:
+    """Whether only the node itself shows that there can be such nodes. Most NodePools say so at any size."""
+    nodepool = nodepools.get(node.labels.get(NODEPOOL_LABEL, ""))
+    is_described = nodepool and not (nodepool.problem or nodepool.hides_its_types or nodepool.replicas)
+    return not (is_described or node.is_fargate)
+
+
+def seen_among(nodes: Iterable[Node], nodepools: Mapping[str, NodePool], now: float) -> dict[str, Seen]:
+    members: dict[str, list[Node]] = {}
+    for node in nodes:
+        if is_in_a_group(node, nodepools):
+            members.setdefault(key_of(node), []).append(node)
+    return {key: Seen(_in_common(key, alike), now) for key, alike in members.items()}
+
+
+def _in_common(key: str, nodes: list[Node]) -> Node:
+    labels: dict[str, str] = {}
+    allocatable: dict[str, float] = {}
+    for node in nodes:
+        for name, value in group_labels(node).items():
+            labels[name] = value if labels.get(name, value) == value else ANY_VALUE
+        for resource, amount in node.size.items():
+            allocatable[resource] = max(amount, allocatable.get(resource, 0))
+    taints = set.intersection(*(set(node.lasting_taints) for node in nodes))
+    return Node(key, labels, tuple(sorted(taints, key=str)), allocatable)
+
+
+class Record(NamedTuple):
+    entries: dict[str, Seen]
+    damaged: list[str]  # the keys that can't be read; one that a later release wrote is passed over in silence
+
+    def current(self, now: float) -> list[Seen]:
+        return [seen for _, seen in sorted(self.entries.items()) if now - seen.last_seen < KEPT_SECONDS]
+
+
+def is_the_record(raw: Json) -> bool:
+    """Among the objects of a dump."""
+    return dig(raw, "metadata", "labels", "accelgate.io/record") == "groups" and isinstance(raw.get("data"), dict)
+
+
+def read_record(data: Mapping[str, str]) -> Record:
+    record = Record({}, [])
+    for key, text in data.items():
+        try:
+            if seen := _read_entry(key, text):
+                record.entries[key] = seen
+        except (InputError, ValueError, KeyError, TypeError, AttributeError):
+            record.damaged.append(key)
+    return record
+
+
+def _read_entry(key: str, text: str) -> Seen | None:
+    entry = orjson.loads(text)
+    if entry["version"] > _VERSION:
+        return None
+    conform(entry, _SCHEMA)
+    labels, taints = entry["labels"], tuple(map(Taint.parse, entry["taints"]))
+    last_seen = timestamp(entry["lastSeen"])
+    # These words go into other people's pods, and the API server would refuse those for a bad one.
+    pairs = [*labels.items(), *((taint.key, taint.value or "") for taint in taints)]
+    if (
+        last_seen is None
+        or not all(is_label_key(name) and (value == ANY_VALUE or is_label_value(value)) for name, value in pairs)
+        or not all(taint.effect in EFFECTS and taint.value != ANY_VALUE for taint in taints)
+    ):
+        raise ValueError(key)
+    return Seen(Node(key, labels, taints, {name: float(it) for name, it in entry["allocatable"].items()}), last_seen)
+
+
+class Memory:
+    """One replica's groups: those in the record, and those that it has seen since. Each field has one writer."""
+
+    def __init__(self) -> None:
+        self.stored, self._bytes = Record({}, []), 0
+        self._present: dict[str, Seen] = {}
+        self._gone: dict[str, Seen] = {}
+
+    def load(self, data: Mapping[str, str]) -> None:
+        self.stored, self._bytes = read_record(data), sum(len(key) + len(text) for key, text in data.items())
+
+    def note(self, nodes: Iterable[Node], nodepools: Mapping[str, NodePool], now: float) -> None:
+        before, self._present = self._present, seen_among(nodes, nodepools, now)
+        gone = self._gone | {key: seen._replace(last_seen=now) for key, seen in before.items()}
+        self._gone = {key: seen for key, seen in gone.items() if key not in self._present}
+
+    def remembered(self, now: float) -> list[Seen]:
+        # Once the record has a group, it alone speaks for it, so that removing the key forgets the group.
+        stored = self.stored.entries
+        self._gone = {
+            key: seen
+            for key, seen in self._gone.items()
+            if now - seen.last_seen < KEPT_SECONDS and (key not in stored or not stored[key].covers(seen))
+        }
+        return Record(stored | self._gone, []).current(now)
+
+    def changes(self, now: float) -> dict[str, str | None]:
+        """The keys that are due to be written. None removes one."""
+        stored, room = self.stored.entries, _MOST_BYTES - self._bytes
+        changes: dict[str, str | None] = {key: None for key, it in stored.items() if now - it.last_seen >= KEPT_SECONDS}
+        for key, seen in (self._gone | {key: it._replace(last_seen=now) for key, it in self._present.items()}).items():
+            if (old := stored.get(key)) is None:
+                room -= len(key) + len(seen.text())
+                is_due = room >= 0
+            elif key in self._gone:
+                is_due = not old.covers(seen)
+            else:
+                is_due = now - old.last_seen >= (_REFRESH_SECONDS if old.node == seen.node else _SETTLE_SECONDS)
+            if is_due:
+                changes[key] = seen.text()
+        return changes

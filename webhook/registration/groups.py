@@ -1,0 +1,75 @@
+"""The ConfigMap of remembered groups: the server keeps it up, and the commands read it."""
+
+import threading
+
+from webhook.capacity.remembered import Memory, Record, read_record
+from webhook.cluster.client import Cluster, ClusterError
+from webhook.cluster.watch import Watch
+from webhook.kube import dig
+from webhook.kube.store import Kind, Store
+from webhook.log import log
+from webhook.registration.objects import CALL_SECONDS, MUTATING, our_webhooks
+from webhook.text import listed
+
+_RETRY_SECONDS = 60
+_EFFECT = "node groups at zero nodes may be forgotten when this replica restarts"
+
+
+def record_name(service: str) -> str:
+    return f"{service}-groups"
+
+
+def installed_record(cluster: Cluster) -> Record:
+    """Empty if there is none, or if we may not read it."""
+    try:
+        webhooks = (webhook for registration in cluster.items(MUTATING) for webhook in our_webhooks(registration))
+        service = next(filter(None, (dig(webhook, "clientConfig", "service") for webhook in webhooks)), None)
+        found = service and cluster.get(_path(service["namespace"], record_name(service["name"])))
+    except ClusterError as error:
+        if error.status not in (401, 403, 404):
+            raise
+        found = None
+    return read_record(dig(found, "data") or {})
+
+
+def _path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/configmaps/{name}"
+
+
+class RecordKeeper:
+    """Each group has its own key, and a merge patch touches no other. So two writes at once lose nothing."""
+
+    def __init__(self, cluster: Cluster, namespace: str, name: str, memory: Memory, stop: threading.Event) -> None:
+        self._cluster, self._memory, self._path = cluster, memory, _path(namespace, name)
+        self._key, self._said, self._retry_at = f"{namespace}/{name}", set[str](), 0.0
+        kind = Kind("ConfigMap", "", "configmaps", lambda raw: raw.get("data") or {}, True, namespace, name)
+        self._store = Store([kind])
+        self._store.listeners.append(lambda _kind, _old, data: memory.load(data or {}))
+        self._watch = Watch(cluster, kind, self._store, stop)
+        self._watch.start()
+
+    @property
+    def has_tried(self) -> bool:
+        return self._watch.ready or self._watch.failure is not None
+
+    def keep_groups(self) -> None:
+        if not self._watch.in_step:  # the watch has said why
+            return
+        if self._store.get("ConfigMap", self._key) is None:
+            self._say_once("the ConfigMap is missing; upgrade the chart to get it back")
+            return
+        if damaged := self._memory.stored.damaged:
+            self._say_once(f"can't read {listed(damaged)}; remove that key")
+        now = self._cluster.now().timestamp()
+        if now < self._retry_at or not (changes := self._memory.changes(now)):
+            return
+        try:
+            self._store.put("ConfigMap", self._cluster.call("PATCH", self._path, {"data": changes}, CALL_SECONDS))
+        except ClusterError as error:
+            self._retry_at = now + _RETRY_SECONDS
+            self._say_once(f"can't write it: HTTP {error.status}" if error.status else "can't reach the cluster")
+
+    def _say_once(self, problem: str) -> None:
+        if problem not in self._said:
+            self._said.add(problem)
+            log("warning", "group-record-failed", record=self._key, error=problem, effect=_EFFECT)
