@@ -1,12 +1,12 @@
 """`check --live`: what a mode would do to a cluster's workloads, and which mode each namespace can be given."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 from urllib.parse import quote
 
-from webhook.capacity.discovery import with_discovery
 from webhook.check import argo
 from webhook.check.find import OPERATOR_KINDS, is_built_in
 from webhook.check.objects import Inputs, Object
@@ -17,7 +17,8 @@ from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of, metadata_of
 from webhook.kube.snapshot import Snapshot
-from webhook.policy.model import Policy
+from webhook.policy.model import Policy, with_discovery
+from webhook.registration.groups import installed_record
 
 _WORKLOADS = {
     "Deployment": "apps/v1",
@@ -252,7 +253,8 @@ class _Judged(NamedTuple):
 
 def preflight(reader: Reader, policy: Policy, toleration_plugin: bool, mode: str = ENFORCE) -> Preflight:
     snapshot, owners = reader.snapshot(), Owners(reader.cluster)
-    assume = Assumptions(with_discovery(policy, snapshot), snapshot, "", toleration_plugin)
+    remembered = installed_record(reader.cluster).current(time.time())
+    assume = Assumptions(with_discovery(policy, snapshot, remembered), snapshot, "", toleration_plugin)
     sources = [Object(f"{it['kind']}/{it['metadata']['name']}", 0, it) for it in pod_sources(reader, owners)]
     library = Library(sources)
     # A ClusterWorkflowTemplate counts in the namespaces that refer to it. By itself it belongs to none.

@@ -5,13 +5,12 @@ from typing import NamedTuple
 import pydantic
 
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.cluster.installed import our_webhooks
 from webhook.decision.result import Verdict
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.monitor.controllers import read_controller, wanted_pods, why_not_whole
 from webhook.monitor.last_checks import scanned
-from webhook.registration.objects import MUTATING
+from webhook.registration.objects import MUTATING, our_webhooks
 from webhook.scan.facts import Facts
 from webhook.scan.workloads import ScannedPod, Workload
 from webhook.text import brief

@@ -43,7 +43,7 @@ def replacement_fails(cluster: Cluster, pod: ScannedPod, node: AcceleratorNode, 
     new = scanned(answer.pod, facts)
     if new.summary.node or new.running.uses_device or Constraints.of(new.spec).can_run_on(node.node):
         return "its replacement would not be kept off accelerator nodes"
-    return next(filter(None, (lacks_a_home(new.running, new.summary.spec.requests, homes) for _ in siblings)), "")
+    return next(filter(None, (lacks_a_home(new.running, homes) for _ in siblings)), "")
 
 
 def _pod_from(controller: Json) -> Json:

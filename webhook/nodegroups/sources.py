@@ -9,7 +9,7 @@ from webhook.capacity.groups import Group, accelerator_groups
 from webhook.check.files import SUFFIXES, File, Search, Skip
 from webhook.check.objects import Object, objects_in
 from webhook.documents.reader import Document
-from webhook.documents.scalars import as_written
+from webhook.documents.yaml_reader import as_written
 from webhook.errors import InputError
 from webhook.kube import dig
 from webhook.kube.schema import SNAPSHOT_KINDS
@@ -104,7 +104,7 @@ def _groups_of_objects(objects: list[Object], policy: Policy, found: Found) -> I
     if others:
         found.warnings.append(f"passed over {listed(others)}: such objects describe no node group")
     yield from (Group(it.name, labels=it.labels, cpu_only=True) for it in nodes if not policy.accelerator_of(it))
-    yield from accelerator_groups(nodes, policy)
+    yield from accelerator_groups(nodes, *policy.declared)
 
 
 def _placed(groups: list[Group], origin: Document | Object) -> list[Group]:

@@ -9,7 +9,7 @@ from webhook.check.report import Assumptions, judge_all
 from webhook.decision.existing import decide_update, moves, restoring_patch
 from webhook.decision.plan import mark_as_seen
 from webhook.decision.result import Code, Decision, Verdict
-from webhook.documents.json_reader import check_value_count
+from webhook.documents.reader import check_value_count
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import display_name, metadata_of
@@ -103,7 +103,7 @@ def _finish(
     if _acts(webhook, decision, response):
         _log(request, pod, decision, mode, response)
     answer = encode(response)
-    state.metrics.admissions.count(counted_as, mode, decision, perf_counter() - started)
+    state.metrics.count_admission(counted_as, mode, decision, perf_counter() - started)
     return answer
 
 

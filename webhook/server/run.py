@@ -1,31 +1,30 @@
 """Starts and stops the server with all that runs beside it."""
 
 import gc
-import logging
 import signal
-import socket
 import sys
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 
-import uvicorn
-
-from webhook import __version__, limits
+from webhook import __version__
+from webhook.capacity.remembered import Memory
 from webhook.cluster.client import Cluster
-from webhook.cluster.watch import start_watches
+from webhook.cluster.watch import Controller, Watch, start_watches, watch_object
+from webhook.documents.reader import WatchedFiles
 from webhook.errors import InputError
 from webhook.log import log, log_in_background
+from webhook.registration.groups import RecordKeeper, record_name
 from webhook.registration.keeper import Keeper, KeeperSettings
-from webhook.server.app import create_app
+from webhook.registration.objects import registration_paths
+from webhook.server.app import create_app, log_bug
+from webhook.server.http import http_server, listen
 from webhook.server.policy_source import PolicySource
-from webhook.server.protocol import BoundedProtocol
-from webhook.server.reload import WatchedFiles, repeat
 from webhook.server.state import State
-from webhook.server.transport import log_bug
-from webhook.tls.clock import Clock
-from webhook.tls.serving import ServingCertificate
+from webhook.tls import certificates
+from webhook.tls.certificates import ServingCertificate
 from webhook.tls.shared_ca import CaSettings, SharedCa
 
 _SHUTDOWN_SECONDS = 10
@@ -47,38 +46,32 @@ class Options:
 def serve(options: Options, cluster: Cluster | None) -> None:
     state, stop = State(), threading.Event()
     lines = log_in_background(state.metrics.log_lines_dropped.inc)
-    state.metrics.gauge("log_backlog_bytes", "Log lines that wait to be written.", lambda: lines.backlog)
-    listener = _listen(options.host, options.port)
-    source = PolicySource(state, options.policy, options.namespace or "")
+    state.metrics.gauge("log_backlog_bytes", "Log lines that wait to be written.", lines.backlog_bytes)
+    listener = listen(options.host, options.port)
+    source = PolicySource(state, options.policy, options.namespace or "", cluster.now if cluster else certificates.now)
     certificate = None
+    registrations = _watch_registrations(options, cluster, stop) if cluster else []
     if options.tls_files:
-        certificate = _follow_tls_files(state, options.tls_files, Clock(cluster), stop)
+        certificate = _follow_tls_files(state, options.tls_files, cluster.now if cluster else certificates.now, stop)
     elif options.shared_ca and cluster:
-        certificate = _follow_shared_ca(state, SharedCa(cluster, options.shared_ca, Clock(cluster)), stop)
+        shared = SharedCa(cluster, options.shared_ca)
+        controller = Controller([*registrations, watch_object(cluster, shared.secret_path, stop)])
+        certificate = _follow_shared_ca(state, shared, controller, stop)
     if certificate:
         state.readiness["a certificate that is valid now"] = certificate.is_valid
         state.metrics.gauge(
             "certificate_expiry_timestamp_seconds", "When the serving certificate ends.", lambda: certificate.expires_at
         )
-    listed = _watch(state, cluster, stop) if cluster else lambda: True
+    listed = _watch(state, cluster, options.keeper, source.memory, stop) if cluster else lambda: True
     built = _follow_policy(state, source, listed, stop)
     if cluster and options.keeper:
         state.has_backstop = options.keeper.backstop
-        _keep_registrations(state, Keeper(cluster, options.keeper), built, stop)
+        keeper = Keeper(cluster, options.keeper)
+        controller = Controller([*registrations, *(watch_object(cluster, path, stop) for path in keeper.watched_paths)])
+        _keep_registrations(state, keeper, controller, built, stop)
 
-    logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLog()])
-    config = uvicorn.Config(
+    server = http_server(
         create_app(state, dry_run_route=options.dry_run_route),
-        http=BoundedProtocol,
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=limits.KEEP_ALIVE_SECONDS,
         timeout_lame_duck=options.drain_seconds,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         ssl_context_factory=(lambda _config, _default: certificate.listening_context) if certificate else None,
@@ -86,7 +79,6 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     gc.freeze()  # what exists now lives for good, so later collections need not walk it
     sys.setswitchinterval(0.001)  # a review waits this long for a background thread at each read and write
     gc.set_threshold(10_000)  # by default, parsing one large pod sets off several
-    server = uvicorn.Server(config)
     # uvicorn raises the signal again once it has drained, which would turn a clean stop into a failure.
     signal.signal(signal.SIGTERM, server.handle_exit)
     scheme, port = "https" if certificate else "http", listener.getsockname()[1]
@@ -98,19 +90,36 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     log("info", "stopped")
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=2048, dualstack_ipv6=host == "::")
-    except OSError as error:
-        raise InputError(f"can't listen on {host}:{port}: {error.strerror}; choose another --host or --port") from None
+def repeat(task: Callable[[], None], on_error: Callable[[Exception], None], stop: threading.Event) -> None:
+    """Once a second, in a thread of its own. At rest, no task calls the API server."""
+
+    def loop() -> None:
+        while not stop.is_set():
+            try:
+                task()
+            except Exception as error:  # the last good state stays in use
+                on_error(error)
+            stop.wait(1)
+
+    threading.Thread(target=loop, name=task.__name__, daemon=True).start()
 
 
-def _watch(state: State, cluster: Cluster, stop: threading.Event) -> Callable[[], bool]:
+def _watch_registrations(options: Options, cluster: Cluster, stop: threading.Event) -> list[Watch]:
+    writer = options.keeper or options.shared_ca
+    return [watch_object(cluster, path, stop) for path in registration_paths(writer.registration)] if writer else []
+
+
+def _watch(
+    state: State, cluster: Cluster, installed: KeeperSettings | None, memory: Memory, stop: threading.Event
+) -> Callable[[], bool]:
+    """The result says whether all that the policy is built from has been listed."""
     watches = start_watches(cluster, state.snapshot, stop)
     text = "Since the node watch last heard from the API server."
     state.metrics.gauge("snapshot_age_seconds", text, lambda: time.monotonic() - watches["Node"].heard_at)
-    return lambda: all(watch.ready for watch in watches.values())
+    record = installed and RecordKeeper(cluster, installed.namespace, record_name(installed.registration), memory, stop)
+    if record:
+        repeat(record.keep_groups, lambda error: log_bug(error, state.metrics), stop)
+    return lambda: all(watch.ready for watch in watches.values()) and (not record or record.has_tried)
 
 
 def _follow_policy(
@@ -133,32 +142,41 @@ def _follow_policy(
     return built
 
 
-def _keep_registrations(state: State, keeper: Keeper, built: threading.Event, stop: threading.Event) -> None:
+def _keep_registrations(
+    state: State, keeper: Keeper, controller: Controller, built: threading.Event, stop: threading.Event
+) -> None:
+    followed = None  # the last policy that the registrations were in step with
+
     def keep_registrations() -> None:
+        nonlocal followed
         built.wait()
-        keeper.reconcile(state.policy, state.snapshot)
-        state.problems.pop("registration", None)
+        needs = keeper.needs(policy := state.policy, state.snapshot)
+        controller.run_if_due(lambda: keeper.reconcile(needs), needs)
+        if not controller.failing:
+            state.problems.pop("registration", None)
+        followed = policy if keeper.written == needs else None
 
     def failed(error: Exception) -> None:
         state.metrics.errors.labels("registration").inc()
-        if state.problems.get("registration") != (
-            problem := f"matchConditions or the backstop can't be kept up: {error}"
-        ):
+        problem = f"matchConditions or the backstop can't be kept up: {error}"
+        if state.problems.get("registration") != problem:
             state.problems["registration"] = problem
             log("error", "registration-failed", error=str(error))
 
     state.readiness["matchConditions to be written"] = lambda: keeper.ready
     text = "1 while the registrations follow the policy that this replica holds."
     state.metrics.gauge(
-        "registrations_in_step", text, lambda: keeper.followed is state.policy and "registration" not in state.problems
+        "registrations_in_step", text, lambda: followed is state.policy and "registration" not in state.problems
     )
     repeat(keep_registrations, failed, stop)
 
 
-def _follow_tls_files(state: State, paths: tuple[str, str], clock: Clock, stop: threading.Event) -> ServingCertificate:
+def _follow_tls_files(
+    state: State, paths: tuple[str, str], now: Callable[[], datetime], stop: threading.Event
+) -> ServingCertificate:
     files = WatchedFiles(*paths)
     try:
-        certificate = ServingCertificate(files.contents[0], files.contents[1], clock)
+        certificate = ServingCertificate(files.contents[0], files.contents[1], now)
     except InputError as error:
         raise InputError(f"{paths[0]}, {paths[1]}: {error}") from None
 
@@ -172,23 +190,22 @@ def _follow_tls_files(state: State, paths: tuple[str, str], clock: Clock, stop: 
     return certificate
 
 
-def _follow_shared_ca(state: State, shared: SharedCa, stop: threading.Event) -> ServingCertificate:
+def _follow_shared_ca(
+    state: State, shared: SharedCa, controller: Controller, stop: threading.Event
+) -> ServingCertificate:
+    def keep_certificates() -> None:
+        shared.renew_leaf()
+        controller.run_if_due(shared.reconcile)
+
     state.readiness["the CA to be in caBundle"] = lambda: shared.ready
     state.readiness["a CA that is valid now"] = shared.is_valid
     state.metrics.gauge(
         "ca_expiry_timestamp_seconds", "When the CA that signs this replica's leaf ends.", lambda: shared.ca_expires_at
     )
-    repeat(shared.reconcile, lambda error: _certificate_failed(state, error), stop)
+    repeat(keep_certificates, lambda error: _certificate_failed(state, error), stop)
     return shared.serving
 
 
 def _certificate_failed(state: State, error: Exception) -> None:
     state.metrics.errors.labels("certificate").inc()
     log("error", "certificate-failed", error=str(error), effect="the last good certificate stays in use")
-
-
-class _LibraryLog(logging.Handler):
-    """Keeps uvicorn's and asyncio's messages in the same format as ours."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        log(record.levelname.lower(), "library", logger=record.name, message=self.format(record))

@@ -42,7 +42,10 @@ kind: Role
 metadata:
   {{- include "accelgate.monitor.metadata" . | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "accelgate.name" . }}], verbs: [get]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "accelgate.name" . }}, {{ include "accelgate.name" . }}-groups]
+    verbs: [get]
   {{- if $monitor.evictAfter }}
   # The record of the eviction that is under way. RBAC can't limit a creation to one name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

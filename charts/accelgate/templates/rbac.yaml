@@ -10,6 +10,7 @@ metadata:
     {{- include "accelgate.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates, deviceclasses]
@@ -17,16 +18,16 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [zz-{{ $name }}]
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
   # Some clusters ask for the right to delete an object before its ownerReferences may change.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies]
     resourceNames: [{{ $name }}]
-    verbs: [get, patch, delete]
+    verbs: [get, list, watch, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -43,9 +44,10 @@ kind: Role
 metadata:
   {{- include "accelgate.metadata" . | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-board], verbs: [get, update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-board], verbs: [get, list, watch, update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-groups], verbs: [list, watch, patch]}
   {{- if eq .Values.tls.mode "self" }}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "accelgate.secretName" . }}], verbs: [get, update]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "accelgate.secretName" . }}], verbs: [get, list, watch, update]}
   # RBAC can't limit create to a name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   {{- end }}

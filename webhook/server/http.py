@@ -1,18 +1,49 @@
-"""uvicorn's HTTP protocol, with limits on requests that are slow to arrive. uvicorn itself would wait for ever."""
+"""The HTTP server of the webhook and of the monitor: uvicorn, with limits on the size and speed of requests."""
 
 import asyncio
+import socket
 from time import monotonic
+from typing import Any
 
 import orjson
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+import uvicorn
+from fastapi import FastAPI
+from starlette.types import Receive, Scope
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from webhook import limits
-from webhook.server.direct import DirectProtocol
+from webhook.errors import BusyError, InputError, LimitError
 
 _CHECK_SECONDS = 0.25
 
 
-class BoundedProtocol(DirectProtocol):
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048, dualstack_ipv6=host == "::")
+    except OSError as error:
+        raise InputError(f"can't listen on {host}:{port}: {error.strerror}; choose another --host or --port") from None
+
+
+def http_server(app: FastAPI, **settings: Any) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        http=BoundedProtocol,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=limits.KEEP_ALIVE_SECONDS,
+        **settings,
+    )
+    return uvicorn.Server(config)
+
+
+class BoundedProtocol(HttpToolsProtocol):
     """One timer a connection, and only while a request is incomplete: most arrive whole in one read."""
 
     _arriving = False
@@ -68,8 +99,43 @@ class BoundedProtocol(DirectProtocol):
             self._timer = self.loop.call_later(0.05 if stalled else _CHECK_SECONDS, self._check, stalled)
 
     def _refuse(self, status: int, detail: str) -> None:
-        if self._in_headers or self.review_route or not self.cycle.response_started:
+        if self._in_headers or not self.cycle.response_started:
             body = orjson.dumps({"detail": detail})
             headers = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
             self.transport.write(STATUS_LINE[status] + headers + body)
         self.transport.close()
+
+
+class Uploads:
+    """Reads bodies within the limits, directly on ASGI."""
+
+    def __init__(self) -> None:
+        self._buffered = 0
+
+    async def read(self, scope: Scope, receive: Receive) -> bytes:
+        for name, value in scope["headers"]:
+            if name == b"content-length":
+                check_size(int(value))
+                break
+        message = await receive()
+        if not message.get("more_body"):
+            return bytes(message.get("body", b""))
+        body = bytearray()
+        try:
+            while True:
+                chunk = message.get("body", b"")
+                body += chunk
+                self._buffered += len(chunk)
+                check_size(len(body))
+                if len(body) > limits.SMALL_BODY_BYTES and self._buffered > limits.BUFFERED_BYTES:
+                    raise BusyError("too many large uploads at once; try again")
+                if not message.get("more_body"):
+                    return bytes(body)
+                message = await receive()
+        finally:
+            self._buffered -= len(body)
+
+
+def check_size(size: int) -> None:
+    if size > limits.BODY_BYTES:
+        raise LimitError(f"the body is larger than {limits.BODY_BYTES // limits.MIB} MiB; send less at a time")
