@@ -64,7 +64,7 @@ def test_the_policy_arrives_whole(render):
 
 def test_the_default_registrations_cannot_block_the_cluster(render):
     for each in webhooks(render(scope="cluster", policy={"excludedNamespaces": ["cni"]})):
-        assert (each["failurePolicy"], each["timeoutSeconds"], each["sideEffects"]) == ("Ignore", 3, "None")
+        assert (each["failurePolicy"], each["timeoutSeconds"], each["sideEffects"]) == ("Ignore", 3, "NoneOnDryRun")
         rules = [(rule["resources"], rule["operations"]) for rule in each.get("rules", ())]
         assert rules == ([] if "-" in each["name"] else [(["pods"], ["CREATE"])])
         assert {"own", "kube-system", "calico-system", "cni"} <= set(
@@ -75,9 +75,9 @@ def test_the_default_registrations_cannot_block_the_cluster(render):
 
 def test_each_failure_policy_is_set_apart(render):
     assert [each["failurePolicy"] for each in webhooks(render(validating={"failurePolicy": "Fail"}))] == [
-        *["Ignore"] * 9,
-        *["Fail"] * 6,
-        *["Ignore"] * 2,  # those for workloads always fail open
+        *["Ignore"] * 12,
+        *["Fail"] * 8,
+        *["Ignore"] * 3,  # those for workloads always fail open
     ]
 
 

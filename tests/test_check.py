@@ -260,8 +260,26 @@ def test_a_template_without_containers_is_not_hidden_by_its_sibling():
 def test_a_bad_document_costs_only_itself():
     done = accelgate("check", "-", stdin="a: 1\na: 2\n---\n" + yaml.dump_all([GPU_POD | {"kind": "POD"}, GPU_POD]))
     assert (done.returncode, done.stdout.split()[0]) == (2, "accelerated")
-    assert "<stdin>:2: duplicate key" in done.stderr
+    assert "<stdin>:1: not a Kubernetes object" in done.stderr
     assert "did you mean Pod?" in done.stderr
+
+
+def test_a_repeated_key_counts_as_it_does_for_kubectl_with_a_warning():
+    text = "kind: Pod\nspec:\n  tolerations: [{key: nvidia.com/gpu}]\n  tolerations: []\n  containers: [{image: a}]\n"
+    done = accelgate("check", "-", stdin=text)
+    assert (done.returncode, done.stdout.split()[0]) == (0, "untouched")
+    assert done.stderr == 'warning: <stdin>:4: duplicate key "tolerations"; the last one counts\n'
+
+
+@pytest.mark.parametrize("output", ["text", "yaml"])
+def test_the_mode_redirect_shows_what_is_taken_out(output):
+    aimed = workload("Deployment", pod(nodeSelector={"nvidia.com/gpu.present": "true", "disk": "ssd"}))
+    done = accelgate("check", "--mode=redirect", "-o", output, "-", stdin=json.dumps(aimed))
+    assert done.returncode == 0
+    if output == "text":
+        assert "loses nvidia.com/gpu.present=true from its nodeSelector" in done.stdout
+    else:
+        assert yaml.safe_load(done.stdout)["spec"]["template"]["spec"]["nodeSelector"] == {"disk": "ssd"}
 
 
 def test_text_says_what_a_pod_gets(tmp_path):

@@ -21,6 +21,7 @@ from tests.builders import (
     need,
     node,
     nodepool,
+    owned_by,
     pod,
     policy,
     pool,
@@ -31,7 +32,7 @@ from tests.strategies import CPU_NODES, POOL_NODES, pods, pool_sets
 from tests.test_properties import KNOWN, asks_by_annotation, places, policy_of
 from webhook.decision.existing import decide_update, restoring_patch
 from webhook.decision.record import TAKEN_OUT
-from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, REQUIRED, Requirement, required_terms
+from webhook.kube.selectors import ARCH, HOSTNAME, INSTANCE_TYPE, REQUIRED, Requirement, required_terms
 from webhook.kube.snapshot import Snapshot
 
 ZONE = "topology.kubernetes.io/zone"
@@ -107,6 +108,46 @@ def test_a_pod_with_no_cpu_place_is_left_where_it_can_run(rules):
     only_gpus = discovered(nodepool("gpu", families("g5"), taints=[f"{GPU}:NoSchedule"]), rules=rules)
     result = redirected(pod(**ON_GPUS), only_gpus)
     assert (result.verdict, result.decision.patch, warned(result)) == ("untouched", [], ["no-cpu-nodes"])
+
+
+def group(name, instance_type, *taints, **labels):
+    labels = {"eks.amazonaws.com/nodegroup": name, ARCH: "amd64", ZONE: "a", "team": "ml", **labels}
+    return node(name, instance_type, labels, taints, {"cpu": "4"})
+
+
+@pytest.mark.parametrize("taints", [[f"{GPU}:NoSchedule"], ["dedicated=ml:NoSchedule"], []])
+def test_any_label_that_only_an_accelerator_group_has_is_taken_out(taints):
+    rules = discovered(group("web", "m5.xlarge"), group("big", "g5.xlarge", *taints, work="training"))
+    tolerations = [{"key": each.partition(":")[0].partition("=")[0], "operator": "Exists"} for each in taints]
+    result = redirected(pod(nodeSelector={"work": "training", "team": "ml"}, tolerations=tolerations), rules)
+    assert (result.verdict, result.pod["spec"]["nodeSelector"]) == ("redirected", {"team": "ml"})
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"nodeSelector": {ARCH: "arm64"}},
+        {"nodeSelector": {ZONE: "b"}},
+        {"nodeSelector": {"on": "no-node"}},
+        {"containers": [container(requests={"cpu": "12"})]},
+    ],
+)
+def test_a_pod_whose_architecture_zone_or_size_no_cpu_node_has_is_left_alone(more):
+    on_arm = group("arm", "g5g.4xlarge", f"{GPU}:NoSchedule", **{ARCH: "arm64", ZONE: "b"})
+    result = redirected(pod(tolerations=[GPU_TOLERATION], **more), discovered(group("web", "m5.xlarge"), on_arm))
+    assert (result.verdict, result.decision.patch) == ("untouched", [])
+
+
+@pytest.mark.parametrize(
+    ("metadata", "named"),
+    [
+        (owned_by("Workflow", "nightly-7"), "Workflow nightly-7"),
+        (owned_by("ReplicaSet", "web-5d4f") | {"labels": {"pod-template-hash": "5d4f"}}, "Deployment web;"),
+    ],
+)
+def test_a_denial_names_what_the_author_wrote_and_mentions_redirect(metadata, named):
+    denial = judge(pod(metadata=metadata, **ON_GPUS)).decision.denial()
+    assert (f"Look for it in {named}" in denial, "mode redirect" in denial) == (True, True)
 
 
 def test_a_drifting_pod_is_fenced_even_where_the_policy_rejects_those():

@@ -150,7 +150,7 @@ def test_the_dry_run_takes_what_curl_sends_and_its_own_example(server):
 
 @pytest.mark.parametrize(
     ("body", "cause"),
-    [("", "empty"), ("a: 1", "not a Kubernetes object"), ("a: &a 1\na: 2", "request:2: duplicate key")],
+    [("", "empty"), ("a: 1", "not a Kubernetes object"), ("a: 1\n\tb: 2", "request:2: ")],
 )
 def test_the_dry_run_explains_bad_input(server, body, cause):
     response = server.http.post("/mutate", content=body)

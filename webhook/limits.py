@@ -14,6 +14,9 @@ ALIASED_VALUES = 500_000  # what YAML aliases may expand to
 ALIASED_TEXT = 16 * MIB
 AFFINITY_TERMS = 100  # that a patch may write
 
+EVENTS_A_SECOND = 1  # that a replica writes
+EVENTS_WAITING = 100
+
 STALL_SECONDS = 1.5
 UPLOAD_SECONDS = 30
 KEEP_ALIVE_SECONDS = 120  # the API server reuses a connection for 90

@@ -23,7 +23,6 @@ PROBLEM = "accelgate: problem: "
 
 _WORKLOADS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Job", "CronJob")
 
-MODES = ("enforce", "warn", "audit")
 MUTATE, VALIDATE = "mutate", "validate"
 BOTH = "both"  # the dry run
 
@@ -89,7 +88,7 @@ def _is_for_pods(request: Json) -> bool:
     return (dig(request, "kind", "kind") or dig(request, "object", "kind") or "Pod") == "Pod"
 
 
-def decide_request(request: Request, pod: Json, policy: Policy, snapshot: Snapshot, mode: str = "enforce") -> Decision:
+def decide_request(request: Request, pod: Json, policy: Policy, snapshot: Snapshot, mode: str) -> Decision:
     try:
         return decide(pod, request.namespace, request.requester, policy, snapshot, mode=mode, now=time.time())
     except Exception:

@@ -29,6 +29,8 @@ timeoutSeconds: 3
 matchConditions: true
 # A ValidatingAdmissionPolicy that denies pods aimed at accelerator nodes even with every replica down.
 backstop: true
+# Write an Event on a workload whose pods are warned about or redirected. It needs to read ReplicaSets and Jobs.
+events: true
 
 # POST /mutate, the dry run, and GET /policy. Anyone who can reach the Service can call them.
 dryRunEndpoint: true

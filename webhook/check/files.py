@@ -42,12 +42,17 @@ class Search:
     exclude: Sequence[str] = ()
     passed_over: dict[str, Skip] = field(default_factory=dict)
     in_folders: set[str] = field(default_factory=set)
+    warnings: dict[str, list[str]] = field(default_factory=dict)  # by file
 
     @property
     def summary(self) -> str:
         counts = Counter(self.passed_over.values())
         parts = [counted(counts[why], why) for why in Skip if counts[why]]
         return f"passed over {', '.join(parts)}" if parts else ""
+
+    @property
+    def warnings_of_used_files(self) -> list[str]:
+        return [each for path, found in self.warnings.items() if path not in self.passed_over for each in found]
 
     def read(self, names: Iterable[str], resolve: Callable[[str], Any], errors: list[str]) -> Iterator[File]:
         """A bad file costs only its own documents."""
@@ -65,12 +70,20 @@ class Search:
                 except InputError as error:
                     errors.append(str(error))
                     continue
-                documents, faults = _parse(data, "<stdin>" if path == "-" else path, resolve)
-                if in_folder and (why := _reason_to_skip(Path(path), data.replace(b"\0", b""), faults)):
+                documents, fault = self._parse(data, path, resolve)
+                if in_folder and (why := _reason_to_skip(Path(path), data.replace(b"\0", b""), fault)):
                     self.passed_over[path] = why
+                elif fault:
+                    errors.append(fault)
                 else:
-                    errors.extend(faults)
-                    yield from [File(path, documents, in_folder)] if documents or not faults else []
+                    yield File(path, documents, in_folder)
+
+    def _parse(self, data: bytes, path: str, resolve: Callable[[str], Any]) -> tuple[list[Document], str]:
+        source, warnings = "<stdin>" if path == "-" else path, self.warnings.setdefault(path, [])
+        try:
+            return read_documents(data, source, resolve, warnings=warnings), ""
+        except InputError as error:
+            return [], str(error)
 
     def files_under(self, folder: Path, suffixes: tuple[str, ...]) -> list[str]:
         found = []
@@ -90,24 +103,15 @@ class Search:
         return fits
 
 
-def _parse(data: bytes, source: str, resolve: Callable[[str], Any]) -> tuple[list[Document], list[str]]:
-    faults: list[str] = []
-    try:
-        return read_documents(data, source, resolve, errors=faults), faults
-    except InputError as error:
-        return [], [*faults, str(error)]
-
-
-def _reason_to_skip(path: Path, data: bytes, faults: list[str]) -> Skip | None:
+def _reason_to_skip(path: Path, data: bytes, fault: str) -> Skip | None:
     charts = (
         [folder for folder in path.absolute().parents if (folder / "Chart.yaml").is_file()] if b"{{" in data else []
     )
     if any(path.absolute().is_relative_to(chart / "templates") for chart in charts):
         return Skip.TEMPLATE
-    if not faults:
+    if not fault:
         return None
-    lines = _without_long_texts(data.split(b"\n"))
-    if all(_is_due_to_a_template(lines, fault.removeprefix(str(path))) for fault in faults):
+    if _is_due_to_a_template(_without_long_texts(data.split(b"\n")), fault.removeprefix(str(path))):
         return Skip.TEMPLATE
     return Skip.NO_MANIFEST if path.stem.startswith("values") or not _MEANT_FOR_US.search(data) else None
 

@@ -319,5 +319,6 @@ def _rank(result: Result) -> tuple[bool, int, bool]:
 
 
 def _is_in_doubt(result: Result) -> bool:
-    may_stay_pending = result.verdict is Verdict.FENCED and any(it.code is Code.NO_CPU_NODES for it in result.reasons)
+    codes = {reason.code for reason in result.reasons}
+    may_stay_pending = result.verdict.is_fenced and not codes.isdisjoint((Code.NO_CPU_NODES, Code.MAY_STAY_PENDING))
     return result.verdict is Verdict.UNKNOWN or may_stay_pending

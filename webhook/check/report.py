@@ -147,7 +147,9 @@ def _judge_template(each: Object, template: Template, namespace: str, assume: As
         pod = pod if submit.was_created_with_its_node(pod) else again
     elif not is_pod:
         pod["metadata"].setdefault("generateName", each.name.removesuffix("-") + "-")
-    if built_in and not is_pod:
+    if not built_in:
+        submit.own(pod, each.kind, each.name)
+    elif not is_pod:
         requester = submit.submit_as_controller(pod, each.kind, each.name)
         faults += submit.refusals(pod["spec"], f"the {each.kind} before any pod exists")
         _assume_limits(pod)

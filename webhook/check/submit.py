@@ -27,11 +27,16 @@ def clone(value: Any) -> Any:
     return orjson.loads(orjson.dumps(value))
 
 
+def own(pod: Json, kind: str, name: str) -> None:
+    """Names the workload itself, and not a ReplicaSet or a Job in between, whose name isn't known yet."""
+    pod["metadata"]["ownerReferences"] = [{"kind": kind, "name": name, "controller": True}]
+
+
 def submit_as_controller(pod: Json, kind: str, name: str) -> str:
     """Make the pod a built-in workload's own. Returns the requester."""
     owner = _OWNERS.get(kind, kind)
     if owner in CONTROLLERS:
-        pod["metadata"]["ownerReferences"] = [{"kind": owner, "name": name, "controller": True}]
+        own(pod, kind, name)
     if kind == "DaemonSet":
         conditions = _NODE_CONDITIONS + (("network-unavailable",) if pod["spec"].get("hostNetwork") else ())
         for key in _NODE_FAILURES:

@@ -38,10 +38,16 @@ Exclude = Annotated[
 _COLOURS = {
     Verdict.ACCELERATED: "green",
     Verdict.REJECTED: "bold red",
+    Verdict.REDIRECTED: "yellow",
     Verdict.FENCED: "yellow",
     Verdict.UNKNOWN: "magenta",
 }
 _INDENT = " " * 13
+
+
+class Mode(StrEnum):
+    ENFORCE = "enforce"
+    REDIRECT = "redirect"
 
 
 class Output(StrEnum):
@@ -60,6 +66,7 @@ def check(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     policy: PolicyFile = None,
+    mode: Annotated[Mode, typer.Option(help="The mode to judge with.")] = Mode.ENFORCE,
     nodes: Annotated[
         str | None, typer.Option(metavar="FILE", help="Nodes and NodePools, to find the pools in.")
     ] = None,
@@ -78,7 +85,7 @@ def check(
     ] = True,
     output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
 ) -> None:
-    """Show what enforce mode would do with the pods of these files, or of a cluster. It changes nothing."""
+    """Show what accelgate would do with the pods of these files, or of a cluster. It changes nothing."""
     if live:
         from webhook.cli.preflight import check_live
         from webhook.cluster.client import Cluster
@@ -88,12 +95,12 @@ def check(
         source = invocation.get_parameter_source("namespace")
         only = namespace if source and source.name != "DEFAULT" else None
         cluster = Cluster(kubeconfig, context)
-        raise typer.Exit(check_live(cluster, only, policy, toleration_plugin, output is Output.JSON))
+        raise typer.Exit(check_live(cluster, only, policy, toleration_plugin, mode.value, output is Output.JSON))
     if kubeconfig or context:
         raise InputError("--kubeconfig and --context choose the cluster for --live; add that, or leave them out")
     if not files:
         raise InputError("nothing to check; give files, folders, - for standard input, or --live for a cluster")
-    assume = Assumptions(read_policy(policy), Snapshot(), namespace, toleration_plugin)
+    assume = Assumptions(read_policy(policy), Snapshot(), namespace, toleration_plugin, mode.value)
     raise typer.Exit(_check_files(files, Search(exclude or ()), nodes, assume, output))
 
 
@@ -103,22 +110,27 @@ def _check_files(files: list[str], search: Search, nodes: str | None, assume: As
     if not inputs.objects and not inputs.errors:  # it is what a failed export or render leaves
         inputs.errors.append(f"{', '.join(files)}: no Kubernetes object found")
     if nodes:
-        known = read_objects([nodes])
+        known = read_objects([nodes], search=(of_nodes := Search()))
         if not add_to_snapshot(assume.snapshot, known) & {"Node", "NodePool"} and not known.errors:
             known.errors.append(f"{nodes}: no Node or NodePool found; make it with: kubectl get nodes -o yaml")
         inputs.errors.extend(known.errors)
+        search.warnings |= of_nodes.warnings
         assume = replace(assume, policy=with_discovery(assume.policy, assume.snapshot))
     results = list(judge_all(inputs, assume))
 
     if output is Output.JSON:
         passed_over = [{"source": name, "reason": why.value} for name, why in sorted(search.passed_over.items())]
-        print_json(report_json(results, inputs.errors) | {"passedOver": passed_over})
+        print_json(
+            report_json(results, inputs.errors) | {"warnings": search.warnings_of_used_files, "passedOver": passed_over}
+        )
     elif output is Output.TEXT:
         _print_text(results, inputs)
     else:
         _print_objects(results, inputs, output)
     if search.summary and output is not Output.JSON:
         complain(f"{search.summary}; -o json lists them", "note")
+    for warning in search.warnings_of_used_files:
+        complain(warning, "warning")
     for error in inputs.errors:
         complain(error)
     return BAD_INPUT if inputs.errors else FINDING if any(result.fails for result in results) else 0

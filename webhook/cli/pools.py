@@ -31,10 +31,10 @@ def pools(
     policy = read_policy(check)
     # Without its pools, which would split and rename the groups of Nodes.
     plain = Policy(policy.settings.model_copy(update={"pools": ()}))
-    groups, warnings, errors = read_groups(files, plain, Search(exclude or ()))
+    groups, warnings, errors = read_groups(files, plain, search := Search(exclude or ()))
     derived, lacking = derive(groups, policy.accelerators), False
     errors += derived.errors
-    warnings += derived.warnings
+    warnings += [*search.warnings_of_used_files, *derived.warnings]
     if not derived.understood:
         errors = errors or [f"{', '.join(files)}: no node group was understood; give {_SOURCES}"]
     elif check is not None:

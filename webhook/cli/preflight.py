@@ -9,7 +9,7 @@ from webhook.check.verify import registrations
 from webhook.cli.check import print_result, tally, title
 from webhook.cli.common import BAD_INPUT, FINDING, complain, print_json, say
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.decision.result import MODE_LABEL, Verdict
+from webhook.decision.result import ENFORCE, MODE_LABEL, REDIRECT, Verdict
 from webhook.errors import InputError
 from webhook.kube import dig
 from webhook.policy.load import load_policy, parse_policy
@@ -17,22 +17,22 @@ from webhook.policy.model import Policy
 from webhook.registration.objects import installed_policy
 from webhook.text import counted, listed
 
-_LISTED = (Verdict.REJECTED, Verdict.FENCED, Verdict.UNKNOWN)
+_LISTED = (Verdict.REJECTED, Verdict.REDIRECTED, Verdict.FENCED, Verdict.UNKNOWN)
 
 
 def check_live(
-    cluster: Cluster, namespace: str | None, policy_file: str | None, toleration_plugin: bool, as_json: bool
+    cluster: Cluster, namespace: str | None, policy_file: str | None, toleration_plugin: bool, mode: str, as_json: bool
 ) -> int:
     """Returns the exit status."""
     reader = Reader(cluster, namespace)
     policy, source = _policy(cluster, policy_file)
-    report = preflight(reader, policy, toleration_plugin)
+    report = preflight(reader, policy, toleration_plugin, mode)
     if as_json:
         print_json(report_json(report.results, report.errors) | {"policy": source} | preflight_json(report))
     else:
         say((f"Judging {cluster.host} with {source}", "dim"))
         _print_results(report)
-        _print_namespaces(report, reader)
+        _print_namespaces(report, reader, mode)
     for error in report.errors:
         complain(error)
     if any(result.fails for result in report.results):
@@ -65,14 +65,14 @@ def _print_results(report: Preflight) -> None:
     shown = (each for each in report.results if each.verdict in _LISTED or each.fails)
     for namespace, results in groupby(shown, lambda each: each.namespace):
         say("")
-        say((f"Namespace {namespace}", "bold"))
+        say((f"Namespace {namespace}" if namespace else "In each namespace that runs it", "bold"))
         for result in results:
             print_result(result, "" if result.object.source == title(result) else f"seen in {result.object.source}")
     say("")
     say((tally(counted(len(report.results), "workload"), report.results), "bold"))
 
 
-def _print_namespaces(report: Preflight, reader: Reader) -> None:
+def _print_namespaces(report: Preflight, reader: Reader, mode: str) -> None:
     places: dict[str, list[str]] = {}
     for resource, namespace in report.forbidden:
         places.setdefault(resource, []).append(namespace)
@@ -83,14 +83,16 @@ def _print_namespaces(report: Preflight, reader: Reader) -> None:
         return [name for name, each in report.namespaces.items() if each is readiness]
 
     labels = {name: dig(raw, "metadata", "labels", MODE_LABEL) for name, raw in reader.namespaces.items()}
-    enforced = [name for name in having(Readiness.SAFE) if labels[name] == "enforce"]
+    already = [name for name in having(Readiness.SAFE) if labels[name] == mode]
+    other = REDIRECT if mode == ENFORCE else ENFORCE
     for heading, colour, names in (
         ("Excluded, whatever their label", "dim", having(Readiness.EXCLUDED)),
-        ("Enforced already", "dim", enforced),
+        ("Enforced already" if mode == ENFORCE else "Redirecting already", "dim", already),
         ("Pods would be denied in", "bold red", having(Readiness.DENIALS)),
         ("Can't tell for", "magenta", having(Readiness.UNSURE)),
+        (f"The mode {other} would do for", "green", [name for name, best in report.modes.items() if best == other]),
     ):
         if names:
             say((f"{heading}: ", colour), ", ".join(names))
-    safe = [name for name in having(Readiness.SAFE) if name not in enforced]
-    say(("Safe to switch to enforce: ", "bold green"), ", ".join(safe) or "none")
+    safe = [name for name in having(Readiness.SAFE) if name not in already]
+    say((f"Safe to switch to {mode}: ", "bold green"), ", ".join(safe) or "none")

@@ -51,6 +51,7 @@ def serve(
         bool, _option("MATCH_CONDITIONS", "With --board: let the API server skip pods that the policy can't act on.")
     ] = True,
     backstop: Annotated[bool, _option("BACKSTOP", "With --board: keep up the ValidatingAdmissionPolicy NAME.")] = False,
+    events: Annotated[bool, _option("EVENTS", "With a cluster: repeat warnings as Events on workloads.")] = False,
     ca_lifetime: Annotated[str, _option("CA_LIFETIME", "With --ca-secret.")] = "8760h",
     leaf_lifetime: Annotated[str, _option("LEAF_LIFETIME", "With --ca-secret.")] = "24h",
     dry_run_route: Annotated[bool, _option("DRY_RUN_ROUTE", "Serve POST /mutate and GET /policy.")] = True,
@@ -82,6 +83,7 @@ def serve(
         keeper=KeeperSettings(namespace, board, registration, match_conditions, backstop)
         if board and namespace
         else None,
+        events=events,
         dry_run_route=dry_run_route,
         drain_seconds=drain_seconds,
     )

@@ -13,7 +13,7 @@ from webhook.decision.exemptions import (
     why_not_allowed,
 )
 from webhook.decision.plan import Judgement, Plan, patch_for
-from webhook.decision.redirect import redirect
+from webhook.decision.redirect import aims_of, redirect
 from webhook.decision.result import ENFORCE, Decision, UnmetRequest, Verdict
 from webhook.decision.view import PodView, view_of
 from webhook.kube import Json
@@ -81,19 +81,19 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
 
     lapsed = [why] if ALLOW in pod.annotations and (why := why_not_allowed(pod)) else []
     reasons += lapsed
-    to_redirect = pod.redirects and stray.aimed
+    aims = aims_of(pod, stray, policy, snapshot) if pod.redirects else None
 
-    if not to_redirect and (by_kueue := placed_by_kueue(pod, stray.aimed, policy)):
+    if not aims and (by_kueue := placed_by_kueue(pod, stray.aimed, policy)):
         return Judgement(Verdict.EXEMPT, [*reasons, by_kueue], plan)
 
-    if not stray.aimed and (follower := unfenced_follower(pod)):
+    if not (aims or stray.aimed) and (follower := unfenced_follower(pod)):
         return Judgement(Verdict.UNTOUCHED, [*reasons, follower], plan)
 
     if pod.requester is None and (doubt := might_be_exempt(pod, policy)):
         return Judgement(Verdict.UNKNOWN, [doubt])
 
-    if to_redirect:
-        return redirect(pod, demand, stray, reasons, plan, policy, snapshot)
+    if aims:
+        return redirect(pod, demand, aims, reasons, plan, policy, snapshot)
 
     if not pod.redirects and stray.must_reject(policy):
         first, *others = stray.denials(pod, policy)

@@ -1,5 +1,6 @@
 """Finds strays: pods that request no accelerator but are aimed at accelerator nodes, or could drift there."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from webhook import limits
@@ -26,6 +27,8 @@ from webhook.text import brief, listed
 _REST_OF_A_RECORD = 1024  # bytes
 _FARGATE_SCHEDULER = "fargate-scheduler"  # it gives each pod a node of its own
 
+IsAim = Callable[[Requirement, Policy, Snapshot], bool]
+
 
 class Stray(NamedTuple):
     reasons: list[Reason]
@@ -42,11 +45,21 @@ class Stray(NamedTuple):
     def denials(self, pod: PodView, policy: Policy) -> list[Reason]:
         first = "select other nodes" if self.reasons[0].code is Code.UNTAINTED_POOL else "remove this"
         fix = f"The pod requests no accelerator: {first}, request one, or {ask_to_be_allowed(policy)}."
-        if any(reason.field.startswith(("spec.nodeSelector", "spec.tolerations[")) for reason in self.reasons):
-            # The API server merges these into a pod before any webhook sees it.
-            runtime = f"RuntimeClass {brief(name)} or " if (name := pod.spec.get("runtimeClassName")) else ""
-            fix += f" If you didn't write it, see {runtime}the namespace's defaults."
+        if self.reasons[0].code is not Code.UNTAINTED_POOL:
+            fix += _where_to_look(pod, self.reasons)
+        if self.aimed and self.reasons[0].code is not Code.AIMED_NODE:
+            fix += " In the mode redirect, it would be sent to CPU nodes instead."
         return [reason._replace(fix=fix) for reason in self.reasons]
+
+
+def _where_to_look(pod: PodView, reasons: list[Reason]) -> str:
+    written = " ".join(map(brief, pod.workload)) if pod.workload else ""
+    if not any(reason.field.startswith(("spec.nodeSelector", "spec.tolerations[")) for reason in reasons):
+        return f" Look for it in {written}." if written else ""
+    # The API server merges these into a pod before any webhook sees it.
+    runtime = f"RuntimeClass {brief(name)} or " if (name := pod.spec.get("runtimeClassName")) else ""
+    opening = f"Look for it in {written}; if it isn't there" if written else "If you didn't write it"
+    return f" {opening}, see {runtime}the namespace's defaults."
 
 
 def find_stray(pod: PodView, demand: Demand, plan: Plan, policy: Policy, snapshot: Snapshot) -> Stray | None:
@@ -86,7 +99,9 @@ def _why_it_drifts(pod: PodView, demand: Demand, reachable: Shapes, policy: Poli
         if key in policy.accelerators.by_taint_key:
             field = f"spec.tolerations[{position}]"
             if added_for_zero(toleration, demand):
-                return Reason(Code.ZERO_REQUEST, field, f"was added by the API server for {key}: 0")
+                # Nothing shows whether its author wrote the toleration or the API server added it.
+                cause = f"tolerates the accelerator taint {key}, as a pod that names {key}: 0 does on EKS anyway"
+                return Reason(Code.ZERO_REQUEST, field, cause)
             return Reason(Code.TOLERATES_ACCELERATOR, field, f"tolerates the accelerator taint {key}")
     return policy.derived(_no_taint_stops_it, reachable)
 
@@ -107,7 +122,7 @@ def fence(
         return Judgement(Verdict.UNTOUCHED, reasons, plan)
     if hindrance := _hindrance(pod, affinity):
         return Judgement(Verdict.UNTOUCHED, [*reasons, hindrance], plan)
-    if policy.inventory.seen and stray.reachable & policy.index.in_pools:
+    if policy.inventory.seen and (stray.reachable & policy.index.in_pools or (pod.redirects and stray.aimed)):
         may_fence, warnings = _somewhere_to_go(pod, demand, stray, affinity, policy, snapshot)
         reasons = reasons + warnings
         if not may_fence:
@@ -183,9 +198,11 @@ def _marks_accelerator(key: str, value: str, policy: Policy) -> bool:
     return policy.accelerators.of_label(key) is not None and is_on(value)
 
 
-def aimed_selection(pod: PodView, policy: Policy, snapshot: Snapshot) -> list[Reason]:
+def aimed_selection(
+    pod: PodView, policy: Policy, snapshot: Snapshot, is_aim: IsAim = only_accelerator_nodes_meet
+) -> list[Reason]:
     def first_aimed(term: Term) -> Requirement | None:
-        return next((need for need in term if only_accelerator_nodes_meet(need, policy, snapshot)), None)
+        return next((need for need in term if is_aim(need, policy, snapshot)), None)
 
     if (name := pod.spec.get("nodeName")) and (node := snapshot.node(name)):
         aimed = Reason(Code.AIMED_NODE, "spec.nodeName", f"{brief(name)} is an accelerator node")

@@ -1,20 +1,25 @@
 """The mode `redirect`: an aimed stray is sent to the CPU nodes instead of being denied."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 
+from webhook.capacity.pools import Source
 from webhook.decision import guard, kueue
 from webhook.decision.demand import Demand
 from webhook.decision.exemptions import POD_AFFINITY, ask_to_be_allowed, same_node_terms
+from webhook.decision.fence import cpu_places_within
 from webhook.decision.plan import Judgement, Plan
-from webhook.decision.record import TakenOut, has_room
+from webhook.decision.record import Affinity, TakenOut, has_room
 from webhook.decision.result import Code, Reason, Verdict
 from webhook.decision.view import PodView
 from webhook.kube.device_signs import device_sign
-from webhook.kube.selectors import Requirement, Selection, Term
+from webhook.kube.selectors import ANYWHERE, Requirement, Selection, Term
 from webhook.kube.snapshot import Snapshot
 from webhook.policy.model import Policy
 
 _REST_OF_A_RECORD = 4096  # bytes
+# A pod's images or its data may depend on these, whichever nodes have them.
+_BINDS_ANY_POD = re.compile(r"/(arch|os|windows-build|hostname|compute-type)$|topology|zone|region")
 _STAYS = "so it was not redirected"
 _MAY_HOLD_A_NODE = "It may keep an accelerator node up"
 
@@ -29,20 +34,54 @@ _NO_ROOM = Reason(
 )
 
 
+def aims_of(pod: PodView, stray: guard.Stray, policy: Policy, known: Snapshot) -> list[Reason]:
+    """How the stray is aimed at accelerator nodes. Nothing if it only drifts."""
+    if pod.selection is ANYWHERE:
+        return stray.reasons if stray.aimed else []
+    by_toleration = [reason for reason in stray.reasons if reason.code is Code.AIMED_TOLERATION]
+    return guard.aimed_selection(pod, policy, known, _no_cpu_node_meets) + by_toleration
+
+
+def _no_cpu_node_meets(need: Requirement, policy: Policy, known: Snapshot) -> bool:
+    """A denial needs certainty, since there may be a CPU group that was never seen. Redirecting a pod doesn't."""
+    if guard.only_accelerator_nodes_meet(need, policy, known):
+        return True
+    seen = policy.derived(_labels_of_discovered_pools).get(need.key)
+    return bool(
+        seen
+        and need.operator == "In"
+        and need.values
+        and all(value in seen and policy.derived(_no_cpu_place_has, need.key, value) for value in need.values)
+    )
+
+
+def _labels_of_discovered_pools(policy: Policy) -> Mapping[str, set[str]]:
+    labels: dict[str, set[str]] = {}
+    for pool in (it for it in policy.inventory.places if it.accelerator and it.source is not Source.POLICY):
+        for key, needs in pool.requirements.items():
+            if not _BINDS_ANY_POD.search(key):
+                labels.setdefault(key, set()).update(*(need.values for need in needs if need.operator == "In"))
+    return labels
+
+
+def _no_cpu_place_has(policy: Policy, key: str, value: str) -> bool:
+    return bool(policy.cpu_places) and not cpu_places_within(policy, Affinity.of([Requirement(key, "In", (value,))]))
+
+
 def redirect(
-    pod: PodView, demand: Demand, stray: guard.Stray, reasons: list[Reason], plan: Plan, policy: Policy, known: Snapshot
+    pod: PodView, demand: Demand, aims: list[Reason], reasons: list[Reason], plan: Plan, policy: Policy, known: Snapshot
 ) -> Judgement:
     """Add to the reasons and the plan so far what moves the pod, or else why it stays as it is."""
 
     def unchanged(why: Reason, verdict: Verdict = Verdict.UNTOUCHED) -> Judgement:
-        return Judgement(verdict, [*reasons, *stray.reasons, why], plan)
+        return Judgement(verdict, [*reasons, *aims, why], plan)
 
     if kueue.has_a_topology(pod):
         return unchanged(_HAS_A_TOPOLOGY, Verdict.EXEMPT)
 
     def is_aim(need: Requirement) -> bool:
         is_pin = guard.pinned_nodes(need, known) is not None
-        return not is_pin and guard.only_accelerator_nodes_meet(need, policy, known)
+        return not is_pin and _no_cpu_node_meets(need, policy, known)
 
     freed, taken_out = _without(pod, is_aim)
     reach = guard.reach_of(freed, policy, known).possibly
@@ -65,7 +104,7 @@ def redirect(
             return unchanged(Reason(Code.KUEUE, "spec.affinity", cause, "Use a nodeSelector."), Verdict.EXEMPT)
         fenced = plan
     fix = f"Redirected to CPU nodes; to run on accelerator nodes, request a device or {ask_to_be_allowed(policy)}."
-    aims = [reason._replace(fix=fix) for reason in stray.reasons]
+    aims = [reason._replace(fix=fix) for reason in aims]
     return Judgement(Verdict.REDIRECTED, [*reasons, *warnings, *aims], fenced._replace(taken_out=taken_out))
 
 
@@ -114,7 +153,5 @@ def _use_of_a_device(pod: PodView) -> Reason | None:
 
 
 def _no_fence(warnings: list[Reason]) -> Reason:
-    if warnings and warnings[-1].code is not Code.NO_CPU_NODES:
-        return warnings[-1]
-    cause = f"no known CPU pool or node can take the pod, {_STAYS}"
-    return Reason(Code.NO_CPU_NODES, "spec", cause, f"{_MAY_HOLD_A_NODE}; add CPU nodes that fit it.")
+    why = warnings[-1] if warnings else Reason(Code.NO_CPU_NODES, "spec", "no fence would leave the pod a CPU node")
+    return why._replace(fix=f"{_MAY_HOLD_A_NODE}; add CPU nodes that fit it.") if why.code is Code.NO_CPU_NODES else why

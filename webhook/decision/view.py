@@ -18,7 +18,7 @@ from webhook.decision.record import (
 )
 from webhook.decision.result import ENFORCE, REDIRECT
 from webhook.kube import Json, dig
-from webhook.kube.pods import DAEMONSET_CONTROLLER, owned_by_daemonset, pod_requests
+from webhook.kube.pods import DAEMONSET_CONTROLLER, owned_by_daemonset, pod_requests, workload_of
 from webhook.kube.selectors import Selection, required_terms
 from webhook.kube.taints import Taint, Tolerations
 from webhook.kube.wire import Metadata, NodeSelectorTerm, PodSpec
@@ -45,6 +45,10 @@ class PodView(NamedTuple):
     @property
     def node_selector(self) -> dict[str, str]:
         return {need.key: need.values[0] for need in self.selection.selector}
+
+    @property
+    def workload(self) -> tuple[str, str] | None:
+        return workload_of(self.metadata)
 
     @property
     def service_account(self) -> str:

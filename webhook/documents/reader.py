@@ -91,14 +91,12 @@ def read_documents(
     resolve: Callable[[str], Any] = as_kubectl_reads,
     *,
     bounded: bool = False,
-    errors: list[str] | None = None,
     warnings: list[str] | None = None,
     first_line: int = 1,
 ) -> list[Document]:
     """`bounded` adds the limits on size, for input that comes over the network.
 
     A repeated key is an error. With `warnings`, it is reported there and its last value counts, as with kubectl.
-    With `errors`, it is reported there and its document is left out.
     """
     documents, lines_before = [], first_line - 1
     try:
@@ -107,10 +105,7 @@ def read_documents(
             if warnings is not None:
                 warnings.extend(f"{repeat}; the last one counts" for repeat in repeats)
             elif repeats:
-                if errors is None:
-                    raise InputError(f"{repeats[0]}; keep one of them")
-                errors.append(f"{repeats[0]}; keep one of them")
-                continue
+                raise InputError(f"{repeats[0]}; keep one of them")
             documents.append(Document(source, lines_before + line, value))
             if bounded and len(documents) > limits.DOCUMENTS:
                 raise LineLimitError(line, f"more than {limits.DOCUMENTS:,} documents; send fewer at a time")

@@ -129,6 +129,17 @@ def controller_of(metadata: Metadata) -> Owner | None:
     return None
 
 
+def workload_of(metadata: Metadata) -> tuple[str, str] | None:
+    """The kind and the name of the object that its author wrote, as far as a pod shows it."""
+    if not (owner := controller_of(metadata)):
+        return None
+    kind, name = owner.get("kind") or "", owner.get("name") or ""
+    revision = (metadata.get("labels") or {}).get("pod-template-hash")
+    if kind == "ReplicaSet" and revision and name.endswith(f"-{revision}"):
+        return "Deployment", name.removesuffix(f"-{revision}")
+    return kind, name
+
+
 def owned_by_daemonset(metadata: Metadata) -> bool:
     owner = controller_of(metadata)
     return owner is not None and owner.get("kind") == "DaemonSet"

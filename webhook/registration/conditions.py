@@ -96,7 +96,13 @@ _IS_KEPT = some(
 REAPPLIES_A_POD = all_of(
     [
         f"has(oldObject.metadata.annotations) && '{RECORD}' in oldObject.metadata.annotations",
-        any_of([_changed("spec.?affinity"), some("oldObject.spec.tolerations", "old", f"!({_IS_KEPT})")]),
+        any_of(
+            [
+                _changed("spec.?affinity"),
+                _changed("spec.?nodeSelector"),
+                some("oldObject.spec.tolerations", "old", f"!({_IS_KEPT})"),
+            ]
+        ),
     ]
 )
 # Nobody reads the warnings that a controller gets.

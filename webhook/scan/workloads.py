@@ -11,7 +11,7 @@ from webhook.decision.exemptions import names_its_own_node
 from webhook.decision.existing import Running, read_running, resubmitted
 from webhook.decision.result import ENFORCE, Decision
 from webhook.kube import Json, dig
-from webhook.kube.pods import controller_of
+from webhook.kube.pods import controller_of, workload_of
 from webhook.kube.selectors import Selection, required_terms
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.taints import Taint, Tolerations
@@ -174,12 +174,8 @@ class ScannedPod:
 
     @property
     def workload(self) -> Workload:
-        owner = self.owner
-        kind, name = owner.get("kind") or "Pod", owner.get("name") or self.name
-        revision = dig(self.metadata, "labels", "pod-template-hash")
-        if kind == "ReplicaSet" and revision and name.endswith(f"-{revision}"):
-            kind, name = "Deployment", name.removesuffix(f"-{revision}")
-        return _shared_workload(kind, self.namespace, name)
+        kind, name = workload_of(self.metadata) or ("", "")
+        return _shared_workload(kind or "Pod", self.namespace, name or self.name)
 
 
 _shared_workload = lru_cache(_MOST_JUDGED)(Workload)

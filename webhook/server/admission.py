@@ -1,6 +1,6 @@
 """Answers one AdmissionReview, for a pod or for a workload."""
 
-from time import perf_counter
+from time import perf_counter, time
 
 import orjson
 
@@ -8,7 +8,7 @@ from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, judge_all
 from webhook.decision.existing import decide_update, moves, restoring_patch
 from webhook.decision.plan import mark_as_seen
-from webhook.decision.result import Code, Decision, Verdict
+from webhook.decision.result import AUDIT, ENFORCE, WARN, Code, Decision, Verdict
 from webhook.documents.reader import check_value_count
 from webhook.errors import InputError
 from webhook.kube import Json, dig
@@ -34,6 +34,10 @@ from webhook.server.state import State
 from webhook.text import brief
 
 _ADVICE = (Code.RETIRED_ACCELERATOR, Code.API_SERVER_REFUSES)
+# With these, a pod that requests nothing is let onto accelerator nodes.
+_LET_IN = frozenset(
+    {Code.ALLOWED, Code.POLICY_EXEMPTION, Code.KUEUE, Code.AIMED_NODE, Code.AIMED_SELECTOR, Code.AIMED_TOLERATION}
+)
 
 
 def admit(state: State, webhook: str, mode: str, body: bytes) -> bytes:
@@ -56,12 +60,12 @@ def admit(state: State, webhook: str, mode: str, body: bytes) -> bytes:
 
 
 def _admit_creation(state: State, request: Request, pod: Json, webhook: str, mode: str, started: float) -> bytes:
-    decision = decide_request(request, pod, state.policy, state.snapshot)
+    decision = decide_request(request, pod, state.policy, state.snapshot, mode)
     response = respond(request.uid, decision, webhook, mode)
     if (
         decision.verdict is Verdict.REJECTED
         and state.has_backstop
-        and (webhook, mode, response["allowed"]) == (MUTATE, "enforce", True)
+        and (webhook, mode, response["allowed"]) == (MUTATE, ENFORCE, True)
     ):
         with_patch(response, mark_as_seen(pod))
     if request.dry_run and dig(pod, "metadata", "annotations", PROBE_ANNOTATION):
@@ -82,7 +86,9 @@ def _admit_update(
         return encode(with_patch({"uid": request.uid, "allowed": True}, patch))
     if not moves(old, new):
         return encode({"uid": request.uid, "allowed": True})
-    decision = decide_update(old, new, request.namespace, request.requester, state.policy, state.snapshot)
+    decision = decide_update(
+        old, new, request.namespace, request.requester, state.policy, state.snapshot, mode=mode, now=time()
+    )
     return _finish(state, request, new, decision, respond(request.uid, decision, webhook, mode), webhook, mode, started)
 
 
@@ -102,6 +108,8 @@ def _finish(
         return encode(response)
     if _acts(webhook, decision, response):
         _log(request, pod, decision, mode, response)
+    if state.events and mode != AUDIT and response["allowed"] and webhook == _last_word(decision):
+        state.events.tell(pod, request.namespace, decision, mode)
     answer = encode(response)
     state.metrics.count_admission(counted_as, mode, decision, perf_counter() - started)
     return answer
@@ -111,7 +119,14 @@ def _acts(webhook: str, decision: Decision, response: Json) -> bool:
     """Whether this call is the one that acts on the pod, or would in `enforce`. That makes one log line a pod."""
     if decision.verdict is Verdict.REJECTED:
         return webhook == VALIDATE or not response["allowed"]
+    if decision.verdict in (Verdict.EXEMPT, Verdict.UNTOUCHED) and any(it.code in _LET_IN for it in decision.reasons):
+        return webhook == VALIDATE
     return webhook == MUTATE and bool(decision.patch)
+
+
+def _last_word(decision: Decision) -> str:
+    """A later webhook may still give an aimed pod a device. Some other pods are never sent for validation."""
+    return VALIDATE if decision.verdict in (Verdict.REJECTED, Verdict.REDIRECTED) else MUTATE
 
 
 def _log(request: Request, pod: Json, decision: Decision, mode: str, response: Json) -> None:
@@ -132,10 +147,17 @@ def _log(request: Request, pod: Json, decision: Decision, mode: str, response: J
 
 def workload_warnings(workload: Json, namespace: str, mode: str, policy: Policy, snapshot: Snapshot) -> list[str]:
     inputs = Inputs([Object("request", 1, workload)], [])
-    result = next(judge_all(inputs, Assumptions(policy, snapshot, namespace)), None)
-    if mode == "audit" or result is None or result.verdict is not Verdict.REJECTED:
+    result = next(judge_all(inputs, Assumptions(policy, snapshot, namespace, mode=mode)), None)
+    if mode == AUDIT or result is None:
         return []
-    fate = "will be denied" if mode == "enforce" else "would be denied in enforce mode"
+    if result.verdict is Verdict.REJECTED:
+        fate = "would be denied in enforce mode" if mode == WARN else "will be denied"
+    elif result.verdict is Verdict.REDIRECTED:
+        fate = "will be redirected"
+    elif result.verdict is Verdict.UNTOUCHED and any(it.code in _LET_IN for it in result.reasons):
+        fate = "will be left on accelerator nodes"
+    else:
+        return []
     reasons = [it for it in result.reasons if it.fix and it.code not in _ADVICE][:3]
     # One line each, because kubectl may cut a warning at 256 characters.
     return [

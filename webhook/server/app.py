@@ -1,7 +1,7 @@
 """The routes."""
 
 import traceback
-from typing import Annotated
+from typing import Annotated, Literal
 
 import orjson
 from fastapi import FastAPI, Query, Request, Response
@@ -10,10 +10,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import Receive, Scope, Send
 
 from webhook import __version__, limits
+from webhook.decision.result import MODES
 from webhook.errors import BusyError, InputError, LimitError, ReportedBug
 from webhook.log import log
 from webhook.policy.model import describe_policy
-from webhook.review import MODES, MUTATE, VALIDATE
+from webhook.review import MUTATE, VALIDATE
 from webhook.server.admission import admit
 from webhook.server.dry_run import DryRuns, Report
 from webhook.server.dry_run_process import Job
@@ -103,9 +104,10 @@ def _add_dry_run(app: App, state: State) -> None:
         toleration_plugin: Annotated[
             bool, Query(description="Whether ExtendedResourceToleration is on, as on EKS.")
         ] = True,
+        mode: Annotated[Literal["enforce", "redirect"], Query(description="The mode to judge with.")] = "enforce",
     ) -> Response:
-        """What `enforce` would do. Manifests in YAML or JSON get a report, and an AdmissionReview gets its answer."""
-        options = {"namespace": namespace, "toleration_plugin": toleration_plugin}
+        """What the mode would do. Manifests in YAML or JSON get a report, and an AdmissionReview gets its answer."""
+        options = {"namespace": namespace, "toleration_plugin": toleration_plugin, "mode": mode}
         try:
             check_size(size := int(request.headers.get("content-length", limits.BODY_BYTES)))
             with dry_runs.reserve(size):

@@ -33,6 +33,7 @@ OUT_OF_MEMORY = 3  # an exit status
 _NICENESS = 5  # on a shared core, admission gets three quarters of the time
 _CHECK_SECONDS = 0.05
 _LONGEST_ERROR = 2_000
+_MOST_WARNINGS = 100
 
 
 class Job(NamedTuple):
@@ -47,19 +48,18 @@ class Answer(NamedTuple):
 
 
 def dry_run(body: bytes, assume: Assumptions) -> Answer:
-    unreadable: list[str] = []
-    documents = read_documents(body, "request", bounded=True, errors=unreadable)
-    if not documents and not unreadable:
+    warnings: list[str] = []
+    documents = read_documents(body, "request", bounded=True, warnings=warnings)
+    if not documents:
         raise InputError("the body is empty; send a manifest, as in: curl --data-binary @pod.yaml")
     if len(documents) == 1 and dig(documents[0].value, "kind") == "AdmissionReview":
         request = read_review(documents[0].value)
         if request.pod is None:
             return Answer(200, encode({"uid": request.uid, "allowed": True}), [])
-        decision = decide_request(request, request.pod, assume.policy, assume.snapshot)
-        return Answer(200, encode(respond(request.uid, decision, BOTH, "enforce")), [decision.verdict])
+        decision = decide_request(request, request.pod, assume.policy, assume.snapshot, assume.mode)
+        return Answer(200, encode(respond(request.uid, decision, BOTH, assume.mode)), [decision.verdict])
 
     inputs = objects_in(documents)
-    inputs.errors.extend(unreadable)
     too_many = LimitError(f"more than {limits.DOCUMENTS:,} documents or pods; send fewer at a time")
     if len(inputs.objects) > limits.DOCUMENTS:
         raise too_many
@@ -74,9 +74,8 @@ def dry_run(body: bytes, assume: Assumptions) -> Answer:
         if size > limits.REPORT_BYTES:
             raise LimitError(f"the report is larger than {limits.REPORT_BYTES // limits.MIB} MiB; send less at a time")
     detail = {"detail": inputs.errors[0]} if inputs.errors else {}
-    return Answer(
-        400 if detail else 200, orjson.dumps({**detail, "results": results, "errors": inputs.errors}), verdicts
-    )
+    report = {**detail, "results": results, "errors": inputs.errors, "warnings": warnings[:_MOST_WARNINGS]}
+    return Answer(400 if detail else 200, orjson.dumps(report), verdicts)
 
 
 def _answer_or_error(job: Job, policy: Policy, snapshot: Snapshot) -> Answer | Exception:

@@ -20,6 +20,7 @@ from webhook.registration.groups import RecordKeeper, record_name
 from webhook.registration.keeper import Keeper, KeeperSettings
 from webhook.registration.objects import registration_paths
 from webhook.server.app import create_app, log_bug
+from webhook.server.events import AuthorEvents
 from webhook.server.http import http_server, listen
 from webhook.server.policy_source import PolicySource
 from webhook.server.state import State
@@ -39,6 +40,7 @@ class Options:
     tls_files: tuple[str, str] | None
     shared_ca: CaSettings | None
     keeper: KeeperSettings | None
+    events: bool
     dry_run_route: bool
     drain_seconds: int
 
@@ -69,6 +71,9 @@ def serve(options: Options, cluster: Cluster | None) -> None:
         keeper = Keeper(cluster, options.keeper)
         controller = Controller([*registrations, *(watch_object(cluster, path, stop) for path in keeper.watched_paths)])
         _keep_registrations(state, keeper, controller, built, stop)
+    if cluster and options.events:
+        state.events = AuthorEvents(cluster)
+        threading.Thread(target=state.events.run, name="events", daemon=True).start()
 
     server = http_server(
         create_app(state, dry_run_route=options.dry_run_route),

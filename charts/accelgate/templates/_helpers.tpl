@@ -58,3 +58,7 @@ metadata:
 {{- define "accelgate.hasBackstop" -}}
 {{- if ne (toString .Values.backstop) "false" }}true{{ end -}}
 {{- end -}}
+
+{{- define "accelgate.writesEvents" -}}
+{{- if ne (toString .Values.events) "false" }}true{{ end -}}
+{{- end -}}

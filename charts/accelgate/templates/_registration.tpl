@@ -7,7 +7,7 @@ namespaceSelector:
   matchExpressions:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ uniq $excluded | toJson }}}
     {{- if and (eq $values.scope "cluster") (eq .mode $values.defaultMode) }}
-    - {key: accelgate.io/mode, operator: NotIn, values: {{ without (list "enforce" "warn" "audit" "off") .mode | toJson }}}
+    - {key: accelgate.io/mode, operator: NotIn, values: {{ without (list "enforce" "redirect" "warn" "audit" "off") .mode | toJson }}}
     {{- else }}
     - {key: accelgate.io/mode, operator: In, values: [{{ .mode }}]}
     {{- end }}
@@ -18,13 +18,15 @@ namespaceSelector:
 {{- end -}}
 
 {{/* All of a registration but its kind and name. Takes `root`, `route` and `failurePolicy`.
-The server adds matchConditions, the rules of all webhooks but the first three, and in tls.mode self caBundle. */}}
+The server adds matchConditions, the rules of all webhooks but the first four, and in tls.mode self caBundle. */}}
 {{- define "accelgate.registration" -}}
 {{- $root := .root -}}
 {{- $values := $root.Values -}}
 {{- $name := include "accelgate.name" $root -}}
-{{- $failOpen := ternary (list "plain-enforce" "plain-warn" "plain-audit") (list "workloads-enforce" "workloads-warn") (eq .route "mutate") -}}
-{{- $webhooks := concat (list "enforce" "warn" "audit" "update-enforce" "update-warn" "update-audit") $failOpen }}
+{{- $plain := list "plain-enforce" "plain-redirect" "plain-warn" "plain-audit" -}}
+{{- $failOpen := ternary $plain (list "workloads-enforce" "workloads-redirect" "workloads-warn") (eq .route "mutate") -}}
+{{- $updates := list "update-enforce" "update-redirect" "update-warn" "update-audit" -}}
+{{- $webhooks := concat (list "enforce" "redirect" "warn" "audit") $updates $failOpen }}
   labels:
     {{- include "accelgate.labels" $root | nindent 4 }}
   annotations:
@@ -37,7 +39,7 @@ webhooks:
   {{- $mode := splitList "-" $webhook | last }}
   - name: {{ $webhook }}.{{ $.route }}.accelgate.io
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: {{ if include "accelgate.writesEvents" $root }}NoneOnDryRun{{ else }}None{{ end }}
     failurePolicy: {{ ternary "Ignore" $.failurePolicy (has $webhook $failOpen) }}
     timeoutSeconds: {{ $values.timeoutSeconds }}
     {{- if eq $.route "mutate" }}

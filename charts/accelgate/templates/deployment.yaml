@@ -62,6 +62,9 @@ spec:
             {{- if include "accelgate.hasBackstop" . }}
             - --backstop
             {{- end }}
+            {{- if include "accelgate.writesEvents" . }}
+            - --events
+            {{- end }}
             {{- if not .Values.matchConditions }}
             - --no-match-conditions
             {{- end }}

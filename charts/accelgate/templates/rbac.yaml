@@ -23,6 +23,12 @@ rules:
     resources: [validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
     verbs: [get, list, watch, patch]
+  {{- if include "accelgate.writesEvents" . }}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # An Event for a Deployment or a CronJob needs its UID, which only these show.
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  {{- end }}
   # Some clusters ask for the right to delete an object before its ownerReferences may change.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies]
