@@ -13,6 +13,8 @@ imagePullSecrets: []
 # The policy file; see docs/policy.md. A change rolls the replicas, and a bad one fails the rollout.
 policy:
   version: 1
+  # Draws accelerated pods onto the same nodes, so that the others can empty; see docs/packing.md.
+  # packing: true
 
 # namespace: namespaces opt in with the label accelgate.io/mode.
 # cluster: a namespace without that label is in defaultMode, and opts out with accelgate.io/mode=off.

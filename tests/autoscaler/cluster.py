@@ -82,9 +82,9 @@ class Cluster:
         """What `accelgate pools` makes of the NodePools that exist now."""
         printed = accelgate("pools", "-", stdin=self.plane.tool("kubectl", "get", "nodepools", "-o", "yaml"))
         assert printed.returncode == 0, printed.stderr
-        self._use_policy(yaml.safe_load(printed.stdout))
+        self.use_policy(yaml.safe_load(printed.stdout))
 
-    def _use_policy(self, policy):
+    def use_policy(self, policy):
         self._has_policy = bool(policy)
         self.release.use_policy(policy, FAIL_CLOSED)
         self.release.wait_until_called(self.guarded)
@@ -197,7 +197,7 @@ class Cluster:
         self.plane.call("DELETE", NODE_POOLS)
         self.remove_pods_and_nodes()
         if self._has_policy:
-            self._use_policy({})
+            self.use_policy({})
 
 
 def _deployments_in(namespace):

@@ -13,7 +13,8 @@ from webhook.check.template import Template, mapping
 from webhook.decision.advice import elastic_inference, near_misses
 from webhook.decision.engine import decide
 from webhook.decision.existing import resubmitted
-from webhook.decision.record import POOLS, RECORD, TAKEN_OUT, TakenOut, parse_record
+from webhook.decision.plan import PREFERRED_PODS
+from webhook.decision.record import ACCELERATOR_LABEL, PACKED, POOLS, RECORD, TAKEN_OUT, TakenOut, parse_record
 from webhook.decision.result import ENFORCE, Code, Reason, Verdict, annotation_field
 from webhook.errors import InputError
 from webhook.kube import Json, dig
@@ -208,7 +209,18 @@ def changes_in_words(result: Result) -> list[str]:
         return []
     before, after = result.submitted["spec"], result.pod["spec"]
     placement = [*_taken_out(result.pod), *_affinity(before, result.pod, result.verdict)]
-    return [*_amounts(before, after), *_tolerations(before, after), *placement]
+    return [*_amounts(before, after), *_tolerations(before, after), *placement, *packing_in_words(result.pod)]
+
+
+def packing_in_words(pod: Json) -> list[str]:
+    accelerator = parse_record(dig(pod, "metadata", "annotations", RECORD) or "").get(PACKED)
+    if not accelerator:
+        return []
+    label = f"gets the label {ACCELERATOR_LABEL}={brief(accelerator)}"
+    if not (terms := dig(pod, *PREFERRED_PODS)):
+        return [label]
+    where = "any" if dig(terms[-1], "podAffinityTerm", "namespaceSelector") is not None else "its own"
+    return [f"{label}, and prefers a node that has such pods from {where} namespace"]
 
 
 def _taken_out(pod: Json) -> Iterator[str]:

@@ -96,7 +96,7 @@ class Watch(threading.Thread):
 
 
 def start_watches(cluster: Cluster, store: Store, stop: threading.Event) -> dict[str, Watch]:
-    watches = {name: Watch(cluster, kind, store, stop) for name, kind in store.kinds.items()}
+    watches = {name: Watch(cluster, kind, store, stop) for name, kind in store.kinds.items() if not kind.on_demand}
     for watch in watches.values():
         watch.start()
     return watches

@@ -17,6 +17,7 @@ from webhook.decision.demand import (
     with_counts,
 )
 from webhook.decision.exemptions import accelerated_follower
+from webhook.decision.packing import packing_for
 from webhook.decision.plan import Amount, Judgement, Plan
 from webhook.decision.record import MODEL, MODEL_AFFINITY, Affinity
 from webhook.decision.result import Code, Reason, UnmetRequest, Verdict, annotation_field
@@ -65,7 +66,8 @@ def accelerate(pod: PodView, demand: Demand, policy: Policy, snapshot: Snapshot)
     if placement.affinity:
         required.append(placement.affinity)
     plan = Plan(amounts, taints, required, placement.preference, [*record, *placement.record])
-    return Judgement(Verdict.ACCELERATED, reasons, plan)
+    packing, limited = packing_for(pod, demand, plan, policy, snapshot)
+    return Judgement(Verdict.ACCELERATED, [*reasons, limited] if limited else reasons, plan._replace(packing=packing))
 
 
 def _taints(demand: Demand, placement: Placement) -> list[Taint]:

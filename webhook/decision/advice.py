@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from webhook.capacity.instances import EFA
 from webhook.decision.demand import CONTAINER_ANNOTATION, EFA_ANNOTATION, MODEL_ANNOTATION
 from webhook.decision.exemptions import ALLOW, ALLOW_UNTIL
+from webhook.decision.packing import PACK_ANNOTATION
 from webhook.decision.record import RECORD, TAKEN_OUT
 from webhook.decision.result import Code, Reason, annotation_field
 from webhook.kube import Json, dig
@@ -16,7 +17,16 @@ from webhook.policy.model import Policy
 from webhook.text import brief, nearest
 
 _ELASTIC_INFERENCE = re.compile(r"elastic-?inference|(?:inference|tensorflow|mxnet|pytorch)-eia(?![a-z])")
-_ANNOTATIONS = (ALLOW, ALLOW_UNTIL, CONTAINER_ANNOTATION, EFA_ANNOTATION, MODEL_ANNOTATION, RECORD, TAKEN_OUT)
+_ANNOTATIONS = (
+    ALLOW,
+    ALLOW_UNTIL,
+    CONTAINER_ANNOTATION,
+    EFA_ANNOTATION,
+    MODEL_ANNOTATION,
+    PACK_ANNOTATION,
+    RECORD,
+    TAKEN_OUT,
+)
 _MOST_NEAR_MISSES = 5
 
 

@@ -6,8 +6,16 @@ from webhook.decision.demand import Demand, read_demand
 from webhook.decision.engine import decide, judge
 from webhook.decision.exemptions import names_its_own_node
 from webhook.decision.guard import aimed_selection
-from webhook.decision.plan import NODE_AFFINITY, NODE_SELECTOR, Judgement, Plan, patch_for
-from webhook.decision.record import RECORD, TAKEN_OUT, parse_record
+from webhook.decision.plan import (
+    NODE_AFFINITY,
+    NODE_SELECTOR,
+    PACKING_LABEL,
+    PREFERRED_PODS,
+    Judgement,
+    Plan,
+    patch_for,
+)
+from webhook.decision.record import PACKED, RECORD, TAKEN_OUT, parse_record
 from webhook.decision.result import ENFORCE, Code, Decision, Reason, UnmetRequest, Verdict
 from webhook.decision.view import PodView, view_of
 from webhook.kube import Json, dig
@@ -92,6 +100,10 @@ def restoring_patch(old: Json, new: Json) -> list[Json]:
     preferred, now = dig(old, *NODE_AFFINITY, PREFERRED) or [], dig(new, *NODE_AFFINITY, PREFERRED) or []
     if "prefers" in record and preferred and preferred[:-1] == now:
         patch.set((*NODE_AFFINITY, PREFERRED), preferred)
+    if PACKED in record:
+        for path in (PREFERRED_PODS, PACKING_LABEL):
+            if dig(old, *path) and not dig(new, *path):
+                patch.set(path, dig(old, *path))
     kept, recorded = new["spec"].get("tolerations") or [], record.get("tolerations", "")
     present = set(map(_identity, kept))
     if lost := [

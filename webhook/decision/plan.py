@@ -3,7 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webhook.decision.record import RECORD, SEEN, TAKEN_OUT, Affinity, TakenOut, format_record, has_room
+from webhook.decision.record import (
+    ACCELERATOR_LABEL,
+    PACKED,
+    RECORD,
+    SEEN,
+    TAKEN_OUT,
+    Affinity,
+    TakenOut,
+    format_record,
+    has_room,
+    without_packing_term,
+)
 from webhook.decision.result import Reason, Verdict
 from webhook.decision.view import PodView
 from webhook.kube import Json, dig
@@ -19,6 +30,8 @@ _RECORD_PATH = ("metadata", "annotations", RECORD)
 _TAKEN_OUT_PATH = ("metadata", "annotations", TAKEN_OUT)
 NODE_SELECTOR = ("spec", "nodeSelector")
 NODE_AFFINITY = ("spec", "affinity", "nodeAffinity")
+PREFERRED_PODS = ("spec", "affinity", "podAffinity", PREFERRED)
+PACKING_LABEL = ("metadata", "labels", ACCELERATOR_LABEL)
 
 
 class Amount(NamedTuple):
@@ -28,6 +41,11 @@ class Amount(NamedTuple):
     quantity: object
 
 
+class Packing(NamedTuple):
+    label: str = ""  # the accelerator's name
+    term: Json | None = None  # of preferred pod affinity
+
+
 class Plan(NamedTuple):
     amounts: Sequence[Amount] = ()
     taints: Sequence[Taint] = ()  # to tolerate, unless the pod does already
@@ -35,6 +53,7 @@ class Plan(NamedTuple):
     preferred: Requirement | None = None
     record: Sequence[tuple[str, str]] = ()  # what the record should say of the affinity
     taken_out: TakenOut | None = None
+    packing: Packing | None = None  # None leaves what the pod has from us, and an empty one takes that away
 
     def selector_for(self, pod: PodView) -> dict[str, str]:
         gone = self.taken_out.labels if self.taken_out else {}
@@ -76,6 +95,9 @@ def patch_for(raw: Json, pod: PodView, plan: Plan) -> list[Json]:
         else:
             patch.set((*NODE_AFFINITY, REQUIRED, "nodeSelectorTerms"), terms)
 
+    if plan.packing and (plan.packing.label or PACKED in record):
+        _pack_or_unpack(patch, raw, plan.packing, record)
+
     was_marked = record.pop(SEEN, None)
     if was_marked and not (record or patch.operations):
         patch.remove(_RECORD_PATH)
@@ -93,6 +115,17 @@ def _take_out_or_put_back(patch: Patch, pod: PodView, plan: Plan) -> None:
     text = plan.taken_out.text() if plan.taken_out else ""
     if text != (pod.annotations.get(TAKEN_OUT) or ""):
         patch.set_or_remove(_TAKEN_OUT_PATH, text)
+
+
+def _pack_or_unpack(patch: Patch, raw: Json, packing: Packing, record: dict[str, str]) -> None:
+    terms = without_packing_term(raw["spec"], record) + ([packing.term] if packing.term else [])
+    for path, wanted in ((PREFERRED_PODS, terms), (PACKING_LABEL, packing.label)):
+        if (wanted or None) != (dig(raw, *path) or None):
+            patch.set_or_remove(path, wanted)
+    if packing.label:
+        record[PACKED] = packing.label
+    else:
+        del record[PACKED]
 
 
 def mark_as_seen(raw: Json) -> list[Json]:

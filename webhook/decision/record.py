@@ -8,15 +8,18 @@ import orjson
 
 from webhook import limits
 from webhook.errors import InputError
+from webhook.kube import Json, dig
 from webhook.kube.schema import EXPRESSIONS, STRINGS, conform
-from webhook.kube.selectors import Term, is_empty
-from webhook.kube.wire import Expression, NodeSelectorTerm
+from webhook.kube.selectors import PREFERRED, Term, is_empty
+from webhook.kube.wire import Expression, NodeSelectorTerm, PodSpec
 
 RECORD = "accelgate.io/applied"
 TAKEN_OUT = "accelgate.io/taken-out"
 FENCE, POOLS, AFFINITY = "fence", "pools", "affinity"
 OPENED = "opened"  # the tolerations that we added although a reserved pool has their taint
 MODEL, MODEL_AFFINITY = "model", "types"
+PACKED = "packed"  # the pod has this label from us, and mostly a preference for other pods that have it
+ACCELERATOR_LABEL = "accelgate.io/accelerator"
 SEEN = "seen"  # on a pod that validation will deny, unless a later webhook puts it right
 MOST_SIGNED = 8  # alternatives
 OUR_AFFINITY = (FENCE, AFFINITY, MODEL_AFFINITY)  # the entries that hold a signature
@@ -78,6 +81,15 @@ def _end_of(expressions: list[Expression], signature: str, keys: list[str]) -> i
         if same_keys and signature_of(expressions[start:end]) == signature:
             return end
     return 0
+
+
+def without_packing_term(spec: PodSpec, record: Mapping[str, str]) -> list[Json]:
+    """The pod's preferred pod affinity as it was before we added to it."""
+    terms: list[Json] = dig(spec, "affinity", "podAffinity", PREFERRED) or []
+    if PACKED not in record:
+        return terms
+    ours = {"matchLabels": {ACCELERATOR_LABEL: record[PACKED]}}
+    return [term for term in terms if dig(term, "podAffinityTerm", "labelSelector") != ours]
 
 
 class TakenOut(NamedTuple):

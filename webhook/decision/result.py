@@ -27,6 +27,7 @@ class Code(StrEnum):
     ANNOTATION = "annotation"
     CLAIM = "claim"
     EFA = "efa"
+    PACKING_LIMITED = "packing-limited"
 
     # It can't be judged.
     UNRESOLVED_CLAIM = "unresolved-claim"

@@ -47,7 +47,7 @@ POD_SPEC = {
     "runtimeClassName": str,
     "affinity": {
         "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [_TERM]}, PREFERRED: [{"preference": _TERM}]},
-        "podAffinity": {REQUIRED: [_POD_TERM]},
+        "podAffinity": {REQUIRED: [_POD_TERM], PREFERRED: [{"podAffinityTerm": _POD_TERM}]},
         "podAntiAffinity": {REQUIRED: [_POD_TERM]},
     },
     "resourceClaims": [{"name": str, **_CLAIM_SOURCE, "source": _CLAIM_SOURCE}],
@@ -69,6 +69,10 @@ SNAPSHOT_KINDS: dict[str, Any] = {
     "DaemonSet": {"metadata": METADATA, "spec": {"template": {"spec": SCHEDULED_SPEC}}},
     "ResourceClaim": {"metadata": METADATA, "spec": _CLAIM},
     "ResourceClaimTemplate": {"metadata": METADATA, "spec": {"spec": _CLAIM}},
+    "ResourceQuota": {
+        "metadata": METADATA,
+        "spec": {"scopes": [str], "scopeSelector": {"matchExpressions": [{"scopeName": str}]}},
+    },
     "DeviceClass": {
         "metadata": METADATA,
         "spec": {"extendedResourceName": str, "selectors": [{"cel": {"expression": str}}]},

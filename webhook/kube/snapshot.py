@@ -1,4 +1,4 @@
-"""The little that accelgate keeps of a cluster's nodes, NodePools, DaemonSets and DRA objects."""
+"""The little that accelgate keeps of a cluster's nodes, NodePools, DaemonSets, quotas and DRA objects."""
 
 import math
 import re
@@ -17,6 +17,7 @@ from webhook.kube.times import timestamp
 
 _DRA = "resource.k8s.io"
 _AUTOSCALERS = ("cluster-autoscaler.kubernetes.io/", "karpenter.sh/")
+_EVERY_NAMESPACE = "*"
 _SIZE_STEP = 2**28  # bytes
 _DRIVER = re.compile(r"""device\.driver\s*==\s*["']([^"']+)["']""")
 
@@ -115,6 +116,14 @@ class DeviceClass(NamedTuple):
         return cls(drivers, dig(raw, "spec", "extendedResourceName") or "")
 
 
+def _namespace_if_on_affinity(quota: Json) -> str | None:
+    """Only quotas on pods with affinity to other namespaces are kept."""
+    selected = [it.get("scopeName") for it in dig(quota, "spec", "scopeSelector", "matchExpressions") or ()]
+    scopes = [*(dig(quota, "spec", "scopes") or ()), *selected]
+    return (dig(quota, "metadata", "namespace") or "default") if "CrossNamespacePodAffinity" in scopes else None
+
+
+QUOTA = Kind("ResourceQuota", "", "resourcequotas", _namespace_if_on_affinity, namespaced=True, on_demand=True)
 NODE = Kind("Node", "", "nodes", Node.of)
 KINDS = (
     NODE,
@@ -134,7 +143,7 @@ KINDS = (
 
 class Snapshot(Store):
     def __init__(self, summaries: dict[str, dict[str, Any]] | None = None) -> None:
-        super().__init__(KINDS)
+        super().__init__([*KINDS, QUOTA])
         self._summaries |= summaries or {}
         self._by_hostname = {_hostname(node): node for node in self.nodes()}
         self.listeners.append(self._index_hostname)
@@ -157,6 +166,14 @@ class Snapshot(Store):
         """What counts against a NodePool's limits now."""
         found: NodePool | None = self.get("NodePool", nodepool)
         return found.used if found else {}
+
+    def assume_quotas_everywhere(self) -> None:
+        """Until a list of the quotas replaces this."""
+        self.replace(QUOTA.name, {_EVERY_NAMESPACE: _EVERY_NAMESPACE})
+
+    def may_limit_cross_namespace_affinity(self, namespace: str) -> bool:
+        limited = self._summaries[QUOTA.name].values()
+        return namespace in limited or _EVERY_NAMESPACE in limited
 
     def claim(self, kind: str, namespace: str, name: str) -> DeviceRequests | None:
         requests: DeviceRequests | None = self.get(kind, f"{namespace}/{name}")

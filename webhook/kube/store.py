@@ -18,6 +18,7 @@ class Kind(NamedTuple):
     only_in: str = ""  # a namespace
     only_named: str = ""
     page_size: int = 50  # a node can be 20 KB, and a page is held in memory whole
+    on_demand: bool = False  # whether it is read only where a setting needs it
 
     @property
     def selectors(self) -> dict[str, str]:

@@ -99,6 +99,11 @@ AutoOrOff = Annotated[
     BeforeValidator(lambda it: "off" if it in ("false", False) else it),
     WithJsonSchema({"enum": ["auto", "off", False]}),
 ]
+Packing = Annotated[
+    Literal[False, True, "per-namespace"],
+    BeforeValidator(lambda it: {"false": False, "true": True}.get(it, it) if isinstance(it, str) else it),
+    WithJsonSchema({"enum": [False, True, "per-namespace"]}),
+]
 
 
 class _Section(BaseModel):
@@ -167,6 +172,7 @@ class PolicySettings(_Section):
     steering: Literal["open", "declared"] = "open"
     discovery: bool = True
     count_annotations: bool = True
+    packing: Packing = False
     pools: tuple[PoolSettings, ...] = ()
     accelerators: dict[Name, AcceleratorSettings] = {}
     guard: GuardSettings = GuardSettings()

@@ -15,6 +15,7 @@ from webhook.cluster.client import Cluster
 from webhook.cluster.watch import Controller, Watch, start_watches, watch_object
 from webhook.documents.reader import WatchedFiles
 from webhook.errors import InputError
+from webhook.kube.snapshot import QUOTA
 from webhook.log import log, log_in_background
 from webhook.registration.groups import RecordKeeper, record_name
 from webhook.registration.keeper import Keeper, KeeperSettings
@@ -66,6 +67,9 @@ def serve(options: Options, cluster: Cluster | None) -> None:
         )
     listed = _watch(state, cluster, options.keeper, source.memory, stop) if cluster else lambda: True
     built = _follow_policy(state, source, listed, stop)
+    state.snapshot.assume_quotas_everywhere()
+    if cluster:
+        _watch_quotas_for_packing(state, cluster, stop)
     if cluster and options.keeper:
         state.has_backstop = options.keeper.backstop
         keeper = Keeper(cluster, options.keeper)
@@ -125,6 +129,17 @@ def _watch(
     if record:
         repeat(record.keep_groups, lambda error: log_bug(error, state.metrics), stop)
     return lambda: all(watch.ready for watch in watches.values()) and (not record or record.has_tried)
+
+
+def _watch_quotas_for_packing(state: State, cluster: Cluster, stop: threading.Event) -> None:
+    """A quota changes with every pod in its namespace, so the watch starts only once a policy needs it."""
+    watch = Watch(cluster, QUOTA, state.snapshot, stop)
+
+    def start_quota_watch() -> None:
+        if state.policy.settings.packing is True and watch.ident is None:
+            watch.start()
+
+    repeat(start_quota_watch, lambda error: log_bug(error, state.metrics), stop)
 
 
 def _follow_policy(

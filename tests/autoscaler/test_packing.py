@@ -1,0 +1,81 @@
+"""Packing lets nodes empty, and changes nothing else that Karpenter or the API server does with a pod."""
+
+import pytest
+
+from devcluster.objects import apply, create_namespace
+from tests.autoscaler.builders import FAMILY, GPU_COUNT, GPU_TAINT, cpu_pool, deployment, gpu_pool, node_pool
+from tests.builders import GPU, need, pod, required
+from tests.cluster.helpers import dry_run
+from tests.test_packing import SCOPE, label_of, quota, terms_of
+from webhook.kube import dig
+
+
+@pytest.fixture
+def cluster(cluster):
+    cluster.use_policy({"packing": True})
+    crosses = lambda: "namespaceSelector" in dry_run(cluster.plane, cluster.guarded, pod({GPU: 1})).text  # noqa: E731
+    cluster.wait_for(crosses, "the quotas to be listed")
+    return cluster
+
+
+def one_gpu(name, **more):
+    return deployment(name, {GPU: 1}, **more)
+
+
+def test_a_pod_joins_the_others_where_it_would_take_the_empty_node(cluster):
+    never = {"disruption": {"consolidateAfter": "Never"}}
+    cluster.add_pools(node_pool("four", need(FAMILY, "In", "g5"), need(GPU_COUNT, "In", "4"), **never))
+    whole = deployment("whole", {GPU: 4})
+    for namespace, nodes_in_use in ((cluster.without, 2), (cluster.guarded, 1)):
+        first = cluster.run(namespace, whole, one_gpu("first"))["first"]
+        cluster.stop(namespace, whole)
+        second = cluster.run(namespace, one_gpu("second"))["second"]
+        assert len(first.node_names | second.node_names) == nodes_in_use
+        cluster.remove_pods_and_nodes()
+
+
+def test_weights_and_limits_decide_as_before(cluster):
+    """The heaviest pool has room for one node. Each later pod finds packed pods, and no room beside them."""
+    cluster.add_pools(
+        cpu_pool(), gpu_pool("g4dn", weight=10), gpu_pool("g5", weight=50, limits={GPU: "1"}), gpu_pool("g6", weight=20)
+    )
+    outcomes = [cluster.run(cluster.guarded, one_gpu(name))[name] for name in ("first", "second", "third")]
+    assert [it.types for it in outcomes] == [["g5.xlarge"], ["g6.xlarge"], ["g6.xlarge"]]
+    assert all(terms_of(it.pods[0]) for it in outcomes)
+
+
+def test_a_pod_keeps_its_first_alternative(cluster):
+    """Its last one names no pool. With the preference, Karpenter would try only that."""
+    cluster.add_pools(node_pool("g5", need(FAMILY, "In", "g5"), taints=[GPU_TAINT]))
+    cluster.run(cluster.guarded, one_gpu("first"))
+    either = required([need(FAMILY, "In", "g5")], [need(FAMILY, "In", "p5")])
+    outcome = cluster.run(cluster.guarded, one_gpu("second", affinity=either))["second"]
+    assert (outcome.types, label_of(outcome.pods[0])) == (["g5.xlarge"], "nvidia")
+
+
+def test_a_quota_on_affinity_denies_no_pod_and_the_manifest_can_be_applied_again(cluster):
+    plane, namespace = cluster.plane, create_namespace(cluster.plane, "limited", "enforce")
+    cluster.add_pools(gpu_pool("g5"))
+    cluster.release.wait_until_called(namespace)
+    crossing = dry_run(plane, namespace, pod({GPU: 1})).json()
+    apply(plane, namespace, [quota(namespace, scopes=[SCOPE])])
+    path = f"/api/v1/namespaces/{namespace}/resourcequotas/q"
+    cluster.wait_for(lambda: dig(plane.call("GET", path), "status", "hard"), "the quota")
+    own = pod({GPU: 1}, affinity=crossing["spec"]["affinity"])
+    cluster.wait_for(lambda: "exceeded quota" in dry_run(plane, namespace, own).text, "the quota to be enforced")
+
+    try:
+        for _ in range(2):
+            apply(plane, namespace, [pod({GPU: 1}, affinity={})])
+        stored = cluster.wait_for(lambda: _running(plane, namespace), "the pod to run")
+        assert [sorted(term) for term in terms_of(stored)] == [["labelSelector", "topologyKey"]]
+        del stored["spec"]["affinity"], stored["metadata"]["labels"], stored["metadata"]["resourceVersion"]
+        replaced = plane.call("PUT", f"/api/v1/namespaces/{namespace}/pods/p", stored)
+        assert (len(terms_of(replaced)), label_of(replaced)) == (1, "nvidia")
+    finally:
+        plane.call("DELETE", f"/api/v1/namespaces/{namespace}/pods", gracePeriodSeconds="0")
+
+
+def _running(plane, namespace):
+    stored = plane.call("GET", f"/api/v1/namespaces/{namespace}/pods/p")
+    return stored if stored["status"]["phase"] == "Running" else None
