@@ -1,18 +1,55 @@
-"""A stray from before the install holds its node under WhenEmpty, until the monitor evicts it."""
+"""Strays from before the install hold their nodes under WhenEmpty, until the monitor evicts them."""
+
+import itertools
+
+import pytest
 
 from devcluster.monitor import running_monitor, why_not_evicted
-from devcluster.objects import clear_namespace, create_namespace
-from devcluster.release import FAIL_CLOSED
-from tests.autoscaler.builders import cpu_pool, deployment, gpu_pool, is_accelerated
-from tests.builders import EVERYTHING, GPU
+from devcluster.objects import clear_namespace, create_namespace, pods_in
+from devcluster.release import FAIL_CLOSED, NAMESPACE
+from tests.autoscaler.builders import cpu_pool, deployment, gpu_pool, is_accelerated, node_pool
+from tests.builders import EVERYTHING, GPU, need
+from webhook.kube.selectors import INSTANCE_TYPE
 
 # No two jobs fit one node, nor two strays, so each stray lands beside its own job.
 JOB, WEB = deployment("job", {GPU: 1}, cpu="1"), deployment("web", cpu="2", tolerations=EVERYTHING)
+EVICTIONS, HALTED = "accelgate_evictions_total", "accelgate_eviction_halted"
+_numbers = itertools.count()
 
 
-def test_eviction_frees_a_node_that_an_old_stray_holds(cluster, report):
-    plane, release = cluster.plane, cluster.release
-    namespaces = (cluster.without, create_namespace(plane, "opts-in-later"))
+@pytest.fixture
+def later(cluster):
+    """A namespace that has not opted in yet, with the monitor's chart installed."""
+    namespace = create_namespace(cluster.plane, f"opts-in-later-{next(_numbers)}")
+    cluster.release.upgrade(FAIL_CLOSED | {"monitor": {"enabled": True, "interval": "1s", "evictAfter": "1s"}})
+    yield namespace
+    clear_namespace(cluster.plane, namespace)
+    cluster.plane.call("DELETE", f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases")
+    cluster.release.upgrade(FAIL_CLOSED)
+
+
+def opt_in(cluster, namespace):
+    cluster.plane.tool("kubectl", "label", "namespace", namespace, "accelgate.io/mode=enforce")
+
+
+def leave_behind(cluster, namespace, *strays):
+    """They land beside a job, which then ends. Returns their node."""
+    [node] = cluster.run(namespace, JOB)["job"].node_names
+    assert [it.node_names for it in cluster.run(namespace, *strays).values()] == [{node}] * len(strays)
+    cluster.stop(namespace, JOB)
+    return node
+
+
+def services(cpu):
+    return [deployment(name, cpu=cpu, tolerations=EVERYTHING) for name in "abc"]
+
+
+def phases(cluster, namespace):
+    return sorted(it["status"]["phase"] for it in pods_in(cluster.plane, namespace))
+
+
+def test_eviction_frees_a_node_that_an_old_stray_holds(cluster, later, report):
+    namespaces = (cluster.without, later)
     cluster.add_pools(cpu_pool(), gpu_pool("g5"))
     held = []
     for namespace in namespaces:
@@ -22,18 +59,47 @@ def test_eviction_frees_a_node_that_an_old_stray_holds(cluster, report):
     for namespace in namespaces:
         cluster.stop(namespace, JOB)
 
-    release.upgrade(FAIL_CLOSED | {"monitor": {"enabled": True, "interval": "1s", "evictAfter": "3s"}})
-    try:
-        with running_monitor(release) as monitor:
-            why_not_evicted(monitor, held[1], "mode off")
-            assert monitor.metric("accelgate_nodes", state="held") == 2
-            plane.tool("kubectl", "label", "namespace", namespaces[1], "accelgate.io/mode=enforce")
-            cluster.wait_for(lambda: held[1] not in cluster.nodes(), "Karpenter to remove the node")
-            assert monitor.metric("accelgate_evictions_total", result="evicted") == 1
-        [home] = cluster.outcomes(namespaces[1], WEB)["web"].nodes
-        left = [int(node in cluster.nodes()) for node in held]
-        report("A stray from before the install, with `monitor.evictAfter`", *(f"{count} of 1" for count in left))
-        assert (left, is_accelerated(home)) == ([1, 0], False)
-    finally:
-        clear_namespace(plane, namespaces[1])
-        release.upgrade(FAIL_CLOSED)
+    with running_monitor(cluster.release) as monitor:
+        why_not_evicted(monitor, held[1], "mode off")
+        assert monitor.metric("accelgate_nodes", state="held") == 2
+        opt_in(cluster, later)
+        cluster.wait_for(lambda: held[1] not in cluster.nodes(), "Karpenter to remove the node")
+        assert monitor.metric(EVICTIONS, result="evicted") == 1
+    [home] = cluster.outcomes(later, WEB)["web"].nodes
+    left = [int(node in cluster.nodes()) for node in held]
+    report("A stray from before the install, with `monitor.evictAfter`", *(f"{count} of 1" for count in left))
+    assert (left, is_accelerated(home)) == ([1, 0], False)
+
+
+def test_nothing_is_evicted_while_the_limit_has_room_for_the_pods_but_not_for_a_node(cluster, later):
+    cluster.add_pools(node_pool("cpu", need(INSTANCE_TYPE, "In", "m5.xlarge"), limits={"cpu": "7"}), gpu_pool("g5"))
+    assert cluster.run(cluster.guarded, deployment("filler", cpu="3700m"))["filler"].types == ["m5.xlarge"]
+    node = leave_behind(cluster, later, *services("500m"))
+    opt_in(cluster, later)
+    with running_monitor(cluster.release) as monitor:
+        why_not_evicted(monitor, node, "limit")
+        assert monitor.metric(EVICTIONS, result="evicted") == 0
+    assert phases(cluster, later) == ["Running"] * 3
+
+
+def test_with_karpenter_stopped_one_pod_is_evicted_and_the_others_follow_once_it_is_back(cluster, later):
+    cluster.add_pools(cpu_pool(), gpu_pool("g5"))
+    node, events = leave_behind(cluster, later, *services("500m")), f"/api/v1/namespaces/{later}/events"
+    waiting = f"eviction waits for Deployment {later}/a"
+    with running_monitor(cluster.release) as first, cluster.karpenter.paused():
+        opt_in(cluster, later)
+        why_not_evicted(first, node, "has no node")
+        assert (first.metric(EVICTIONS, result="evicted"), first.metric(HALTED)) == (1, 0)
+        first.kill()
+        with running_monitor(cluster.release, "--startup-time=1s") as second:
+            cluster.wait_for(lambda: second.metric(HALTED), "the new monitor to halt")
+            why_not_evicted(second, node, waiting)
+            assert second.metric(EVICTIONS, result="evicted") == 0
+        assert phases(cluster, later) == ["Pending", "Running", "Running"]
+    [stuck] = [it for it in cluster.items(events) if it["reason"] == "ReplacementStuck"]
+    assert (stuck["involvedObject"]["name"], "has no node" in stuck["message"]) == ("a", True)
+
+    with running_monitor(cluster.release) as third:
+        cluster.wait_for(lambda: third.metric(EVICTIONS, result="evicted") == 2, "the other evictions")
+        homes = [home for it in cluster.outcomes(later, *services("500m")).values() for home in it.nodes]
+        assert (third.metric(HALTED), [is_accelerated(home) for home in homes]) == (0, [False] * 3)
