@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import json
 from datetime import UTC, datetime
 
 from tests.builders import DEFAULT, GPU, GPU_TOLERATION, PRESENT, families, node, nodepool, owned_by, pod, workload
@@ -57,6 +58,17 @@ def plugin(name="nvidia-device-plugin", **spec):
     return workload(
         "DaemonSet", pod(**{"tolerations": [GPU_TOLERATION], "nodeSelector": {PRESENT: "true"}, **spec}), name
     )
+
+
+def status(*groups, namespace="kube-system"):
+    """cluster-autoscaler's, with each group's name, size and minimum."""
+    listed = [{"name": name, "health": {"cloudProviderTarget": size, "minSize": least}} for name, size, least in groups]
+    metadata = {"name": "cluster-autoscaler-status", "namespace": namespace}
+    return {"kind": "ConfigMap", "metadata": metadata, "data": {"status": json.dumps({"nodeGroups": listed})}}
+
+
+# Without the status, nothing shows that cluster-autoscaler would remove a node.
+GROUP, AUTOSCALER = {"eks.amazonaws.com/nodegroup": "gpu"}, status(("gpu", 9, 0))
 
 
 def facts_of(*objects, rules=DEFAULT, now=NOW):

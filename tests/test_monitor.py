@@ -1,8 +1,11 @@
 """The monitor's rules. tests/cluster/test_eviction.py runs it against a real API server."""
 
+import json
+
 import pytest
 
 from tests.builders import (
+    DEFAULT,
     EVERYTHING,
     GPU,
     PRESENT,
@@ -14,13 +17,18 @@ from tests.builders import (
     need,
     node,
     nodepool,
+    owned_by,
+    pod,
+    workload,
 )
 from tests.scanned import (
     CPU,
     DO_NOT_DISRUPT,
+    GROUP,
     KARPENTER,
     NOW,
     OLD,
+    PRICES,
     SAFE,
     budget,
     facts_of,
@@ -29,11 +37,13 @@ from tests.scanned import (
     namespace_in,
     running,
     states,
+    status,
 )
-from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, REQUIRED
+from webhook.kube.selectors import ARCH, HOSTNAME, INSTANCE_TYPE, REQUIRED
 from webhook.monitor.conditions import hindrances
 from webhook.monitor.idle import IdleClock
 from webhook.monitor.metrics import OTHER, Metrics
+from webhook.scan.facts import Facts
 from webhook.scan.pod_summary import summarise_pod
 from webhook.scan.report import build_report
 
@@ -84,6 +94,11 @@ def test_eviction_would_free_the_node(objects):
         ([stray(annotations={DO_NOT_DISRUPT: "true"})], "do-not-disrupt"),
         ([stray(annotations={SAFE: "false"})], "safe-to-evict"),
         ([stray(annotations={"accelgate.io/allow": "cache"})], "exempt"),
+        ([stray(annotations={SAFE: "on-completion"})], "on-completion"),
+        ([stray(runtimeClassName="nvidia")], "may use a device"),
+        ([stray(containers=[container(env=[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "0"}])])], "may use a device"),
+        ([stray(), gpu_node(KARPENTER | {"karpenter.sh/capacity-type": "reserved"})], "reserved capacity"),
+        ([stray(), gpu_node()], "whether cluster-autoscaler manages it"),
         ([stray(volumes=SCRATCH)], "local data (scratch)"),
         ([stray(volumes=[{"name": "a", "ephemeral": {}}])], "local data (a)"),
         ([stray(volumes=[{"name": "a", "persistentVolumeClaim": {}}])], "its volume"),
@@ -207,8 +222,45 @@ def test_a_node_that_is_not_ready_uses_up_its_nodepools_budget():
     assert "not Ready" in hindrance(broken, stray())
 
 
-def test_beside_karpenter_a_managed_node_is_not_taken_to_have_an_autoscaler():
-    facts = facts_of(CPU, M5, gpu_node(), namespace_in("enforce"), budget(0, namespace="other"), stray())
-    facts.found.live = True
-    assert [row.state for row in build_report(facts, "").rows] == ["unknown"]
-    assert "whether cluster-autoscaler manages it" in hindrances(facts, {})["gpu"]
+def test_a_status_that_is_no_longer_written_shows_no_autoscaler():
+    group = {"name": "gpu", "health": {"cloudProviderTarget": 1, "lastProbeTime": OLD}}
+    stale = status() | {"data": {"status": json.dumps({"nodeGroups": [group]})}}
+    found = facts_of(CPU, gpu_node(GROUP), stale, namespace_in("enforce"), budget(0, namespace="other"), stray()).found
+    found.live = True
+    fresh, later = (hindrances(Facts(found, DEFAULT, PRICES, now), {})["gpu"] for now in (NOW - 24 * 3600, NOW))
+    assert (fresh, "whether cluster-autoscaler manages it" in later) == ("", True)
+
+
+def neighbour(cpu, **more):
+    made = running(containers=[container(requests={"cpu": cpu})], **{"nodeName": "cpu", **more})
+    made["metadata"] |= owned_by("ReplicaSet", "neighbour")
+    return made
+
+
+TERMINATING = neighbour(3)
+TERMINATING["metadata"]["deletionTimestamp"] = OLD
+FOUR_CPUS, AMD64 = node("cpu", "m5.xlarge", devices={"cpu": 4}), gpu_node(KARPENTER | {ARCH: "amd64"})
+XLARGE = nodepool("m5", need(INSTANCE_TYPE, "In", "m5.xlarge"), limits={"cpu": 7})
+ARM = node("arm", "m7g.large", {ARCH: "arm64"})
+
+
+@pytest.mark.parametrize(
+    ("cluster", "obstacle"),
+    [
+        ([FOUR_CPUS], TERMINATING),
+        ([FOUR_CPUS], neighbour(3, nodeName=None)),
+        ([FOUR_CPUS], node("cpu", "m5.xlarge", {"kubernetes.io/os": "windows"}, devices={"cpu": 4})),
+        ([NO_CPU_NODE, XLARGE], XLARGE | {"status": {"resources": {"cpu": "4"}}}),
+        ([NO_CPU_NODE, XLARGE], neighbour(3, nodeName=None)),
+        ([NO_CPU_NODE, XLARGE], workload("DaemonSet", pod(containers=[container(requests={"cpu": 2})]))),
+        ([AMD64, node("cpu", "m5.large", {ARCH: "amd64"})], ARM),
+        ([AMD64, NO_CPU_NODE, M5], nodepool("graviton", families("m7g"), weight=10)),
+    ],
+)
+def test_room_that_only_seems_to_be_there(cluster, obstacle):
+    assert hindrance(*cluster, asking(cpu=2)) == ""
+    assert "replacement" in hindrance(*cluster, obstacle, asking(cpu=2))
+
+
+def test_a_pod_that_names_its_architecture_may_move_beside_other_ones():
+    assert hindrance(AMD64, ARM, node("cpu", "m5.large", {ARCH: "amd64"}), stray(nodeSelector={ARCH: "amd64"})) == ""

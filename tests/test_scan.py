@@ -26,8 +26,10 @@ from tests.builders import (
     workload,
 )
 from tests.scanned import (
+    AUTOSCALER,
     CPU,
     DO_NOT_DISRUPT,
+    GROUP,
     JUST_NOW,
     KARPENTER,
     SAFE,
@@ -72,7 +74,7 @@ def test_a_healthy_busy_node_has_no_finding():
     ],
 )
 def test_a_movable_stray_delays_but_does_not_block(stray, words):
-    report = scan(CPU, gpu_node(), stray)
+    report = scan(CPU, gpu_node(GROUP), AUTOSCALER, stray)
     [finding] = report["findings"]
     assert (finding["code"], finding["node"], report["nodes"][0]["state"]) == ("stray-pod", "gpu", "free")
     assert words in finding["message"]
@@ -129,14 +131,16 @@ def test_what_stops_each_autoscaler(objects, cluster_autoscaler, karpenter):
     ("each", "held"),
     [
         (gpu_node(annotations={"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}), True),
-        (gpu_node(annotations={DO_NOT_DISRUPT: "true"}), False),
+        (gpu_node(GROUP, annotations={DO_NOT_DISRUPT: "true"}), False),
         (gpu_node(KARPENTER, annotations={DO_NOT_DISRUPT: "true"}), True),
         (gpu_node({"karpenter.sh/nodepool": "gpu"}), True),
         (gpu_node({"karpenter.sh/nodepool": "gpu"}, created=JUST_NOW), False),
     ],
 )
 def test_a_node_can_hold_itself(each, held):
-    assert scan(each, gpu_nodepool(), running(owner="DaemonSet"))["nodes"][0]["state"] == ("held" if held else "free")
+    assert scan(each, AUTOSCALER, gpu_nodepool(), running(owner="DaemonSet"))["nodes"][0]["state"] == (
+        "held" if held else "free"
+    )
 
 
 def test_devices_missing_after_the_start_up_time():

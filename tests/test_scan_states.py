@@ -6,7 +6,9 @@ import pytest
 
 from tests.builders import EVERYTHING, GPU, NEURON, PRESENT, accelgate, container, families, need, node, nodepool
 from tests.scanned import (
+    AUTOSCALER,
     CPU,
+    GROUP,
     KARPENTER,
     OLD,
     SAFE,
@@ -17,22 +19,16 @@ from tests.scanned import (
     running,
     scan,
     states,
+    status,
 )
 from webhook.kube.selectors import INSTANCE_TYPE
 
 AGENT = running(owner="DaemonSet")
 CPU_POOL = nodepool("spare", families("m5"))
-GROUP = {"eks.amazonaws.com/nodegroup": "gpu"}
 
 
 def asking(cpu, **more):
     return running(containers=[container(requests={"cpu": cpu})], **more)
-
-
-def status(*groups):
-    listed = [{"name": name, "health": {"cloudProviderTarget": size, "minSize": least}} for name, size, least in groups]
-    metadata = {"name": "cluster-autoscaler-status", "namespace": "kube-system"}
-    return {"kind": "ConfigMap", "metadata": metadata, "data": {"status": json.dumps({"nodeGroups": listed})}}
 
 
 @pytest.mark.parametrize(
@@ -54,7 +50,7 @@ def status(*groups):
     ],
 )
 def test_a_node_is_free_only_if_its_pods_have_somewhere_to_go(others, state):
-    assert states(gpu_node(), *others)["gpu"] == state
+    assert states(gpu_node(GROUP), AUTOSCALER, *others)["gpu"] == state
 
 
 def test_a_held_node_names_the_pod_that_would_hold_it_next():
@@ -64,14 +60,19 @@ def test_a_held_node_names_the_pod_that_would_hold_it_next():
 
 def test_of_two_nodes_whose_pods_need_such_a_node_one_stays():
     pods = [running(nodeName=name, nodeSelector={PRESENT: "true"}, tolerations=EVERYTHING) for name in "ab"]
-    assert states(CPU, gpu_node(name="a"), gpu_node(name="b"), *pods) == {"a": "held", "b": "free"}
+    assert states(CPU, AUTOSCALER, gpu_node(GROUP, name="a"), gpu_node(GROUP, name="b"), *pods) == {
+        "a": "held",
+        "b": "free",
+    }
 
 
 @pytest.mark.parametrize(("load", "holder"), [("1", None), ("2", "ReplicaSet team/owner")])
 def test_cluster_autoscaler_judges_a_neuron_node_by_its_cpu(load, holder):
     [row] = scan(CPU, node("gpu", "inf2.xlarge", devices={NEURON: 1, "cpu": "4"}), asking(load))["nodes"]
     assert row["heldBy"] == ([holder] if holder else [])
-    assert states(CPU, node("gpu", "g5.xlarge", devices={GPU: 1, "cpu": "4"}), asking(load)) == {"gpu": "free"}
+    assert states(CPU, AUTOSCALER, node("gpu", "g5.xlarge", GROUP, devices={GPU: 1, "cpu": "4"}), asking(load)) == {
+        "gpu": "free"
+    }
 
 
 @pytest.mark.parametrize(
@@ -180,3 +181,44 @@ def test_idle_since_is_given_only_where_the_cluster_shows_it():
 def test_a_spent_budget_is_named_in_its_fix():
     [finding] = found("scale-down-blocked", CPU, gpu_node(), running(), budget(0, "quorum"))
     assert finding["commands"] == ["kubectl edit -n team pdb/quorum"]
+
+
+def of_version(version, made=None):
+    made = made or gpu_node(GROUP)
+    return made | {"status": made["status"] | {"nodeInfo": {"kubeletVersion": version}}}
+
+
+AMD = node("gpu", "g4ad.2xlarge", GROUP, devices={"amd.com/gpu": 1, "cpu": "8"})
+BUFFER = {"apiVersion": "autoscaling.x-k8s.io/v1beta1", "kind": "CapacityBuffer", "metadata": {"name": "warm"}}
+RESERVED = gpu_node(KARPENTER | {"karpenter.sh/capacity-type": "reserved"})
+
+
+@pytest.mark.parametrize(
+    ("objects", "state"),
+    [
+        ([AUTOSCALER, gpu_node(GROUP), running(annotations={SAFE: "true"}), budget(0)], "held"),
+        ([AUTOSCALER, of_version("v1.36.0"), running(annotations={SAFE: "on-completion"})], "held"),
+        ([AUTOSCALER, of_version("v1.35.2"), running(annotations={SAFE: "on-completion"})], "free"),
+        ([AUTOSCALER, of_version("v1.32.9-eks-1"), running(namespace="kube-system")], "held"),
+        ([AUTOSCALER, of_version("v1.33.0"), running(namespace="kube-system")], "free"),
+        ([AUTOSCALER, of_version("v1.35.0", AMD), asking("5")], "free"),
+        ([AUTOSCALER, of_version("v1.33.0", AMD), asking("5")], "held"),
+        ([status(("gpu", 1, 1), namespace="scaling"), gpu_node(GROUP), running()], "held"),
+        ([gpu_node(GROUP), running()], "unknown"),
+        ([gpu_node(KARPENTER), gpu_nodepool(), AGENT, BUFFER], "unknown"),
+        ([gpu_node(KARPENTER), gpu_nodepool(), AGENT, BUFFER | {"status": {"replicas": 0}}], "free"),
+        ([RESERVED, gpu_nodepool(), CPU_POOL, running()], "free"),
+        ([RESERVED, gpu_nodepool(), CPU_POOL, running(), CPU | {"spec": {"unschedulable": True}}], "held"),
+    ],
+)
+def test_the_autoscalers_finer_rules(objects, state):
+    assert states(CPU, *objects) == {"gpu": state}
+
+
+@pytest.mark.parametrize(("admin", "state"), [(True, "free"), (False, "busy")])
+def test_a_claim_with_admin_access_uses_no_device(admin, state):
+    request = {"name": "all", "exactly": {"deviceClassName": "gpu.nvidia.com", "adminAccess": admin}}
+    claim = {"kind": "ResourceClaim", "metadata": {"name": "c", "namespace": "team"}}
+    claim["spec"] = {"devices": {"requests": [request]}}
+    exporter = running(owner="DaemonSet", resourceClaims=[{"name": "a", "resourceClaimName": "c"}])
+    assert states(gpu_node(KARPENTER), gpu_nodepool(), claim, exporter) == {"gpu": state}

@@ -14,6 +14,7 @@ from webhook.kube.selectors import INSTANCE_TYPE
 # No two jobs fit one node, nor two strays, so each stray lands beside its own job.
 JOB, WEB = deployment("job", {GPU: 1}, cpu="1"), deployment("web", cpu="2", tolerations=EVERYTHING)
 EVICTIONS, HALTED = "accelgate_evictions_total", "accelgate_eviction_halted"
+LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 _numbers = itertools.count()
 
 
@@ -24,7 +25,7 @@ def later(cluster):
     cluster.release.upgrade(FAIL_CLOSED | {"monitor": {"enabled": True, "interval": "1s", "evictAfter": "1s"}})
     yield namespace
     clear_namespace(cluster.plane, namespace)
-    cluster.plane.call("DELETE", f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases")
+    cluster.plane.call("DELETE", LEASES)
     cluster.release.upgrade(FAIL_CLOSED)
 
 
@@ -99,7 +100,11 @@ def test_with_karpenter_stopped_one_pod_is_evicted_and_the_others_follow_once_it
     [stuck] = [it for it in cluster.items(events) if it["reason"] == "ReplacementStuck"]
     assert (stuck["involvedObject"]["name"], "has no node" in stuck["message"]) == ("a", True)
 
+    def is_idle():
+        return not cluster.items(LEASES)
+
     with running_monitor(cluster.release) as third:
         cluster.wait_for(lambda: third.metric(EVICTIONS, result="evicted") == 2, "the other evictions")
+        cluster.wait_for(lambda: phases(cluster, later) == ["Running"] * 3 and is_idle(), "the last replacement")
         homes = [home for it in cluster.outcomes(later, *services("500m")).values() for home in it.nodes]
         assert (third.metric(HALTED), [is_accelerated(home) for home in homes]) == (0, [False] * 3)

@@ -12,7 +12,7 @@ from devcluster.process import wait_for
 from devcluster.release import NAMESPACE, installed
 from tests.builders import EVERYTHING, GPU, PRESENT, container, node, owned_by, pod, workload
 from tests.cluster.helpers import dry_run
-from tests.scanned import DO_NOT_DISRUPT, SAFE, TAINT
+from tests.scanned import AUTOSCALER, DO_NOT_DISRUPT, GROUP, SAFE, TAINT
 from webhook.check.verify import probe
 from webhook.cluster.client import Cluster
 from webhook.monitor.in_flight import LEASE
@@ -29,7 +29,9 @@ _numbers = itertools.count()
 def release(plane):
     """It fails open, as a default install does."""
     with running_kubelet(plane), installed(plane, VALUES) as running:
+        plane.call("POST", "/api/v1/namespaces/kube-system/configmaps", AUTOSCALER)
         yield running
+        plane.call("DELETE", f"/api/v1/namespaces/kube-system/configmaps/{AUTOSCALER['metadata']['name']}")
 
 
 def stray(name="web", kind="Deployment", spec=None, **more):
@@ -50,7 +52,7 @@ class Scene:
     def __init__(self, release, namespace, *objects, pods=1):
         self.release, self.plane, self.namespace = release, release.plane, namespace
         self.node = f"gpu-{next(_numbers)}"
-        labels = {PRESENT: "true", "scene": self.node}
+        labels = {PRESENT: "true", "scene": self.node, **GROUP}
         add_nodes(self.plane, [node(self.node, "g5.xlarge", labels, [TAINT], {GPU: "1"})])
         apply(self.plane, namespace, objects)
         self.before = {it["metadata"]["uid"] for it in settled_pods(self.plane, namespace, pods)}

@@ -208,7 +208,7 @@ def changes_in_words(result: Result) -> list[str]:
     if not (result.patch and result.submitted and result.pod):
         return []
     before, after = result.submitted["spec"], result.pod["spec"]
-    placement = [*_taken_out(result.pod), *_affinity(before, result.pod, result.verdict)]
+    placement = [*taken_out_in_words(result.pod), *_affinity(before, result.pod, result.verdict)]
     return [*_amounts(before, after), *_tolerations(before, after), *placement, *packing_in_words(result.pod)]
 
 
@@ -223,7 +223,7 @@ def packing_in_words(pod: Json) -> list[str]:
     return [f"{label}, and prefers a node that has such pods from {where} namespace"]
 
 
-def _taken_out(pod: Json) -> Iterator[str]:
+def taken_out_in_words(pod: Json) -> Iterator[str]:
     labels, expressions = TakenOut.parse(dig(pod, "metadata", "annotations", TAKEN_OUT) or "")
     if labels:
         yield f"loses {listed(f'{key}={value}' for key, value in labels.items())} from its nodeSelector"

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from webhook import __version__
-from webhook.cli import check, monitor, pools, scan, serve, verify
+from webhook.cli import check, explain, monitor, pools, scan, serve, verify
 from webhook.cli.common import BAD_INPUT, complain
 from webhook.errors import InputError
 
@@ -38,7 +38,7 @@ def _failing_cleanly(command: Callable[..., None]) -> Callable[..., None]:
 
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (serve.serve, check.check, pools.pools, scan.scan, monitor.monitor, verify.verify):
+for command in (serve.serve, check.check, pools.pools, scan.scan, explain.explain, monitor.monitor, verify.verify):
     app.command()(_failing_cleanly(command))
 
 

@@ -21,18 +21,40 @@ class Output(StrEnum):
     JSON = "json"
 
 
+Dump = Annotated[
+    str | None,
+    typer.Option("--from", metavar="DUMP", help="The output of kubectl get -o json; docs/scan.md names the kinds."),
+]
+StartupTime = Annotated[
+    str,
+    typer.Option(
+        metavar="DURATION", help="How long a node may take to advertise its devices, and a pod to get a node."
+    ),
+]
+
+
+def startup_seconds(text: str) -> float:
+    if (seconds := parse_duration(text)) is None:
+        raise InputError(f"--startup-time {text}: write a duration such as 10m or 0s")
+    return seconds
+
+
+def dump_name(dump: str) -> str:
+    return "<stdin>" if dump == "-" else os.fsencode(dump).decode(errors="replace")
+
+
+def kubectl_flags(kubeconfig: str | None, context: str | None) -> tuple[str, ...]:
+    given = {"--kubeconfig": kubeconfig, "--context": context}
+    return tuple(f"{flag}={os.fsencode(value).decode(errors='replace')}" for flag, value in given.items() if value)
+
+
 def scan(
-    dump: Annotated[
-        str | None,
-        typer.Option("--from", metavar="DUMP", help="The output of kubectl get -o json; docs/scan.md names the kinds."),
-    ] = None,
+    dump: Dump = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     policy: PolicyFile = None,
     prices: PricesFile = None,
-    startup_time: Annotated[
-        str, typer.Option(help="How long a node may take to advertise its devices, and a pod to get a node.")
-    ] = "10m",
+    startup_time: StartupTime = "10m",
     output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
 ) -> None:
     """Say why each accelerator node is still up, and what that costs. It only reads."""
@@ -44,8 +66,7 @@ def scan(
     from webhook.scan.prices import load_prices
     from webhook.scan.report import build_report, report_json
 
-    if (startup_seconds := parse_duration(startup_time)) is None:
-        raise InputError(f"--startup-time {startup_time}: write a duration such as 10m or 0s")
+    startup = startup_seconds(startup_time)
     price_list = load_prices(prices)
     gc.disable()  # a dump is millions of containers and no cycles, and each collection would walk those that stay
     with _progress() as show:
@@ -53,15 +74,17 @@ def scan(
             cluster = Cluster(kubeconfig, context)
             rules, policy_source = choose_policy(policy, cluster)
             found = collect_live(cluster, lambda kind, count: show(f"Listing {kind}s: {count:,}"))
+            if "Node" in found.forbidden:
+                raise InputError(f"{cluster.name}: no node could be read; check who you are signed in as: forbidden")
         else:
             rules, policy_source = choose_policy(policy, None)
-            name = "<stdin>" if dump == "-" else os.fsencode(dump).decode(errors="replace")
-            found = collect_dump(name, read_dump(dump), lambda _kind, count: show(f"Reading objects: {count:,}"))
+            found = collect_dump(
+                dump_name(dump), read_dump(dump), lambda _kind, count: show(f"Reading objects: {count:,}")
+            )
         show("Applying the rules")
-        report = build_report(Facts(found, rules, price_list, time.time(), startup_seconds), policy_source)
-    given = {"--kubeconfig": kubeconfig, "--context": context}
-    flags = tuple(f"{flag}={os.fsencode(value).decode(errors='replace')}" for flag, value in given.items() if value)
-    report = report._replace(findings=with_flags(report.findings, flags))
+        report = build_report(Facts(found, rules, price_list, time.time(), startup), policy_source)
+    if flags := kubectl_flags(kubeconfig, context):
+        report = report._replace(findings=[it._replace(fix=with_flags(it.fix, flags)) for it in report.findings])
     has_nodes = "Node" in found.known
     if has_nodes or report.findings:  # pods that wait can be explained without any
         if output is Output.JSON:

@@ -45,7 +45,7 @@ def _print_headline(report: Report) -> None:
     say("")
 
 
-def _aligned(table: list[list[str]]) -> list[str]:
+def aligned(table: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
     return ["".join(map(str.ljust, cells, widths)) for cells in table]
 
@@ -56,7 +56,7 @@ def _print_nodes(rows: list[Row]) -> None:
         cost = "-" if row.hourly_cost is None else dollars(row.hourly_cost)
         in_use = f"{int(row.usage.used)}/{int(row.usage.offered)}"
         table.append([row.name, row.pool or "-", row.instance_type or "-", in_use, cost])
-    header, *lines = _aligned(table)
+    header, *lines = aligned(table)
     say((f"{header}STATE", "bold"))
     for line, row in zip(lines, rows, strict=True):
         say(
@@ -80,7 +80,7 @@ def _state(row: Row) -> str:
 def _print_namespaces(costs: dict[str, float]) -> None:
     if costs:
         table = [[name or "(the nodes' own settings)", rate(cost)] for name, cost in costs.items()]
-        header, *lines = _aligned([["HELD BY NAMESPACE", "COST"], *table])
+        header, *lines = aligned([["HELD BY NAMESPACE", "COST"], *table])
         say("")
         say((header, "bold"))
         for line in lines:

@@ -45,12 +45,12 @@ class Cluster:
         from kubernetes import client, config  # slow to import, and most commands never need it
 
         logging.getLogger("urllib3").setLevel(logging.ERROR)
-        settings = client.Configuration()
+        settings, self.namespace = client.Configuration(), "default"
         try:
             if in_cluster and not kubeconfig:
                 config.load_incluster_config(settings)
             else:
-                context = load_kubeconfig(settings, kubeconfig, context)
+                context, self.namespace = load_kubeconfig(settings, kubeconfig, context)
         except Exception as error:  # the loader lets YAML, base64 and key errors through as they are
             where = kubeconfig or ("the pod's service account" if in_cluster else "the kubeconfig")
             raise InputError(f"{where}: can't be used: {brief(str(error).splitlines()[0], 200)}") from None
@@ -205,8 +205,8 @@ def _warning_text(header: str) -> str:
         return header
 
 
-def load_kubeconfig(settings: Any, path: str | None, context: str | None) -> str | None:
-    """Fill in the client's settings, and return the name of the context."""
+def load_kubeconfig(settings: Any, path: str | None, context: str | None) -> tuple[str | None, str]:
+    """Fill in the client's settings, and return the name and the namespace of the context."""
     from kubernetes import config
 
     names = (path or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
@@ -217,7 +217,9 @@ def load_kubeconfig(settings: Any, path: str | None, context: str | None) -> str
     context = context or next(filter(None, (dig(each, "current-context") for each in files.values())), None)
     with _logged_errors_raise():
         config.load_kube_config(os.pathsep.join(files), context, settings, persist_config=False)
-    return context
+    contexts = (entry for each in files.values() for entry in each.get("contexts") or ())
+    chosen = next((entry for entry in contexts if entry.get("name") == context), None)
+    return context, str(dig(chosen, "context", "namespace") or "default")
 
 
 @contextlib.contextmanager

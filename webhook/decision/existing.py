@@ -20,7 +20,7 @@ from webhook.decision.result import ENFORCE, Code, Decision, Reason, UnmetReques
 from webhook.decision.view import PodView, view_of
 from webhook.kube import Json, dig
 from webhook.kube.patch import Patch
-from webhook.kube.pods import CONTROLLERS, MIRROR_ANNOTATION, controller_of, metadata_of
+from webhook.kube.pods import CONTROLLERS, MIRROR_ANNOTATION, claims_of, controller_of, metadata_of
 from webhook.kube.selectors import PREFERRED, REQUIRED, Selection, required_terms
 from webhook.kube.snapshot import Snapshot
 from webhook.kube.wire import NodeSelectorTerm, PodSpec, Toleration
@@ -33,11 +33,12 @@ _TOO_LATE = "The pod exists, so it can't be fenced off accelerator nodes any mor
 class Running(NamedTuple):
     view: PodView
     demand: Demand
+    only_watches: bool = False  # all that it asks for is DRA's adminAccess, as a validator or an exporter does
 
     @property
     def uses_device(self) -> bool:
         """A pod on an accelerator node whose request we can't resolve most likely holds the device."""
-        return bool(self.demand.accelerators or self.demand.unresolved)
+        return bool(self.demand.accelerators or self.demand.unresolved) and not self.only_watches
 
     @property
     def is_mirror(self) -> bool:
@@ -61,9 +62,11 @@ class Running(NamedTuple):
 def read_running(raw: Json, namespace: str, policy: Policy, snapshot: Snapshot) -> Running:
     view = view_of(raw, namespace, creator_of(raw))
     try:
-        return Running(view, read_demand(view, policy, snapshot))
+        demand = read_demand(view, policy, snapshot)
     except UnmetRequest:  # it was admitted with a malformed annotation, so only its resources count
-        return Running(view, read_demand(view._replace(annotations={}), policy, snapshot))
+        demand = read_demand(view._replace(annotations={}), policy, snapshot)
+    claims = [snapshot.is_admin_claim(kind, namespace, name) for kind, name in claims_of(view.spec)]
+    return Running(view, demand, bool(claims) and all(claims) and not demand.asks)
 
 
 def resubmitted(raw: Json) -> tuple[Json, str | None]:

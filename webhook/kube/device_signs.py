@@ -29,8 +29,9 @@ def device_sign(spec: PodSpec) -> DeviceSign | None:
 
 def exposes_devices(variable: Any) -> bool:
     """Whether this entry of a container's `env` asks the runtime for a device."""
-    has_value = dig(variable, "value") not in _NO_DEVICE or bool(dig(variable, "valueFrom"))
-    return dig(variable, "name") in _VARIABLES and has_value
+    if not isinstance(variable, dict) or variable.get("name") not in _VARIABLES:
+        return False
+    return variable.get("value") not in _NO_DEVICE or bool(variable.get("valueFrom"))
 
 
 def _signs(spec: PodSpec) -> Iterator[DeviceSign]:

@@ -52,6 +52,7 @@ class NodePool(NamedTuple):
     switched_off: str = ""  # why it launches nothing at all
     on_ec2: bool = True
     hides_its_types: bool = False  # a reservation or HyperPod decides what it launches, and that is mostly GPUs
+    launch_failure: str = ""  # why its last nodes never joined
     problem: str = ""  # why it can't be understood
 
 
@@ -87,7 +88,12 @@ def read_nodepool(raw: Json) -> NodePool:
         _why_switched_off(raw, limits),
         provider in _WITH_EC2_TYPES and not any("karpenter.azure.com/" in need.key for need in requirements),
         provider == _HYPERPOD or any(map(_requires_a_reservation, requirements)),
+        _launch_failure(condition(raw, "NodeRegistrationHealthy")),
     )
+
+
+def _launch_failure(health: Json) -> str:
+    return f"{health.get('reason')}: {health.get('message')}" if health.get("status") == "False" else ""
 
 
 def _why_switched_off(raw: Json, limits: Mapping[str, float]) -> str:

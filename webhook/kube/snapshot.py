@@ -19,6 +19,7 @@ _DRA = "resource.k8s.io"
 _AUTOSCALERS = ("cluster-autoscaler.kubernetes.io/", "karpenter.sh/")
 _EVERY_NAMESPACE = "*"
 _SIZE_STEP = 2**28  # bytes
+_VERSION = re.compile(r"v1\.([0-9]{1,3})")
 _DRIVER = re.compile(r"""device\.driver\s*==\s*["']([^"']+)["']""")
 
 # For each device request of a claim, the classes that would do.
@@ -34,11 +35,13 @@ class Node(NamedTuple):
     started_at: float | None = None
     is_ready: bool = True
     is_cordoned: bool = False  # or being deleted
+    minor_version: int | None = None  # of its kubelet: 33 for v1.33.4
 
     @classmethod
     def of(cls, raw: Json) -> "Node":
         metadata, ready = raw.get("metadata") or {}, condition(raw, "Ready")
         annotations = metadata.get("annotations") or {}
+        version = _VERSION.match(str(dig(raw, "status", "nodeInfo", "kubeletVersion")))
         moments = map(timestamp, [metadata.get("creationTimestamp"), ready.get("lastTransitionTime")])
         return cls(
             metadata.get("name") or "",
@@ -49,6 +52,7 @@ class Node(NamedTuple):
             min(filter(None, moments), default=None),
             ready.get("status", "True") == "True",
             bool(metadata.get("deletionTimestamp") or dig(raw, "spec", "unschedulable")),
+            int(version[1]) if version else None,
         )
 
     @property
@@ -93,14 +97,18 @@ def _interned(strings: Mapping[str, str | None]) -> dict[str, str]:
     return {sys.intern(key): sys.intern(value or "") for key, value in strings.items()}
 
 
-def _device_requests(claim: Any) -> DeviceRequests:
-    return [
-        [
-            option.get("deviceClassName") or ""
-            for option in request.get("firstAvailable") or [request.get("exactly") or request]
-        ]
-        for request in dig(claim, "devices", "requests") or ()
-    ]
+class Claim(NamedTuple):
+    requests: DeviceRequests
+    is_admin: bool  # with adminAccess it watches devices, and takes none from other pods
+
+    @classmethod
+    def of(cls, spec: Any) -> "Claim":
+        requests = dig(spec, "devices", "requests") or ()
+        options = [request.get("firstAvailable") or [request.get("exactly") or request] for request in requests]
+        return cls(
+            [[option.get("deviceClassName") or "" for option in each] for each in options],
+            bool(options) and all(each[0].get("adminAccess") is True for each in options),
+        )
 
 
 class DeviceClass(NamedTuple):
@@ -129,12 +137,12 @@ KINDS = (
     NODE,
     Kind("NodePool", "karpenter.sh", "nodepools", read_nodepool),
     Kind("DaemonSet", "apps", "daemonsets", lambda raw: slim_spec(dig(raw, "spec", "template", "spec") or {}), True),
-    Kind("ResourceClaim", _DRA, "resourceclaims", lambda raw: _device_requests(raw.get("spec")), namespaced=True),
+    Kind("ResourceClaim", _DRA, "resourceclaims", lambda raw: Claim.of(raw.get("spec")), namespaced=True),
     Kind(
         "ResourceClaimTemplate",
         _DRA,
         "resourceclaimtemplates",
-        lambda raw: _device_requests(dig(raw, "spec", "spec")),
+        lambda raw: Claim.of(dig(raw, "spec", "spec")),
         namespaced=True,
     ),
     Kind("DeviceClass", _DRA, "deviceclasses", DeviceClass.of),
@@ -176,8 +184,12 @@ class Snapshot(Store):
         return namespace in limited or _EVERY_NAMESPACE in limited
 
     def claim(self, kind: str, namespace: str, name: str) -> DeviceRequests | None:
-        requests: DeviceRequests | None = self.get(kind, f"{namespace}/{name}")
-        return requests
+        found: Claim | None = self.get(kind, f"{namespace}/{name}")
+        return found.requests if found else None
+
+    def is_admin_claim(self, kind: str, namespace: str, name: str) -> bool:
+        found: Claim | None = self.get(kind, f"{namespace}/{name}")
+        return found is not None and found.is_admin
 
     def class_hints(self, name: str) -> list[str]:
         found: DeviceClass | None = self.get("DeviceClass", name)

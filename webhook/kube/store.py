@@ -19,10 +19,12 @@ class Kind(NamedTuple):
     only_named: str = ""
     page_size: int = 50  # a node can be 20 KB, and a page is held in memory whole
     on_demand: bool = False  # whether it is read only where a setting needs it
+    fields: str = ""  # any other field selector
 
     @property
     def selectors(self) -> dict[str, str]:
-        return {"fieldSelector": f"metadata.name={self.only_named}"} if self.only_named else {}
+        fields = f"metadata.name={self.only_named}" if self.only_named else self.fields
+        return {"fieldSelector": fields} if fields else {}
 
     def key(self, raw: Json) -> str:
         name = dig(raw, "metadata", "name") or ""

@@ -7,6 +7,9 @@ from dataclasses import replace
 from webhook.capacity.fit import Answer
 from webhook.decision.existing import Running
 from webhook.decision.result import FENCING_MODES, Code, Verdict
+from webhook.kube.device_signs import device_sign
+from webhook.kube.selectors import ARCH
+from webhook.kube.snapshot import Node
 from webhook.monitor.controllers import REPLACING_KINDS
 from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
 from webhook.scan.facts import AcceleratorNode, Facts
@@ -37,6 +40,8 @@ class _Judge:
         facts, strays = self._facts, each.strays
         if each.busy:
             yield "a device is in use"
+        if each.is_prepaid:
+            yield "it is reserved capacity, which is paid for whether it stays or goes"
         for pod in strays:
             yield from (f"{pod.workload}: {why}" for why in self._of_a_pod(pod, each))
         yield from _of_the_budgets(strays, facts)
@@ -48,7 +53,7 @@ class _Judge:
         yield from (f"it would still be held: {blocker.rule}" for blocker in emptied.blockers)
         yield from (f"it might still be held: can't see {doubt}" for doubt in emptied.doubts)
         for pod in strays:
-            if why := lacks_a_home(pod.admitted_anew, self._homes):
+            if why := lacks_a_home(pod.admitted_anew, each.node, self._homes):
                 yield f"{pod.workload}: {why}"
 
     def _of_a_pod(self, pod: ScannedPod, each: AcceleratorNode) -> Iterator[str]:
@@ -81,8 +86,10 @@ def _protections(pod: ScannedPod, now: float) -> Iterator[str]:
     safe = pod.annotations.get(SAFE_TO_EVICT)
     if forbids_disruption(pod, now):
         yield f"it is annotated {DO_NOT_DISRUPT}"
-    if safe == "false":
-        yield f'it is annotated {SAFE_TO_EVICT}: "false"'
+    if safe in ("false", "on-completion"):
+        yield f'it is annotated {SAFE_TO_EVICT}: "{safe}"'
+    if sign := device_sign(pod.spec):
+        yield f"it may use a device without requesting one, as it has {sign.what}"
     local = unsafe_local_volumes(pod) + [str(it.get("name")) for it in pod.volumes if "ephemeral" in it]
     if local and safe != "true":
         yield f"it would lose local data ({listed(local)})"
@@ -101,14 +108,18 @@ def _of_the_budgets(strays: list[ScannedPod], facts: Facts) -> Iterator[str]:
                 yield f"{pod.workload}: the PodDisruptionBudget {budget.name} allows too few disruptions"
 
 
-def lacks_a_home(replacement: Running, homes: Homes) -> str:
+def lacks_a_home(replacement: Running, source: Node, homes: Homes) -> str:
+    """Empty only on a `yes`, from a place with the architecture of the node that it runs on now."""
     if replacement.view.spec.get("schedulingGates"):
         return "its replacement would wait for a scheduling gate"
-    needs = homes.needs_of(replacement)
+    arch = source.labels.get(ARCH, "")
+    if arch and (other := homes.other_architecture(replacement, arch)):
+        return f"its replacement may land on {other}, which is not {arch}; give it a nodeSelector for {ARCH}"
+    needs = homes.needs_of(replacement, arch)
     node = homes.take(needs)
     found = [home for home in (homes.launch_cpu_node(needs, reserve=not node), node) if home]
     if not found:
-        return "no CPU node has room for its replacement, and no NodePool can launch one"
+        return "no CPU node has room for its replacement, and no NodePool can launch one within its limits"
     if any(home.fit.answer is Answer.YES for home in found):
         return ""
     if unmodelled := needs.unmodelled or needs.unmodelled_on_a_node:

@@ -112,8 +112,12 @@ class Evictor:
         return {name: refusal.why for name, refusal in self._refusals.items()}
 
     def _try(self, due: Due, facts: Facts) -> str:
-        """Evicts the node's first stray, if all of them could go. Returns why not."""
-        node, pod = due.node, due.node.strays[0]
+        """Evicts one of the node's strays, if all of them could go. Returns why not."""
+        node = due.node
+        # The largest goes first, since the scheduler may put a small one in the only room that a large one fits.
+        pod = max(
+            node.strays, key=lambda it: [dict(it.summary.spec.requests).get(name, 0) for name in ("cpu", "memory")]
+        )
         if why := next(filter(None, self._objections(node, facts)), ""):
             return why
         eviction = Eviction(

@@ -7,11 +7,12 @@ import pydantic
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.decision.result import Verdict
 from webhook.errors import InputError
-from webhook.kube import Json, dig
+from webhook.kube import Json, condition, dig
 from webhook.monitor.controllers import read_controller, wanted_pods, why_not_whole
 from webhook.monitor.last_checks import scanned
 from webhook.registration.objects import MUTATING, our_webhooks
 from webhook.scan.facts import Facts
+from webhook.scan.pending import cause_of, unknown_cause
 from webhook.scan.workloads import ScannedPod, Workload
 from webhook.text import brief
 
@@ -98,7 +99,7 @@ def still_missing(cluster: Cluster, eviction: Eviction, facts: Facts) -> str:
         if why := _why_not_settled(pod, raw, eviction, facts):
             return f"{pod.name} {why}"
     if len(pods) < wanted_pods(workload):
-        failure = _condition(workload, "ReplicaFailure").get("message")
+        failure = condition(workload, "ReplicaFailure").get("message")
         return "its controller has made no new pod" + (f": {brief(failure, 300)}" if failure else "")
     return why_not_whole(workload)
 
@@ -113,16 +114,13 @@ def _label_selector(workload: Json) -> str:
 def _why_not_settled(pod: ScannedPod, raw: Json, eviction: Eviction, facts: Facts) -> str:
     node = pod.summary.node
     if not node:
-        return f"has no node: {brief(pod.summary.trouble.scheduler_says, 400)}"
+        cause = cause_of(pod, facts)
+        return f"has no node: {cause.message if cause else unknown_cause(pod, facts)}"
     if node not in facts.nodes:
         return f"is on the node {node}, which the monitor has not seen"
     is_new_stray = node in facts.accelerator_nodes and pod.running.is_stray and pod.summary.uid not in eviction.strays
     if is_new_stray and pod.replacement.decision.verdict is not Verdict.EXEMPT:
         return f"came back to the accelerator node {node}"
-    if _condition(raw, "Ready").get("status") != "True":
+    if condition(raw, "Ready").get("status") != "True":
         return f"is on the node {node}, and is not Ready"
     return ""
-
-
-def _condition(raw: Json, name: str) -> Json:
-    return next((each for each in dig(raw, "status", "conditions") or () if each.get("type") == name), {})

@@ -4,7 +4,6 @@ from webhook.check.verify import probe
 from webhook.cluster.client import Cluster
 from webhook.decision.result import FENCING_MODES
 from webhook.kube import Json, dig
-from webhook.kube.device_signs import device_sign
 from webhook.monitor.conditions import lacks_a_home
 from webhook.monitor.controllers import read_controller, wanted_pods, why_not_whole, workload_reference
 from webhook.scan.facts import AcceleratorNode, Facts
@@ -43,7 +42,7 @@ def replacement_fails(cluster: Cluster, pod: ScannedPod, node: AcceleratorNode, 
     new = scanned(answer.pod, facts)
     if new.summary.node or new.running.uses_device or Constraints.of(new.spec).can_run_on(node.node):
         return "its replacement would not be kept off accelerator nodes"
-    return next(filter(None, (lacks_a_home(new.running, homes) for _ in siblings)), "")
+    return next(filter(None, (lacks_a_home(new.running, node.node, homes) for _ in siblings)), "")
 
 
 def _pod_from(controller: Json) -> Json:
@@ -79,9 +78,6 @@ def node_has_changed(node: AcceleratorNode, pods_now: dict[str, Json], facts: Fa
     active = [pod for pod in pods if pod.summary.is_active]
     if set(map(_identity, active)) != set(map(_identity, node.pods)):
         return "its pods have just changed"
-    for pod in node.strays:
-        if sign := device_sign(pods_now[pod.id]["spec"]):
-            return f"{pod.workload}: it may use a device without requesting one, as it has {sign.what}"
     return ""
 
 

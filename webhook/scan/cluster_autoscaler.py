@@ -7,6 +7,7 @@ from webhook.capacity.pools import GROUP_LABELS
 from webhook.kube import dig
 from webhook.kube.pods import owned_by_daemonset
 from webhook.kube.snapshot import Node
+from webhook.scan.autoscaler_records import NodeGroup
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import (
     Blocker,
@@ -17,7 +18,6 @@ from webhook.scan.findings import (
     move_off,
     unannotate_node,
 )
-from webhook.scan.kinds import NodeGroup
 from webhook.scan.workloads import ScannedPod
 from webhook.text import listed
 
@@ -28,6 +28,11 @@ _SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 _DAEMONSET_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 _GPU_LABELS = ("k8s.amazonaws.com/accelerator", "cloud.google.com/gke-accelerator", "accelerator")
+_GPU_RESOURCES = {
+    "nvidia.com/gpu": 0,
+    "amd.com/gpu": 34,
+    "habana.ai/gaudi": 34,
+}  # with the version that began to count it
 _REPLICATED_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 _SYSTEM_POD_SECONDS = 3600  # --blocking-system-pod-distruption-timeout, as it is spelled
 _EXPENDABLE_BELOW = -10  # --expendable-pods-priority-cutoff
@@ -46,7 +51,7 @@ def outlook(each: AcceleratorNode, facts: Facts) -> Outlook:
     counted = [pod for pod in each.pods if pod.priority >= _EXPENDABLE_BELOW]
     found.to_move = [pod for pod in counted if not _comes_with_the_node(pod)]
     for pod in found.to_move:
-        found.blockers += _undrainable(pod, facts)
+        found.blockers += _undrainable(pod, each.node, facts)
     if not _is_a_gpu_node(each.node):
         found.blockers += _too_full(each, counted, found.to_move, facts)
     return found
@@ -56,9 +61,19 @@ def _comes_with_the_node(pod: ScannedPod) -> bool:
     return owned_by_daemonset(pod.metadata) or pod.running.is_mirror or pod.annotations.get(_DAEMONSET_POD) == "true"
 
 
-def _undrainable(pod: ScannedPod, facts: Facts) -> Iterator[Blocker]:
+def _is_before(minor_version: int, node: Node) -> bool:
+    """cluster-autoscaler's version follows that of Kubernetes. Where that is not known, the newest rules count."""
+    return node.minor_version is not None and node.minor_version < minor_version
+
+
+def _undrainable(pod: ScannedPod, node: Node, facts: Facts) -> Iterator[Blocker]:
     """In the order of its rules, the first two of which skip the rest."""
     if pod.annotations.get(SAFE_TO_EVICT) == "true":
+        yield from spent_budgets(pod, facts)  # it tries, and the API server refuses the eviction
+        return
+    if pod.annotations.get(SAFE_TO_EVICT) == "on-completion" and not _is_before(36, node):
+        rule = f"the pod is annotated {SAFE_TO_EVICT}: on-completion, and has not ended"
+        yield Blocker(pod, rule, annotate(pod, "If it may be evicted, say so", f"{SAFE_TO_EVICT}=true"))
         return
     budgets, created, owner = facts.budgets_of(pod), pod.summary.created, pod.owner
     rules = []
@@ -67,7 +82,9 @@ def _undrainable(pod: ScannedPod, facts: Facts) -> Iterator[Blocker]:
     elif owner.get("kind") not in _REPLICATED_KINDS:
         rules.append(f"the pod's controller is a {owner.get('kind')}, a kind that it doesn't know")
     if pod.namespace == "kube-system" and not budgets and "PodDisruptionBudget" not in facts.found.forbidden:
-        if created is None or facts.now - created < _SYSTEM_POD_SECONDS:
+        if _is_before(33, node):
+            rules.append("the pod is in kube-system and has no PodDisruptionBudget")
+        elif created is None or facts.now - created < _SYSTEM_POD_SECONDS:
             rules.append("the pod is in kube-system, is under an hour old and has no PodDisruptionBudget")
         elif not rules:
             return
@@ -105,7 +122,8 @@ def unsafe_local_volumes(pod: ScannedPod) -> list[str]:
 
 def _is_a_gpu_node(node: Node) -> bool:
     """It judges such a node by its GPUs alone, and any other, a Neuron node too, by CPU and memory."""
-    return bool(node.devices.get("nvidia.com/gpu")) or any(key in node.labels for key in _GPU_LABELS)
+    counted = [name for name, since in _GPU_RESOURCES.items() if not _is_before(since, node)]
+    return any(map(node.devices.get, counted)) or any(key in node.labels for key in _GPU_LABELS)
 
 
 def _too_full(

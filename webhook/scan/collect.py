@@ -63,7 +63,7 @@ def collect_dump(source: str, objects: Iterable[Object], progress: Progress) -> 
 
 def _is_wanted(each: Object, kind: Kind) -> bool:
     if kind.only_named:
-        return kind.key(each.raw) == f"{kind.only_in}/{kind.only_named}"
+        return each.name == kind.only_named
     return each.group in ("", kind.group)
 
 
@@ -78,9 +78,10 @@ def _put(store: Store, each: Object) -> None:
         raise each.error(f"can't be read: {error}") from None
 
 
-def collect_live(cluster: Cluster, progress: Progress) -> Collected:
+def collect_live(cluster: Cluster, progress: Progress, kinds: Iterable[Kind] = KINDS) -> Collected:
+    """A kind that we may not list is noted, and left out."""
     found = Collected(cluster.name, live=True, remembered=installed_record(cluster))
-    for kind in KINDS:
+    for kind in kinds:
         try:
             path = cluster.path_of(kind)
             for count, raw in enumerate(cluster.items(path, **kind.selectors) if path else ()):
@@ -88,7 +89,7 @@ def collect_live(cluster: Cluster, progress: Progress) -> Collected:
                     progress(kind.name, count)
                 found.store.put(kind.name, raw)
         except ClusterError as error:
-            if kind.name == "Node" and error.status in (401, 403):
+            if error.status == 401:
                 raise InputError(
                     f"{cluster.name}: no node could be read; check who you are signed in as: {error}"
                 ) from None

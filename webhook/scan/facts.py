@@ -11,18 +11,22 @@ from webhook.capacity.instances import NEURON_CORE
 from webhook.capacity.pools import Pool
 from webhook.decision.result import MODE_LABEL, MODES
 from webhook.kube import Json
-from webhook.kube.nodepools import NODEPOOL_LABEL, NodePool
+from webhook.kube.nodepools import CAPACITY_TYPE, NODEPOOL_LABEL, NodePool
 from webhook.kube.pods import effective_amounts
 from webhook.kube.selectors import label_selector_matches
 from webhook.kube.snapshot import KINDS, Node, Snapshot
 from webhook.policy.model import Policy, with_discovery
+from webhook.scan.autoscaler_records import Event, NodeClaim, NodeGroup
 from webhook.scan.collect import Collected
-from webhook.scan.kinds import REGISTRATION, Budget, NodeGroup
+from webhook.scan.kinds import REGISTRATION, Budget
 from webhook.scan.pod_summary import PodSummary
 from webhook.scan.prices import Prices
 from webhook.scan.workloads import Constraints, DaemonSet, PodReader, ScannedPod
 
 STARTUP_SECONDS = 600.0
+
+_STALE_STATUS_SECONDS = 900  # cluster-autoscaler writes its status every ten seconds
+_PREPAID = {CAPACITY_TYPE: "reserved", "eks.amazonaws.com/capacityType": "CAPACITY_BLOCK"}
 
 
 @dataclass
@@ -42,6 +46,11 @@ class AcceleratorNode:
     @property
     def nodepool(self) -> str | None:
         return self.node.labels.get(NODEPOOL_LABEL)
+
+    @property
+    def is_prepaid(self) -> bool:
+        """A capacity reservation is paid for whether or not a node runs in it."""
+        return not _PREPAID.items().isdisjoint(self.node.labels.items())
 
     @cached_property
     def users(self) -> list[ScannedPod]:
@@ -70,7 +79,17 @@ class Facts:
         self.found, self.prices, self.now, self.startup_seconds = found, prices, now, startup_seconds
         self.nodes: dict[str, Node] = dict(sorted(store.all("Node").items()))
         self.nodepools: dict[str, NodePool] = store.all("NodePool")
-        self.node_groups: tuple[NodeGroup, ...] = next(iter(store.all("ConfigMap").values()), ())
+        self.nodeclaims: dict[str, NodeClaim] = dict(sorted(store.all("NodeClaim").items()))
+        self.node_groups: list[NodeGroup] = [
+            group
+            for groups in store.all("ConfigMap").values()
+            for group in groups
+            if not found.live or now - (group.probed_at or now) < _STALE_STATUS_SECONDS
+        ]
+        self.capacity_buffers: list[str] = sorted(store.all("CapacityBuffer"))
+        self.events: dict[str, list[Event]] = defaultdict(list)  # by what they are about
+        for event in store.all("Event").values():
+            self.events[event.about].append(event)
         self.snapshot = Snapshot({kind.name: store.all(kind.name) for kind in KINDS} | {"Node": self.nodes})
         self.policy = with_discovery(policy, self.snapshot, found.remembered.current(now))
         self.reader = PodReader(self.policy, self.snapshot, self.mode_of, now)
@@ -84,7 +103,7 @@ class Facts:
             self._budgets[_split(key)[0]].append(budget)
         self._covering: dict[object, list[Budget]] = {}
 
-        self.accelerator_nodes = self._accelerator_nodes(dict(store.all("NodeClaim").values()))
+        self.accelerator_nodes = self._accelerator_nodes()
         self.requested: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by node
         self.repelling: set[bytes] = set()  # the required anti-affinity of every bound pod
         self.pending: list[ScannedPod] = []
@@ -93,8 +112,9 @@ class Facts:
         for key in sorted(pods):
             self._add_pod(key, pods[key])
 
-    def _accelerator_nodes(self, pod_events: dict[str, float | None]) -> dict[str, AcceleratorNode]:
+    def _accelerator_nodes(self) -> dict[str, AcceleratorNode]:
         policy, prices = self.policy, self.prices.hourly
+        pod_events = {claim.node: claim.last_pod_event for claim in self.nodeclaims.values()}
         return {
             name: AcceleratorNode(
                 node, accelerator, policy.pool_of(node), prices.get(node.instance_type), pod_events.get(name)
@@ -107,12 +127,11 @@ class Facts:
         pod, is_active = ScannedPod(key, summary, self.reader), summary.is_active
         if each := self.accelerator_nodes.get(summary.node):
             (each.pods if is_active else each.past_pods).append(pod)
-        if not is_active:
-            return
-        if summary.spec.retired:
+        if is_active and summary.spec.retired:
             self.retired.append(pod)
-        if not summary.node:
+        if is_active and not summary.node:
             self.pending.append(pod)
+        if summary.trouble.ended or not summary.node:  # a terminating pod still has its room
             return
         if summary.spec.repels:
             self.repelling.add(summary.spec.repels)
@@ -128,6 +147,12 @@ class Facts:
 
     def knows(self, kind: str) -> bool:
         return kind in self.found.known
+
+    @property
+    def sees_every_place(self) -> bool:
+        """False if nodes or NodePools are known to be missing."""
+        lacks_nodepools = self.policy.inventory.karpenter and not self.knows("NodePool")
+        return not lacks_nodepools and self.found.forbidden.isdisjoint({"Node", "NodePool"})
 
     def is_past_startup(self, since: float | None) -> bool:
         return since is None or self.now - since >= self.startup_seconds

@@ -3,10 +3,11 @@
 import re
 import shlex
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from webhook.decision.result import FENCING_MODES, MODE_LABEL, Code, Verdict
+from webhook.kube.device_signs import device_sign
 from webhook.scan.facts import Facts
 from webhook.scan.kinds import Budget
 from webhook.scan.workloads import ScannedPod, Workload
@@ -73,14 +74,22 @@ class Outlook:
     to_move: list[ScannedPod] = field(default_factory=list)  # the pods that it must find a place for
 
 
-def with_flags(findings: list[Finding], flags: tuple[str, ...]) -> list[Finding]:
-    """Their commands with kubectl's flags for the cluster that was read, so that a paste doesn't hit another."""
+class Cause(NamedTuple):
+    """Why a pod has no node."""
 
-    @cache
-    def flagged(fix: Fix) -> Fix:
-        return tuple(step._replace(words=(*step.words, *flags)) if step.words else step for step in fix)
+    message: str
+    fix: Fix
+    needs_a_new_pod: bool = False
+    is_lasting: bool = False  # no node that may be on its way could disprove it, so the scan reports it at once
 
-    return [finding._replace(fix=flagged(finding.fix)) for finding in findings] if flags else findings
+    def fix_for(self, pod: ScannedPod) -> Fix:
+        return self.fix + (recreate(pod) if self.needs_a_new_pod else ())
+
+
+@lru_cache(maxsize=4096)
+def with_flags(fix: Fix, flags: tuple[str, ...]) -> Fix:
+    """Its commands with kubectl's flags for the cluster that was read, so that a paste doesn't hit another."""
+    return tuple(step._replace(words=(*step.words, *flags)) if step.words else step for step in fix)
 
 
 def _rolling_owner(pod: ScannedPod) -> Workload | None:
@@ -149,6 +158,11 @@ def move_off(pod: ScannedPod, facts: Facts) -> tuple[str, Fix]:
     if verdict is Verdict.EXEMPT:
         fix = "If it doesn't belong here, narrow its tolerations or give it a nodeSelector for CPU nodes."
         return f"exempt: {reasons[-1].cause}", advice(fix)
+    if verdict is Verdict.ACCELERATED:
+        return "sent to accelerator nodes, as it claims admin access to their devices", advice("Run it as a DaemonSet.")
+    if sign := device_sign(pod.spec):
+        fix = "If it uses the device, have it request one. If not, take that out."
+        return f"judged as one that needs no device, though it has {sign.what}", advice(fix)
     enforce = opt_in(pod.namespace, facts) + recreate(pod)
     if verdict is Verdict.REJECTED:
         causes = "; ".join(f"{reason.field}: {reason.cause}" for reason in reasons)

@@ -5,16 +5,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import orjson
 
 from webhook.capacity.fit import Answer, Fit, fit, shortage
+from webhook.capacity.instances import Types, find_instance, names_of
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool
 from webhook.decision.existing import Running
 from webhook.kube import Json
-from webhook.kube.selectors import label_selector_matches
+from webhook.kube.selectors import ARCH, label_selector_matches
 from webhook.kube.snapshot import Node
 from webhook.scan.facts import Facts
 
@@ -37,16 +39,22 @@ class Homes:
         # These keep the work in proportion to the cluster: the pods of a workload are alike, and may be thousands.
         self._needs: dict[object, Needs] = {}
         self._first_open: dict[int, int] = {}  # by the id of a pod's needs
+        self._foreign: dict[tuple[int, str], str] = {}
         self.add(node for name, node in facts.nodes.items() if name not in facts.accelerator_nodes)
+        for pod in facts.pending:  # they were first
+            if not (pod.running.uses_device or pod.spec.get("schedulingGates")):
+                needs = self.needs_of(pod.running)
+                if not self.take(needs):
+                    self.launch_cpu_node(needs, reserve=True)
 
     def add(self, nodes: Iterable[Node]) -> None:
         self._nodes += (node for node in nodes if node.takes_pods)
 
-    def needs_of(self, pod: Running) -> Needs:
+    def needs_of(self, pod: Running, arch: str = "") -> Needs:
         spec, labels = pod.view.spec, pod.view.metadata.get("labels") or {}
         repelled_by = [term for term in self._repelling if label_selector_matches(term.get("labelSelector"), labels)]
-        if (key := hash(orjson.dumps([{**spec, "nodeName": ""}, repelled_by]))) not in self._needs:
-            self._needs[key] = Needs.of(spec, repelled_by)
+        if (key := hash(orjson.dumps([{**spec, "nodeName": ""}, repelled_by, arch]))) not in self._needs:
+            self._needs[key] = Needs.of(spec, repelled_by)._replace(arch=arch)
         return self._needs[key]
 
     def take(self, needs: Needs) -> Home | None:
@@ -77,9 +85,22 @@ class Homes:
 
     def launch_cpu_node(self, needs: Needs, *, reserve: bool) -> Home | None:
         home = next(self._cpu_launches(needs), None)
-        if home and reserve:
-            self._used[home.place.name].update(needs.requests)
+        if home and reserve and isinstance(home.place, Pool):
+            self._used[home.place.name].update(_smallest_node(needs, home.place))
         return home
+
+    def other_architecture(self, pod: Running, arch: str) -> str:
+        """A place of another architecture that the pod may be sent to. Nothing says what its images are built for."""
+        needs = self.needs_of(pod)
+        if (key := (id(needs), arch)) not in self._foreign:
+            foreign = (node for node in self._nodes if node.labels.get(ARCH, arch) != arch)
+            self._foreign[key] = next(
+                (f"node {node.name}" for node in foreign if fit(needs, node).answer is not Answer.NO), ""
+            )
+        launch = next(self._cpu_launches(needs), None)
+        if launch and fit(self.needs_of(pod, arch), launch.place).answer is Answer.NO:
+            return f"NodePool {launch.place.name}"
+        return self._foreign[key]
 
     def _cpu_launches(self, needs: Needs) -> Iterator[Home]:
         return self._launches(needs, [pool for pool in self._nodepools if not pool.accelerator])
@@ -87,3 +108,17 @@ class Homes:
     def _launches(self, needs: Needs, pools: list[Pool]) -> Iterator[Home]:
         homes = (Home(pool, fit(needs, pool, self._used[pool.name])) for pool in pools)
         return (home for home in homes if home.fit.answer is not Answer.NO and home.fit.is_worth_waiting_for)
+
+
+def _smallest_node(needs: Needs, pool: Pool) -> dict[str, float]:
+    """What a launch takes of a NodePool's limits: a whole node, however little the pod requests."""
+    cpus, memory = needs.requests.get("cpu", 0), needs.requests.get("memory", 0)
+    sizes = [size for size in _sizes(pool.types) if size[0] > cpus and size[1] > memory]
+    return {"nodes": 1, **dict(zip(("cpu", "memory"), min(sizes, default=(cpus, memory)), strict=True))}
+
+
+@lru_cache(maxsize=256)
+def _sizes(types: Types) -> set[tuple[float, float]]:
+    """CPUs and bytes of memory."""
+    rows = filter(None, map(find_instance, names_of(types)))
+    return {(row.cpus, (row.memory_mib or 0) * 2**20) for row in rows}

@@ -2,21 +2,23 @@
 
 from typing import NamedTuple
 
-from webhook.documents.reader import read_documents
-from webhook.errors import InputError
 from webhook.kube import Json, dig, snapshot
-from webhook.kube.schema import AMOUNTS, CONDITIONS, EXPRESSIONS, METADATA, SNAPSHOT_KINDS, STRINGS, conform
+from webhook.kube.schema import AMOUNTS, CONDITIONS, EXPRESSIONS, METADATA, SNAPSHOT_KINDS, STRINGS
 from webhook.kube.store import Kind
-from webhook.kube.times import timestamp
 from webhook.registration.objects import our_webhooks
 from webhook.scan import pod_summary
+from webhook.scan.autoscaler_records import (
+    AUTOSCALER_STATUS,
+    FEWER_EVENTS,
+    read_event,
+    read_node_groups,
+    read_nodeclaim,
+)
 
 REGISTRATION = "MutatingWebhookConfiguration"
-AUTOSCALER_STATUS = "cluster-autoscaler-status"
 
 _SELECTOR = {"matchLabels": STRINGS, "matchExpressions": EXPRESSIONS}
 _BUDGETS = [{"nodes": str, "reasons": [str], "schedule": str, "duration": str}]
-_GROUPS = {"nodeGroups": [{"name": str, "health": {"cloudProviderTarget": int, "minSize": int}}]}
 SCHEMAS: dict[str, Json] = SNAPSHOT_KINDS | {
     "NodePool": {
         "metadata": METADATA,
@@ -28,7 +30,12 @@ SCHEMAS: dict[str, Json] = SNAPSHOT_KINDS | {
         },
         "status": CONDITIONS | {"resources": AMOUNTS},
     },
-    "NodeClaim": {"metadata": METADATA, "status": {"nodeName": str}},
+    "NodeClaim": {
+        "metadata": METADATA,
+        "spec": {"resources": {"requests": AMOUNTS}},
+        "status": CONDITIONS | {"nodeName": str},
+    },
+    "Event": {"metadata": METADATA, "involvedObject": {"kind": str, "name": str}, "reason": str, "message": str},
     "PodDisruptionBudget": {
         "metadata": METADATA,
         "spec": {"selector": _SELECTOR},
@@ -47,17 +54,6 @@ class Budget(NamedTuple):
     lets_unready_go: bool
 
 
-class NodeGroup(NamedTuple):
-    name: str
-    size: int
-    minimum: int
-
-
-def _nodeclaim(raw: Json) -> tuple[str, float | None]:
-    """Its node, and when a pod last came to it or left it."""
-    return dig(raw, "status", "nodeName") or "", timestamp(dig(raw, "status", "lastPodEventTime"))
-
-
 def _budget(raw: Json) -> Budget:
     return Budget(
         dig(raw, "metadata", "name") or "",
@@ -67,19 +63,8 @@ def _budget(raw: Json) -> Budget:
     )
 
 
-def _node_groups(raw: Json) -> tuple[NodeGroup, ...] | None:
-    """None for a status that isn't the YAML of cluster-autoscaler 1.30 and later."""
-    try:
-        documents = read_documents((dig(raw, "data", "status") or "").encode(), AUTOSCALER_STATUS)
-        groups = dig(conform(documents[0].value, _GROUPS), "nodeGroups") if documents else None
-    except InputError:
-        return None
-    return groups and tuple(
-        NodeGroup(
-            it.get("name") or "", dig(it, "health", "cloudProviderTarget") or 0, dig(it, "health", "minSize") or 0
-        )
-        for it in groups
-    )
+def _keeps_nodes_up(buffer: Json) -> bool | None:
+    return dig(buffer, "status", "replicas") != 0 or None
 
 
 def _modes(raw: Json) -> list[tuple[str, Json]] | None:
@@ -90,10 +75,12 @@ def _modes(raw: Json) -> list[tuple[str, Json]] | None:
 POD_KIND = Kind("Pod", "", "pods", pod_summary.summarise_pod, namespaced=True, page_size=250)
 KINDS = (
     *snapshot.KINDS,
-    Kind("NodeClaim", "karpenter.sh", "nodeclaims", _nodeclaim),
+    Kind("NodeClaim", "karpenter.sh", "nodeclaims", read_nodeclaim),
     Kind("Namespace", "", "namespaces", lambda raw: dig(raw, "metadata", "labels") or {}),
     Kind("PodDisruptionBudget", "policy", "poddisruptionbudgets", _budget, namespaced=True),
-    Kind("ConfigMap", "", "configmaps", _node_groups, True, only_in="kube-system", only_named=AUTOSCALER_STATUS),
+    Kind("ConfigMap", "", "configmaps", read_node_groups, True, only_named=AUTOSCALER_STATUS),
+    Kind("CapacityBuffer", "autoscaling.x-k8s.io", "capacitybuffers", _keeps_nodes_up, True),
+    Kind("Event", "", "events", read_event, True, page_size=500, fields=FEWER_EVENTS),
     Kind(REGISTRATION, "admissionregistration.k8s.io", "mutatingwebhookconfigurations", _modes),
     POD_KIND,
 )

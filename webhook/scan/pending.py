@@ -1,168 +1,319 @@
-"""Findings about pods that wait: accelerator pods, and pods that accelgate fenced."""
+"""Why a pod has no node. `explain`, the `pending-pod` finding and the monitor's Event all take the cause from here."""
 
+import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from webhook.capacity.answers import amount_in_words
-from webhook.capacity.fit import Answer, Fit, Why, best_fit
+from webhook.capacity.fit import Answer, Why, fit
+from webhook.capacity.instances import FACT_OF, find_instance
 from webhook.capacity.needs import Needs
-from webhook.decision.existing import Running
-from webhook.decision.record import AFFINITY, FENCE, RECORD, parse_record
-from webhook.decision.result import Code, Verdict
+from webhook.decision.record import FENCE, MODEL, RECORD
+from webhook.decision.result import Code
 from webhook.kube import dig
 from webhook.kube.nodepools import NODEPOOL_LABEL
-from webhook.kube.selectors import required_terms
+from webhook.scan import launches
+from webhook.scan.autoscaler_records import NO_SCALE_UP, SCALE_UP
 from webhook.scan.facts import Facts
-from webhook.scan.findings import Finding, Fix, advice, opt_in, recreate
+from webhook.scan.findings import Cause, Finding, Fix, advice, opt_in
+from webhook.scan.places import Place, places_for, ties_of
 from webhook.scan.workloads import ScannedPod
 from webhook.text import brief, listed
 
-_TELL_THE_AUTOSCALER = (
-    "Ask for what the instance type is known to have, or declare the resource to the autoscaler: "
-    "in a NodeOverlay for Karpenter, or a node-template tag for cluster-autoscaler."
+# The scheduler says these before it looks at any node.
+_LACKS_AN_OBJECT = re.compile(
+    r'(?i)(persistentvolumeclaim|resourceclaim\S*) "[^"]*" (not found|is being deleted|bound to non-existent)'
+    r"|pod has unbound immediate PersistentVolumeClaims|ResourceClaim not created yet|could not find ResourceClaim \S+"
+    r"|device class \S+ does not exist"
 )
-
-
-class _Cause(NamedTuple):
-    message: str
-    fix: Fix
-    needs_a_new_pod: bool = True
+_FIXES = {
+    Why.SELECTOR: "Correct the pod's selector, or put the label on a NodePool or node group.",
+    Why.TAINT: "If the pod belongs there, give it that toleration.",
+    Why.NO_TYPE: "Loosen the pool's requirements, or the pod's choice of nodes.",
+    Why.NO_KNOWN_TYPE: "Ask for less, or loosen the pool's requirements.",
+    Why.TOO_LARGE: "Ask for less, or allow a larger instance type.",
+    Why.TIGHT: "Ask for less, or allow a larger instance type.",
+    Why.DISK: "Ask for less, or give the node class a larger volume.",
+    Why.STATIC: "Raise its replicas.",
+    Why.SWITCHED_OFF: "Mend that NodePool.",
+    Why.OVER_LIMIT: "Raise that NodePool's limits.",
+    Why.AT_LIMIT: "Raise that NodePool's limits, or wait for one of its nodes to go.",
+    Why.FULL: "Wait for another pod to end, or add a node.",
+    Why.NOT_READY: "Uncordon or repair that node, or add one.",
+    Why.UNCOUNTED: launches.DECLARE_IT,
+}
+_DOUBTS_OF_THE_AUTOSCALER = (Why.UNCOUNTED, Why.NO_KNOWN_TYPE)  # once it has had its time, these are the cause
+_MOST_NAMED = 3
 
 
 def pending(facts: Facts) -> Iterator[Finding]:
-    causes: dict[object, _Cause | None] = {}  # the pods of one workload are alike, and may be thousands
+    """About accelerator pods, and pods that accelgate fenced."""
+    causes: dict[object, Cause | None] = {}  # the pods of one workload are alike, and may be thousands
     for pod in facts.pending:
-        is_late = facts.is_past_startup(pod.summary.created)
-        if not (pod.running.uses_device or FENCE in _record(pod)):
+        if not (pod.running.uses_device or FENCE in pod.record):
             continue
-        if (key := (pod.workload, pod.summary.spec.packed, is_late)) not in causes:
-            causes[key] = _cause(pod, is_late, facts)
-        if cause := causes[key]:
-            fix = cause.fix + (recreate(pod) if cause.needs_a_new_pod else ())
-            yield Finding.on_pod("pending-pod", pod, cause.message, fix)
+        is_late = facts.is_past_startup(pod.summary.created)
+        said = launches.last_word(pod, facts)
+        key = (
+            pod.workload,
+            pod.summary.spec.packed,
+            pod.summary.trouble.scheduler_says,
+            said and said.message,
+            is_late,
+        )
+        if key not in causes:
+            causes[key] = cause_of(pod, facts)
+        if (cause := causes[key]) and (is_late or cause.is_lasting):
+            yield Finding.on_pod("pending-pod", pod, cause.message, cause.fix_for(pod))
         elif is_late:
-            yield _in_the_schedulers_words(pod)
+            yield Finding.on_pod("pending-pod", pod, unknown_cause(pod, facts), next_step(pod))
 
 
-def _record(pod: ScannedPod) -> dict[str, str]:
-    return parse_record(pod.annotations.get(RECORD) or "")
+def unknown_cause(pod: ScannedPod, facts: Facts) -> str:
+    fenced = ", and accelgate fenced it off accelerator nodes" if FENCE in pod.record else ""
+    return f"the cause of its wait is not known{fenced}. {' '.join(testimony(pod, facts))}"
 
 
-def _cause(pod: ScannedPod, is_late: bool, facts: Facts) -> _Cause | None:
-    """What is sure is said at once. What a node that is on its way could disprove waits for the start-up time."""
-    if gates := dig(pod.spec, "schedulingGates"):
-        message = f"waits for the scheduling gate {listed(str(gate.get('name')) for gate in gates)}"
-        return _Cause(message, advice("See the queue or controller that owns the gate."), False) if is_late else None
-    if not pod.running.demand.accelerators:
-        return _held_by_the_fence(pod) if is_late and FENCE in _record(pod) else None
-    if not pod.running.view.from_daemonset and (cause := _reaches_no_pool(pod, facts)):
+def testimony(pod: ScannedPod, facts: Facts) -> list[str]:
+    """What the scheduler and the autoscaler last said of the pod."""
+    scheduler, autoscaler = pod.summary.trouble.scheduler_says, launches.last_word(pod, facts)
+    return [
+        f"The scheduler says: {brief(scheduler, 400)}" if scheduler else "The scheduler has said nothing.",
+        *([launches.in_its_words(autoscaler)] if autoscaler else []),
+    ]
+
+
+def next_step(pod: ScannedPod) -> Fix:
+    text = "Check that its autoscaler runs, and read its log and the pod's Events:"
+    return advice(text, "kubectl", "describe", "-n", pod.namespace, f"pod/{pod.name}")
+
+
+def cause_of(pod: ScannedPod, facts: Facts) -> Cause | None:
+    """None where it isn't known. The rules go from what comes first in a pod's life to what comes last."""
+    if cause := _not_yet_schedulable(pod, facts):
         return cause
-    return _likely_cause(pod, facts) if is_late else None
-
-
-def _held_by_the_fence(pod: ScannedPod) -> _Cause | None:
-    verdict, reasons, _ = pod.replacement.decision
-    fenced = "accelgate fenced it off accelerator nodes"
-    if any(reason.code is Code.NO_CPU_NODES for reason in reasons):
-        fix = advice("Add CPU nodes that fit its selector and tolerations.")
-        return _Cause(f"{fenced}, and no known CPU pool or node can take it", fix, False)
-    if verdict in (Verdict.EXEMPT, Verdict.UNTOUCHED):
-        return _Cause(f"{fenced}, and would not do so now", ())
-    return None
-
-
-def _nearest(pod: Running, facts: Facts) -> tuple[str, Fit] | None:
-    """The best that a pool or a node with its accelerator says, even one that is full or at zero nodes."""
-    names = {accelerator.name for accelerator in pod.demand.accelerators}
-    pools = [place for place in facts.policy.inventory.places if place.accelerator in names]
-    nodes = [it.node for it in facts.accelerator_nodes.values() if it.accelerator.name in names]
-    return best_fit(Needs.of(pod.view.spec), [*pools, *nodes], facts.snapshot)
-
-
-def _obstacle(pod: Running, facts: Facts) -> str:
-    """Empty if a group that has never been seen could yet take the pod."""
-    accelerator, index = pod.demand.accelerators[0], facts.policy.index
-    if not (nearest := _nearest(pod, facts)):
-        is_stopped = accelerator.taints and not pod.view.tolerations.tolerate_some_value(accelerator.taints[0].key)
-        return f"it doesn't tolerate {accelerator.taints[0]}" if is_stopped else ""
-    name, found = nearest
-    if found.code is Why.TAINT:
-        return f"it doesn't tolerate {found.detail}"
-    if found.answer is not Answer.NO or found.for_now or not index.of([accelerator]) & index.declared:
-        return ""
-    if found.code is Why.TOO_LARGE and accelerator.is_resource(found.about):
-        return "none has as many devices as it asks for"
-    return f"{name} comes nearest, and {found.message}"
-
-
-def _reaches_no_pool(pod: ScannedPod, facts: Facts) -> _Cause | None:
-    if not (cause := _obstacle(pod.running, facts)):
-        return None
-    message = f"can't reach any pool: {cause}"
-    if _obstacle(pod.admitted_anew, facts):
-        return _drift(pod, message, facts) or _Cause(message, advice("Change the pod, or declare a pool that fits it."))
-    if RECORD in pod.annotations:
-        return _Cause(f"{message}. The pools have changed since accelgate patched it", ())
-    verify = advice("Check that the webhook is called:", "accelgate", "verify", "-n", pod.namespace)
-    message += ". It wasn't patched: the webhook was down, or its namespace has not opted in"
-    return _Cause(message, opt_in(pod.namespace, facts, up_to="warn") + verify)  # warn patches such pods too
-
-
-def _drift(pod: ScannedPod, message: str, facts: Facts) -> _Cause | None:
-    if AFFINITY in _record(pod) and (drift := facts.policy.inventory.drift):
-        return _Cause(f"{message}, and {drift[0].message}", advice("Declare it, or set steering: open."))
-    return None
-
-
-def _likely_cause(pod: ScannedPod, facts: Facts) -> _Cause | None:
-    """For a pod that has waited long. A group that has never been seen would have grown by now."""
-    if AFFINITY in _record(pod) and required_terms(pod.admitted_anew.view.spec) != required_terms(pod.spec):
-        return _Cause("the affinity that accelgate gave it is out of date, as the pools have changed since", ())
-    if drift := _drift(pod, "accelgate steered it to the declared pools", facts):
-        return drift
-    if not (nearest := _nearest(pod.running, facts)) or nearest[1].is_likely:
-        return None
-    cause, fix = _in_words(*nearest, pod, facts)
-    return _Cause(cause + _quote(pod), advice(fix), False)
-
-
-def _in_words(name: str, found: Fit, pod: ScannedPod, facts: Facts) -> tuple[str, str]:
-    """The cause and the fix, from the place that comes nearest."""
-    accelerator = pod.running.demand.accelerators[0]
-    nodes = [it.node for it in facts.accelerator_nodes.values() if it.accelerator is accelerator]
-    if found.code is Why.SELECTOR and found.about == NODEPOOL_LABEL:
-        if (wanted := found.detail.partition("=")[2]) and wanted not in facts.nodepools:
-            return f"it selects the NodePool {wanted}, which does not exist", "Correct the name."
-    elif found.code is Why.SELECTOR:
-        cause = f"it selects the label {found.detail}, which no known pool or node with its accelerator has"
-        return cause, "Correct the selector, or put the label on the NodePool or node group."
-    elif found.code is Why.UNCOUNTED and found.about == accelerator.resource:
-        return (
-            "its pools have only fractional GPUs, such as g6f, which the autoscaler counts as none",
-            _TELL_THE_AUTOSCALER,
-        )
-    elif found.code is Why.UNCOUNTED:
-        return f"{name}: {found.message}", _TELL_THE_AUTOSCALER
-    elif found.code is Why.TOO_LARGE and accelerator.is_resource(found.about):
-        return (
-            "no pool has as many devices as it asks for, and autoscalers don't count time slices",
-            _TELL_THE_AUTOSCALER,
-        )
-    elif found.code is Why.TOO_LARGE and (most := max((it.allocatable.get(found.about, 0) for it in nodes), default=0)):
-        cause = f"asks for {found.detail}, and the largest node with its accelerator has"
-        return f"{cause} {amount_in_words(found.about, most)}", "Ask for less, or allow a larger instance type."
-    return f"{name} comes nearest, and {found.message}", "Change the pod, or that pool."
-
-
-def _quote(pod: ScannedPod) -> str:
-    said = pod.summary.trouble.scheduler_says
-    return f". The scheduler says: {brief(said, 400)}" if said else ""
-
-
-def _in_the_schedulers_words(pod: ScannedPod) -> Finding:
-    fenced = ", and accelgate fenced it off accelerator nodes" if FENCE in _record(pod) else ""
-    fix = advice(
-        "Its events have the autoscaler's reason:", "kubectl", "describe", "-n", pod.namespace, f"pod/{pod.name}"
+    needs = Needs.of(pod.spec)
+    places = places_for(pod, needs, facts) if facts.sees_every_place else []
+    nodepools = {place.name for place in places if place.kind == "NodePool" and _is_an_option(place)}
+    said = launches.last_word(pod, facts)
+    return (
+        launches.failed_launch(pod, nodepools, facts)
+        or launches.node_on_its_way(pod, facts)
+        or _devices_missing(pod, needs, facts)
+        or _our_own_doing(pod, needs, places, facts)
+        or _unseen_by_karpenter(pod, needs, places, facts)
+        or _no_place_by_nature(pod, places, facts)
+        or _no_place_for_now(pod, places, facts)
+        or (launches.refusal(said, nodepools, facts) if said and launches.is_refusal(said) else None)
     )
-    message = f"has no node{fenced}{_quote(pod) or '. The scheduler has not said why'}"
-    return Finding.on_pod("pending-pod", pod, message, fix)
+
+
+def _is_an_option(place: Place) -> bool:
+    return place.fit.answer is not Answer.NO or place.fit.for_now
+
+
+def _not_yet_schedulable(pod: ScannedPod, facts: Facts) -> Cause | None:
+    if gates := [str(gate.get("name")) for gate in dig(pod.spec, "schedulingGates") or ()]:
+        if any(gate.startswith("kueue.x-k8s.io/") for gate in gates):
+            fix = advice(
+                "See why its queue has not admitted it:", "kubectl", "describe", "-n", pod.namespace, "workloads"
+            )
+        else:
+            fix = advice("See the queue or controller that owns the gate.")
+        return Cause(f"it waits for the scheduling gate {listed(gates)}", fix)
+    said = pod.summary.trouble.scheduler_says
+    if lacking := _LACKS_AN_OBJECT.search(said):
+        fix = advice("Create what is missing. A volume claim that stays unbound has the reason in its own Events.")
+        return Cause(f"something that it mounts or claims isn't there: {brief(lacking[0], 300)}", fix)
+    scheduler = dig(pod.spec, "schedulerName") or "default-scheduler"
+    if not said and scheduler != "default-scheduler" and facts.is_past_startup(pod.summary.created):
+        fix = advice("Check spec.schedulerName, and that this scheduler runs and has admitted the pod's group.")
+        return Cause(f"it is left to the scheduler {brief(scheduler)}, which has not reported on it", fix)
+    return None
+
+
+def _devices_missing(pod: ScannedPod, needs: Needs, facts: Facts) -> Cause | None:
+    """A node is up that would take the pod, if its device plugin had told the scheduler of its devices."""
+    for accelerator in pod.running.demand.accelerators:
+        asked = {name: amount for name, amount in needs.requests.items() if accelerator.is_resource(name)}
+        others = needs._replace(requests={name: it for name, it in needs.requests.items() if name not in asked})
+        for each in facts.accelerator_nodes.values() if asked else ():
+            node = each.node
+            if each.accelerator is not accelerator or not facts.is_past_startup(node.started_at):
+                continue
+            if any(amount and accelerator.is_resource(name) for name, amount in node.devices.items()):
+                continue
+            instance = find_instance(node.instance_type)
+            has_enough = not instance or asked.get(accelerator.resource, 0) <= (instance.devices or 1)
+            if has_enough and fit(others, node).is_likely:
+                message = f"the node {node.name} is up and would take it, but advertises no {listed(asked)}"
+                return Cause(message, advice(launches.MEND_THE_PLUGIN))
+    return None
+
+
+def _our_own_doing(pod: ScannedPod, needs: Needs, places: list[Place], facts: Facts) -> Cause | None:
+    """The pod would have a place if accelgate had patched it, patched it anew, or left out its affinity."""
+    # A node group may always grow, as far as `fit` knows. One that has had its time is not going to.
+    is_late = facts.is_past_startup(pod.summary.created)
+    hopes = [it for it in places if it.fit.is_likely and not (is_late and it.fit.code is Why.NODE_GROUP)]
+    if hopes or not places or pod.running.view.from_daemonset:
+        return None
+    closed = {id(member) for place in places if not _is_an_option(place) for member in place.members}
+
+    def opened_by(other: Needs) -> Place | None:
+        found = places_for(pod, other, facts)
+        return next((it for it in found if it.fit.is_worth_waiting_for and id(it.members[0]) in closed), None)
+
+    is_shut_out, obstacles = not any(map(_is_an_option, places)), _obstacles(pod, places, facts)
+    opened_anew = opened_by(Needs.of(pod.admitted_anew.view.spec))
+    opened_without = opened_by(needs._replace(selection=pod.running.view.selection))
+    if FENCE in pod.record and (opened_without or is_shut_out):
+        fix = advice(
+            "accelgate would not fence it now."
+            if opened_anew
+            else "Add CPU capacity that fits it. If it belongs on an accelerator node, annotate it accelgate.io/allow."
+        )
+        return Cause(f"accelgate fenced it off accelerator nodes, and {obstacles}", fix, bool(opened_anew))
+    if opened_anew:
+        cause = _outdated(opened_anew) if RECORD in pod.annotations else _unpatched(pod, obstacles, facts)
+    elif opened_without:
+        cause = _steered_away(pod, opened_without, obstacles, facts)
+    else:
+        return None
+    return cause._replace(needs_a_new_pod=True, is_lasting=is_shut_out)
+
+
+def _outdated(opened: Place) -> Cause:
+    message = "what accelgate added to it is out of date, as the policy or the pools have changed since"
+    return Cause(f"{message}. A new pod could run on {opened}", ())
+
+
+def _unpatched(pod: ScannedPod, obstacles: str, facts: Facts) -> Cause:
+    message = f"{obstacles}. It wasn't patched: the webhook was down, or its namespace has not opted in"
+    verify = advice("Check that the webhook is called:", "accelgate", "verify", "-n", pod.namespace)
+    return Cause(message, opt_in(pod.namespace, facts, up_to="warn") + verify)  # warn patches such pods too
+
+
+def _steered_away(pod: ScannedPod, place: Place, obstacles: str, facts: Facts) -> Cause:
+    if model := pod.record.get(MODEL):
+        what = f"keeps it to the model {brief(model)}, as its annotation asks, and so off {place}"
+        fix = "Change accelgate.io/model, or add capacity with that model."
+    elif facts.policy.steering == "declared":
+        what, fix = f"steered it to the declared pools, and so off {place}", "Declare it, or set steering: open."
+    else:
+        what, fix = (
+            f"keeps it off {place}, which is reserved for others",
+            "Ask for a share of it, or add other capacity.",
+        )
+    return Cause(f"accelgate {what}; {obstacles}", advice(fix))
+
+
+def _unseen_by_karpenter(pod: ScannedPod, needs: Needs, places: list[Place], facts: Facts) -> Cause | None:
+    """It sizes a node by a pod's resources alone, so it takes a pod that asks in another way for a CPU pod."""
+    demand, accelerators = pod.running.demand, facts.policy.accelerators
+    if not demand.accelerators or any(map(accelerators.of_resource, needs.requests)) or demand.counts:
+        return None
+    if not any(place.kind == "NodePool" and _is_an_option(place) for place in places):
+        return None
+    if any(reason.code is Code.CLAIM for reason in demand.reasons):
+        fix = "Request the device as a resource, or keep such nodes up in a static NodePool or a node group."
+        return Cause(
+            "it asks for its device by a DRA claim, for which Karpenter launches no node by default", advice(fix)
+        )
+    cpu_pools = [pool for pool in facts.policy.inventory.places if not pool.accelerator]
+    if not any(fit(needs, pool).is_likely for pool in cpu_pools):
+        return None
+    how = next((reason.field for reason in demand.reasons if reason.code is Code.ANNOTATION), "an annotation")
+    fix = "Have its scheduler ask for nodes, as KAI's node-scale-adjuster does, or request a whole device."
+    message = f"it asks for a share of a GPU only in {how}, so Karpenter sees no GPU request and launches no GPU node"
+    return Cause(message, advice(fix))
+
+
+def _no_place_by_nature(pod: ScannedPod, places: list[Place], facts: Facts) -> Cause | None:
+    said = launches.last_word(pod, facts)
+    if not facts.sees_every_place:
+        return None
+    if said and said.reason in (SCALE_UP, NO_SCALE_UP) and not places:
+        return None  # cluster-autoscaler knows of groups that have never had a node
+    has_had_its_time = facts.is_past_startup(pod.summary.created) or launches.is_refusal(said)
+    if not places:
+        accelerators = listed(it.name for it in pod.running.demand.accelerators)
+        if not (accelerators and has_had_its_time and facts.knows("Node")):
+            return None
+        message = f"no node has the accelerator {accelerators}, and no known pool launches one"
+        return Cause(message, advice("Add a NodePool or node group that has it."))
+    if any(_is_an_option(it) and not (has_had_its_time and it.fit.code in _DOUBTS_OF_THE_AUTOSCALER) for it in places):
+        return None
+    nearest = places[0].fit.code
+    # A group that has never had a node could yet take the pod, but would have the same taint, or be declared.
+    is_lasting = bool(pod.running.demand.accelerators) and not pod.running.view.from_daemonset
+    is_lasting &= nearest is Why.TAINT or any(place.kind == "pool" for place in places)
+    message = _obstacles(pod, places, facts)
+    if said and said.reason == NO_SCALE_UP:
+        message += f". {launches.in_its_words(said)}"
+    return Cause(message, advice(_FIXES.get(nearest, "Change the pod, or that pool.")), is_lasting=is_lasting)
+
+
+def _no_place_for_now(pod: ScannedPod, places: list[Place], facts: Facts) -> Cause | None:
+    """The nodes that suit it are full or ruled out, and no NodePool is sure to launch another."""
+    said = launches.last_word(pod, facts)
+    if said and said.reason == NO_SCALE_UP:
+        return None  # that says why the group doesn't grow
+    launching = [place for place in places if place.kind == "NodePool" and place.fit.is_likely]
+    waits, ties = [place for place in places if place.fit.for_now], ties_of(pod)
+    if launching and (launches.is_refusal(said) or not ties or any(it.fit.answer is Answer.YES for it in launching)):
+        return None
+    if ties:
+        message = "; ".join(
+            [f"the nodes that suit it are ruled out by {listed(ties)}", *map(_in_words, waits[:_MOST_NAMED])]
+        )
+        return Cause(message, advice("Loosen that, or add a node that meets it."))
+    if not waits or any(place.nodes and place.fit.is_likely for place in places):
+        return None
+    return Cause(_obstacles(pod, places, facts), advice(_FIXES[waits[-1].fit.code]))
+
+
+def _obstacles(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
+    """Of the places that come nearest. Those that the pod doesn't select count only if there are no others."""
+    against = [place for place in places if not place.fit.is_likely]
+    opening = f"no known {'CPU ' if FENCE in pod.record else ''}pool or node can take it"
+    if waits := [place for place in against if place.fit.for_now]:
+        opening, nearest = f"{opening} now", sorted(waits, key=lambda place: bool(place.nodes))
+    elif len(against) < len(places):
+        return f"no node has come from {next(place for place in places if place.fit.is_likely)}"
+    else:
+        nearest = [place for place in against if place.fit.code is not Why.SELECTOR] or against
+        if len({place.fit for place in nearest}) == 1 and FENCE not in pod.record:
+            opening = _common_obstacle(pod, nearest, facts) or opening
+            if nearest[0].fit.code is Why.SELECTOR:
+                return opening
+    distinct = {place.fit: place for place in reversed(nearest)}  # a group and its nodes say the same
+    named = [place for place in nearest if distinct[place.fit] is place][:_MOST_NAMED]
+    return f"{opening}. {'; '.join(map(_in_words, named))}"
+
+
+def _common_obstacle(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
+    """In the author's terms, where all these places fail for one label or resource."""
+    code, detail, about = places[0].fit
+    accelerator = facts.policy.accelerators.of_resource(about)
+    if code is Why.SELECTOR:
+        wanted = detail.partition("=")[2]
+        if about == NODEPOOL_LABEL and wanted and wanted not in facts.nodepools:
+            return f"it selects the NodePool {wanted}, which does not exist"
+        suited = " with its accelerator" if pod.running.demand.accelerators else ""
+        return f"it selects the label {detail}, which no known pool or node{suited} has"
+    if code is Why.NO_TYPE and (nodepool := facts.nodepools.get(places[0].name)):
+        hardware = (str(need) for need in nodepool.requirements if need.key in FACT_OF)
+        return f"no instance type is left for it by NodePool {nodepool.name}, which requires {' and '.join(hardware)}"
+    if code is Why.UNCOUNTED and accelerator and about == accelerator.resource:
+        return "its pools have only fractional GPUs, such as g6f, which the autoscaler counts as none"
+    if code is Why.TOO_LARGE and accelerator:
+        return "no node that it may run on has as many devices as it asks for, and autoscalers don't count time slices"
+    most = max((node.allocatable.get(about, 0) for place in places for node in place.nodes), default=0)
+    can_launch_others = any(place.kind == "NodePool" for place in places)
+    if code is Why.TOO_LARGE and most and pod.running.demand.accelerators and not can_launch_others:
+        return f"it asks for {detail}, and the largest node with its accelerator has {amount_in_words(about, most)}"
+    return ""
+
+
+def _in_words(place: Place) -> str:
+    return f"{place}: {place.fit.message}"

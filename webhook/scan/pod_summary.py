@@ -8,6 +8,7 @@ import orjson
 from webhook.decision.advice import elastic_inference
 from webhook.decision.result import Reason
 from webhook.kube import Json, dig
+from webhook.kube.device_signs import exposes_devices
 from webhook.kube.pods import pod_requests, slim_spec
 from webhook.kube.schema import METADATA, SCHEDULED_SPEC, conform
 from webhook.kube.selectors import REQUIRED
@@ -68,7 +69,7 @@ def summarise_pod(raw: Json) -> PodSummary:
         str(metadata.get("uid") or ""),
         _shared_name(spec.get("nodeName") or ""),
         _shared_metadata(orjson.dumps(_slim_metadata(metadata))),
-        _shared_spec(orjson.dumps(slim_spec(spec))),
+        _shared_spec(orjson.dumps(_with_device_variables(slim_spec(spec), spec))),
         created,
         started,
         _trouble(status, started or created, bool(metadata.get("deletionTimestamp"))),
@@ -84,6 +85,15 @@ def _slim_metadata(metadata: Json) -> Json:
             if not key.startswith(_OWN_TO_EACH_POD)
         }
     return kept
+
+
+def _with_device_variables(slim: Json, spec: Json) -> Json:
+    """They are a sign of using a device, and all that is kept of a container's environment."""
+    for group in ("initContainers", "containers"):
+        for kept, container in zip(slim.get(group) or (), spec.get(group) or (), strict=True):
+            if variables := list(filter(exposes_devices, container.get("env") or ())):
+                kept["env"] = variables
+    return slim
 
 
 def _checked(packed: bytes, schema: Json, field: str) -> Any:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from webhook.kube import Json
 from webhook.kube.times import written
 from webhook.scan import nodes, pods
+from webhook.scan.autoscaler_records import AUTOSCALER_STATUS
 from webhook.scan.facts import AcceleratorNode, Facts, Usage, usage
 from webhook.scan.findings import Blocker, Finding, Fix
-from webhook.scan.kinds import AUTOSCALER_STATUS, REGISTRATION
+from webhook.scan.kinds import REGISTRATION
 from webhook.scan.pending import pending
 from webhook.scan.states import Judged, State, judge_nodes
 
@@ -20,7 +21,9 @@ _NEEDS = {
     "DaemonSet": "device plugins, or what a new taint would shut out",
     "PodDisruptionBudget": "disruption budgets",
     "Namespace": "which mode each is in",
-    "NodeClaim": "since when Karpenter's nodes have been idle",
+    "NodeClaim": "since when Karpenter's nodes have been idle, or why a launch fails",
+    "Event": "what the autoscalers say of pending pods",
+    "CapacityBuffer": "whether one keeps a node up",
     "ResourceClaim": "which devices claims are for",
     "ResourceClaimTemplate": "which devices claims are for",
     "DeviceClass": "which devices claims are for",
@@ -149,10 +152,8 @@ def _unchecked(facts: Facts) -> Iterator[Gap]:
             yield Gap(kind, False, f"found no {kind}s; if the cluster has some, the scan could not check {what}")
     if not facts.node_groups and any(each.nodepool is None and not each.busy for each in on_nodes):
         forbidden = "ConfigMap" in found.forbidden
-        message = (
-            f"{'may not read' if forbidden else 'found no groups in'} the ConfigMap kube-system/{AUTOSCALER_STATUS}"
-        )
-        yield Gap("ConfigMap", forbidden, f"{message}, so a free node needs cluster-autoscaler, and minimums of 0")
+        message = f"{'may not read' if forbidden else 'found no groups in'} the ConfigMap {AUTOSCALER_STATUS}"
+        yield Gap("ConfigMap", forbidden, f"{message}, so cluster-autoscaler is not known to remove a node")
 
 
 def report_json(report: Report) -> Json:

@@ -9,11 +9,12 @@ from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool
 from webhook.kube.nodepools import CAPACITY_TYPE
 from webhook.scan import cluster_autoscaler, karpenter
+from webhook.scan.autoscaler_records import NodeGroup
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Blocker, Outlook, move_off
 from webhook.scan.homes import Home, Homes
-from webhook.scan.kinds import NodeGroup
 from webhook.scan.workloads import Constraints, ScannedPod
+from webhook.text import listed
 
 _NOWHERE = "no other node that stays can take the pod"
 _TIED = f"the pod selects accelerator nodes, and {_NOWHERE}"
@@ -72,6 +73,8 @@ def outlook_of(each: AcceleratorNode, facts: Facts) -> Outlook:
     outlook = (cluster_autoscaler.outlook if each.nodepool is None else karpenter.outlook)(each, facts)
     if outlook.to_move and "PodDisruptionBudget" in facts.found.forbidden:
         outlook.doubts.append("its pods' disruption budgets")
+    if facts.capacity_buffers:
+        outlook.doubts.append(f"whether the CapacityBuffer {listed(facts.capacity_buffers)} keeps it up")
     return outlook
 
 
@@ -111,6 +114,8 @@ def _why_no_new_node(each: AcceleratorNode, pod: ScannedPod, launch: Home | None
         return f"{_NOWHERE}, and it adds no node to empty another"
     if pod.running.selects_accelerators(facts.policy, facts.snapshot):
         return _TIED
+    if each.is_prepaid:
+        return f"{_NOWHERE}, and no new node is cheaper than reserved capacity, which is paid for either way"
     if not facts.knows("NodePool"):
         return ""  # a doubt already
     if launch is None:
@@ -150,9 +155,7 @@ class GroupSizes:
         if each.nodepool is not None:
             return
         if not facts.node_groups:
-            # Beside Karpenter, there is often no other autoscaler.
-            if "ConfigMap" in facts.found.forbidden or (facts.found.live and facts.policy.inventory.karpenter):
-                outlook.doubts.append("whether cluster-autoscaler manages it, and its group's minimum size")
+            outlook.doubts.append("whether cluster-autoscaler manages it, and its group's minimum size")
             return
         groups = cluster_autoscaler.groups_of(each.node, self._facts)
         if len(groups) != 1:

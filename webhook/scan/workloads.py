@@ -9,6 +9,7 @@ import orjson
 
 from webhook.decision.exemptions import names_its_own_node
 from webhook.decision.existing import Running, read_running, resubmitted
+from webhook.decision.record import RECORD, parse_record
 from webhook.decision.result import ENFORCE, Decision
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of, workload_of
@@ -153,6 +154,11 @@ class ScannedPod:
     @property
     def annotations(self) -> Mapping[str, str]:
         return self.running.view.annotations
+
+    @property
+    def record(self) -> dict[str, str]:
+        """What admission noted of its changes."""
+        return parse_record(self.annotations.get(RECORD) or "")
 
     @property
     def owner(self) -> Owner:

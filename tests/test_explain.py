@@ -1,0 +1,268 @@
+"""`explain` on dumps. tests/autoscaler/test_explain.py has the causes that the real scheduler and Karpenter produce."""
+
+import json
+
+import pytest
+
+from tests.builders import (
+    EVERYTHING,
+    GPU,
+    GPU_TOLERATION,
+    MANIFESTS,
+    accelgate,
+    container,
+    discovered,
+    families,
+    judge,
+    need,
+    node,
+    nodepool,
+    policy,
+    pool,
+)
+from tests.scanned import CPU, GROUP, JUST_NOW, OLD, TAINT, facts_of, found, gpu_node, gpu_nodepool, running, status
+from webhook.scan.explain import explain, explanation_json, find_pod
+
+CASES = MANIFESTS.parent / "cases"
+FULL = "0/2 nodes are available: 2 Insufficient nvidia.com/gpu."
+NO_CAPACITY = "creating instance, insufficient capacity, with fleet error(s), InsufficientInstanceCapacity"
+
+
+def waiting(limits=None, said=FULL, **more):
+    made = running(
+        {GPU: 1} if limits is None else limits, **{"nodeName": None, "tolerations": [GPU_TOLERATION], **more}
+    )
+    made["metadata"] |= {"name": "job", "uid": "u"}
+    conditions = [{"type": "PodScheduled", "status": "False", "message": said}]
+    return made | {"status": {"phase": "Pending", "conditions": conditions}}
+
+
+def event(reason, message, kind="Pod", name="job", at=JUST_NOW, **about):
+    return {
+        "kind": "Event",
+        "metadata": {"name": f"{name}.{reason}", "namespace": "team"},
+        "involvedObject": {"kind": kind, "name": name, **about},
+        "reason": reason,
+        "message": message,
+        "lastTimestamp": at,
+    }
+
+
+def claim(stage, reason, message, created=OLD, pool="gpu", requests=(GPU,)):
+    return {
+        "kind": "NodeClaim",
+        "metadata": {"name": f"{pool}-abcde", "creationTimestamp": created, "labels": {"karpenter.sh/nodepool": pool}},
+        "spec": {"resources": {"requests": dict.fromkeys(requests, "1")}},
+        "status": {
+            "nodeName": "n",
+            "conditions": [{"type": stage, "status": "Unknown", "reason": reason, "message": message}],
+        },
+    }
+
+
+def not_triggered(why):
+    return event("NotTriggerScaleUp", f"pod didn't trigger scale-up: 1 {why}")
+
+
+def explained(*objects, **more):
+    facts = facts_of(*objects, **more)
+    return explanation_json(explain(find_pod(facts, None, "job"), facts))
+
+
+BACKOFF = {
+    "name": "gpu",
+    "scaleUp": {"backoffInfo": {"errorCode": "OutOfResource", "errorMessage": "VcpuLimitExceeded"}},
+}
+UNHEALTHY = {
+    "type": "NodeRegistrationHealthy",
+    "status": "False",
+    "reason": "RegistrationFailed",
+    "message": "Failed to register node",
+}
+DRA = {
+    "kind": "ResourceClaim",
+    "metadata": {"name": "c", "namespace": "team"},
+    "spec": {"devices": {"requests": [{"exactly": {"deviceClassName": "gpu.nvidia.com"}}]}},
+}
+# The cluster, words of the cause, and words of the fix.
+CAUSES = {
+    "the account's quota": (
+        [waiting(), gpu_nodepool(), claim("Launched", "LaunchFailed", "MaxSpotInstanceCountExceeded")],
+        "launch of its node fails",
+        "quota",
+    ),
+    "no capacity, and the NodeClaim is gone": (
+        [waiting(), gpu_nodepool(), event("InsufficientCapacityError", NO_CAPACITY, "NodeClaim", "gpu-zzzzz")],
+        "InsufficientInstanceCapacity",
+        "more instance types",
+    ),
+    "nodes that never join": (
+        [waiting(), gpu_nodepool() | {"status": {"conditions": [UNHEALTHY]}}],
+        "Failed to register node",
+        "AMI",
+    ),
+    "no device plugin on Karpenter's node": (
+        [waiting(), gpu_nodepool(), claim("Initialized", "ResourceNotRegistered", f'Resource "{GPU}" was requested')],
+        "has not finished starting",
+        "device plugin",
+    ),
+    "no device plugin in a group": ([waiting(), gpu_node(GROUP, devices=0)], f"advertises no {GPU}", "device plugin"),
+    "full nodes": ([waiting(), gpu_node(GROUP)], "node gpu: it has no room", "Wait"),
+    "a cordoned node": (
+        [waiting(), gpu_node(GROUP, taints=[TAINT, "node.kubernetes.io/unschedulable:NoSchedule"])],
+        "node.kubernetes.io/unschedulable",
+        "Uncordon",
+    ),
+    "a group at its maximum": (
+        [waiting(), gpu_node(GROUP), not_triggered("max node group size reached")],
+        "max node group size",
+        "maximum",
+    ),
+    "a group in back-off": (
+        [
+            waiting(),
+            status() | {"data": {"status": json.dumps({"nodeGroups": [BACKOFF]})}},
+            not_triggered("in backoff after failed scale-up"),
+        ],
+        "VcpuLimitExceeded",
+        "quota",
+    ),
+    "a template without the device": (
+        [waiting(), CPU, not_triggered(f"Insufficient {GPU}")],
+        f"Insufficient {GPU}",
+        "node-template tag",
+    ),
+    "a volume in another zone": (
+        [waiting(said=f"{FULL} 1 node(s) had volume node affinity conflict"), gpu_node(GROUP)],
+        "zone of its volume",
+        "Loosen",
+    ),
+    "a share of a GPU": (
+        [waiting({}, annotations={"gpu-memory": "2000"}), gpu_nodepool(), nodepool("cpu", families("m5"))],
+        "Karpenter sees no GPU request",
+        "whole device",
+    ),
+    "a DRA claim": (
+        [waiting({}, resourceClaims=[{"name": "a", "resourceClaimName": "c"}]), DRA, gpu_nodepool()],
+        "DRA claim",
+        "static NodePool",
+    ),
+    "requirements that leave no type": (
+        [waiting(), nodepool("gpu", families("p5"), need("kubernetes.io/arch", "In", "arm64"), taints=[TAINT])],
+        "no instance type is left",
+        "Loosen",
+    ),
+    "Kueue": ([waiting(schedulingGates=[{"name": "kueue.x-k8s.io/admission"}])], "scheduling gate", "workloads"),
+}
+
+
+@pytest.mark.parametrize("name", CAUSES)
+def test_explain_and_the_scan_give_one_cause(name):
+    objects, cause, fix = CAUSES[name]
+    explanation, [finding] = explained(*objects), found("pending-pod", *objects)
+    assert (cause in explanation["cause"], fix in explanation["fix"]) == (True, True), explanation
+    assert (finding["message"], finding["fix"]) == (explanation["cause"], explanation["fix"])
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        [],
+        [gpu_node()],  # it is full, but that is no reason while a NodePool can launch another
+        [nodepool("other", families("inf2")), claim("Launched", "LaunchFailed", "quota", pool="other")],
+        [claim("Launched", "LaunchFailed", "quota", requests=["cpu"])],
+        [event("InsufficientCapacityError", NO_CAPACITY, "NodeClaim", "gpu-zzzzz", at="2025-01-01T00:00:00Z")],
+        [event("FailedScheduling", "Failed to schedule pod, did not tolerate", uid="an earlier pod of this name")],
+    ],
+)
+def test_no_cause_is_named_from_what_concerns_other_pods(others):
+    explanation = explained(waiting(), gpu_nodepool(), *others)
+    assert (explanation["cause"], explanation["said"]) == (None, [f"The scheduler says: {FULL}"])
+
+
+def test_a_node_on_its_way_outweighs_the_known_pools():
+    triggered = event("TriggeredScaleUp", "pod triggered scale-up: [{big 0->1 (max: 2)}]")
+    objects = [waiting({GPU: 8}, created=JUST_NOW), gpu_node(GROUP), triggered]
+    assert "on its way" in explained(*objects)["cause"]
+    assert not found("pending-pod", *objects)
+
+
+def test_it_says_so_when_accelgate_is_the_cause():
+    rules = policy(
+        pool("old", instanceTypes=["g4dn.xlarge"], labels={"pool": "old"}, taints=[TAINT]), steering="declared"
+    )
+    steered = explained(judge(waiting(), rules).pod, gpu_node(GROUP), rules=rules)
+    assert "accelgate steered it to the declared pools, and so off" in steered["cause"]
+    assert "keeps it to the pool old, because it requests nvidia.com/gpu" in steered["added"][-1]
+
+    small = node("cpu", "m5.large", devices={"cpu": "2"})
+    plain = waiting({}, "1 Insufficient cpu", containers=[container(requests={"cpu": "1"})], tolerations=EVERYTHING)
+    fenced = explained(judge(plain, discovered(small, gpu_node())).pod, small, gpu_node())
+    assert fenced["verdict"] == "fenced"
+    assert fenced["cause"].startswith(
+        "accelgate fenced it off accelerator nodes, and no known CPU pool or node can take it now"
+    )
+
+
+def test_what_was_added_is_said_in_words():
+    patched = judge(
+        waiting({}, tolerations=None, annotations={"accelgate.io/gpu": "2"}), discovered(gpu_nodepool())
+    ).pod
+    assert explained(patched, gpu_nodepool())["added"] == [
+        "A limit of nvidia.com/gpu, because the scheduler counts a device only by that.",
+        "A toleration for the taint nvidia.com/gpu, because it requests nvidia.com/gpu.",
+    ]
+
+
+def run(*arguments, objects):
+    return accelgate(
+        "explain", *arguments, "--from", "-", stdin=objects if isinstance(objects, str) else json.dumps(objects)
+    )
+
+
+def test_the_exit_status_says_whether_it_has_a_node():
+    bound = waiting(nodeName="gpu")
+    stuck, placed = (run("pod/job", "-o", "json", objects=[it, gpu_node()]) for it in (waiting(), bound))
+    assert (stuck.returncode, placed.returncode, json.loads(placed.stdout)["cause"]) == (1, 0, None)
+
+
+def test_users_text_cannot_drive_the_terminal():
+    done = run("job", objects=[waiting(said="\x1b[2J\nFix: rm"), event("Nominated", "\x1b]0;x")])
+    assert "\x1b" not in done.stdout
+    assert "\nFix: rm" not in done.stdout
+
+
+TWIN = waiting(namespace="other")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "objects", "words"),
+    [
+        (["jbo"], [waiting()], "did you mean team/job?"),
+        (["job", "-n", "default"], [waiting()], "no pod default/job; did you mean team/job?"),
+        (["job"], [waiting(), TWIN], "choose one with -n"),
+        (["job?x"], [waiting()], "can't be the name of a pod"),
+        (["job"], [CPU], "no pods; make it with"),
+        (["job"], '{"items": [', "<stdin>"),
+        (["job"], [waiting(), event("Nominated", ["a list"])], "message must be text"),
+    ],
+)
+def test_bad_input_is_one_clear_line(arguments, objects, words):
+    done = run(*arguments, objects=objects)
+    assert (done.returncode, done.stderr.count("\n"), words in done.stderr) == (2, 1, True), done.stderr
+
+
+@pytest.mark.skipif(not CASES.exists(), reason="the public reports' clusters are not here")
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("gpu-fraction", "Karpenter sees no GPU request"),
+        ("launch-fails", "VcpuLimitExceeded"),
+        ("pool-has-no-type", "no instance type is left for it by NodePool big-gpu"),
+        ("too-many-gpus", "can't hold 2 nvidia.com/gpu"),
+    ],
+)
+def test_the_public_reports(case, words):
+    objects = json.loads((CASES / f"pending-{case}.json").read_text())["items"]
+    objects[-1]["metadata"]["name"] = "job"
+    assert words in explained(*objects)["cause"]

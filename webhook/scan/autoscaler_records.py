@@ -1,0 +1,112 @@
+"""What the autoscalers write down about their own work: Events, NodeClaims and cluster-autoscaler's status."""
+
+from typing import NamedTuple
+
+from webhook.documents.reader import read_documents
+from webhook.errors import InputError
+from webhook.kube import Json, dig
+from webhook.kube.nodepools import NODEPOOL_LABEL
+from webhook.kube.schema import conform
+from webhook.kube.times import timestamp
+
+AUTOSCALER_STATUS = "cluster-autoscaler-status"
+
+# The reasons of Karpenter's Events on a pod and on a NodeClaim, and of cluster-autoscaler's on a pod.
+NOMINATED, NO_LAUNCH = "Nominated", "FailedScheduling"
+LAUNCH_FAILED = ("InsufficientCapacityError", "NodeClassNotReady")
+SCALE_UP, NO_SCALE_UP = "TriggeredScaleUp", "NotTriggerScaleUp"
+# A field selector can't name several reasons, so this leaves out the busiest writers instead.
+FEWER_EVENTS = "source!=kubelet,source!=default-scheduler,reason!=SuccessfulCreate,reason!=SuccessfulDelete"
+
+_KARPENTERS_OPENING = "Failed to schedule pod, "  # the scheduler uses the same reason
+_STAGES = ("Launched", "Registered", "Initialized")
+_LONGEST_MESSAGE = 2000
+_GROUP = {
+    "name": str,
+    "health": {"cloudProviderTarget": int, "minSize": int},
+    "scaleUp": {"backoffInfo": {"errorCode": str, "errorMessage": str}},
+}
+
+
+class Event(NamedTuple):
+    about: str  # namespace/name for a pod, and the name for a NodeClaim
+    uid: str
+    reason: str
+    message: str
+    at: float | None
+
+
+class NodeClaim(NamedTuple):
+    name: str
+    nodepool: str
+    node: str
+    created: float | None
+    last_pod_event: float | None
+    resources: frozenset[str]  # that its pods request
+    awaits: str  # the first of its conditions that isn't true yet
+    reason: str  # of that condition
+    message: str
+
+
+class NodeGroup(NamedTuple):
+    name: str
+    size: int
+    minimum: int
+    failure: str  # of its last scale-up, while it backs off
+    probed_at: float | None
+
+
+def read_event(raw: Json) -> Event | None:
+    """None for an Event that says nothing of a pod's new node."""
+    about, reason, message = raw.get("involvedObject") or {}, raw.get("reason"), raw.get("message") or ""
+    if about.get("kind") == "NodeClaim" and reason in LAUNCH_FAILED:
+        name = about.get("name") or ""
+    elif about.get("kind") == "Pod" and (
+        reason in (NOMINATED, SCALE_UP, NO_SCALE_UP)
+        or (reason == NO_LAUNCH and message.startswith(_KARPENTERS_OPENING))
+    ):
+        name = f"{about.get('namespace') or dig(raw, 'metadata', 'namespace') or 'default'}/{about.get('name')}"
+    else:
+        return None
+    times = [raw.get("lastTimestamp"), raw.get("eventTime"), dig(raw, "series", "lastObservedTime")]
+    at = max(filter(None, map(timestamp, times)), default=None)
+    message = message.removeprefix(_KARPENTERS_OPENING).removeprefix(f"NodeClaim {name} event: ")
+    return Event(name, about.get("uid") or "", str(reason), message[:_LONGEST_MESSAGE], at)
+
+
+def read_nodeclaim(raw: Json) -> NodeClaim:
+    metadata, status = raw.get("metadata") or {}, raw.get("status") or {}
+    conditions = {each.get("type"): each for each in status.get("conditions") or ()}
+    awaits = next((stage for stage in _STAGES if dig(conditions, stage, "status") not in ("True", None)), "")
+    return NodeClaim(
+        metadata.get("name") or "",
+        dig(metadata, "labels", NODEPOOL_LABEL) or "",
+        status.get("nodeName") or "",
+        timestamp(metadata.get("creationTimestamp")),
+        timestamp(status.get("lastPodEventTime")),
+        frozenset(dig(raw, "spec", "resources", "requests") or () if awaits else ()),
+        awaits,
+        str(dig(conditions, awaits, "reason") or ""),
+        str(dig(conditions, awaits, "message") or ""),
+    )
+
+
+def read_node_groups(raw: Json) -> tuple[NodeGroup, ...] | None:
+    """None for a status that isn't the YAML of cluster-autoscaler 1.30 and later."""
+    try:
+        documents = read_documents((dig(raw, "data", "status") or "").encode(), AUTOSCALER_STATUS)
+        groups = dig(conform(documents[0].value, {"nodeGroups": [_GROUP]}), "nodeGroups") if documents else None
+    except InputError:
+        return None
+    return tuple(map(_node_group, groups)) if groups else None
+
+
+def _node_group(raw: Json) -> NodeGroup:
+    health, backoff = raw.get("health") or {}, dig(raw, "scaleUp", "backoffInfo") or {}
+    return NodeGroup(
+        raw.get("name") or "",
+        health.get("cloudProviderTarget") or 0,
+        health.get("minSize") or 0,
+        ": ".join(filter(None, [backoff.get("errorCode"), backoff.get("errorMessage")])),
+        timestamp(health.get("lastProbeTime")),
+    )

@@ -1,0 +1,199 @@
+"""`accelgate explain`: one pod, what accelgate added to it, where it fits, and why it has no node."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from webhook.capacity.fit import Answer, Fit, Why
+from webhook.capacity.needs import Needs
+from webhook.check.report import taken_out_in_words
+from webhook.cluster.client import Cluster, ClusterError
+from webhook.decision.record import AFFINITY, FENCE, MODEL, POOLS, TAKEN_OUT
+from webhook.decision.result import Verdict
+from webhook.errors import InputError
+from webhook.kube import Json
+from webhook.kube.store import Kind
+from webhook.scan.collect import Collected, collect_live
+from webhook.scan.facts import Facts
+from webhook.scan.findings import Fix, advice
+from webhook.scan.kinds import KINDS, REGISTRATION
+from webhook.scan.pending import cause_of, next_step, testimony
+from webhook.scan.places import Place, places_for
+from webhook.scan.report import fix_text
+from webhook.scan.workloads import ScannedPod
+from webhook.text import brief, listed, nearest, quoted
+
+DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,namespaces,events -A -o json"
+
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+_NOT_NEEDED = ("Pod", "Namespace", "Event", "PodDisruptionBudget", "CapacityBuffer")
+_NEEDED_FOR = {
+    "Node": "whether it fits a node",
+    "NodePool": "whether Karpenter can launch a node for it",
+    "NodeClaim": "whether a launch fails",
+    "Event": "what its autoscaler says",
+    "DaemonSet": "what DaemonSets take of a new node",
+    "ResourceClaim": "what its claims ask for",
+    "ResourceClaimTemplate": "what its claims ask for",
+    REGISTRATION: "whether accelgate acts on its namespace",
+}
+
+
+class Explanation(NamedTuple):
+    pod: ScannedPod
+    verdict: Verdict
+    added: list[str]
+    places: list[Place]
+    cause: str | None
+    fix: Fix
+    said: list[str]  # by the scheduler and the autoscaler
+    unread: list[str]
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.pod.summary.is_active and not self.pod.summary.node
+
+
+def split_name(written: str, namespace: str | None) -> tuple[str | None, str]:
+    """From NAME, from pod/NAME as kubectl prints it, or from NAMESPACE/NAME as the scan does."""
+    before, _, name = written.rpartition("/")
+    if before and before not in ("pod", "pods", "po"):
+        if namespace not in (None, before):
+            raise InputError(f"{quoted(written)} is no pod in the namespace {brief(namespace)}; give a pod's name")
+        namespace = before
+    for what, text in (("pod", name), ("namespace", namespace)):
+        if text is not None and not _NAME.fullmatch(text):
+            raise InputError(f"{quoted(text)} can't be the name of a {what}; kubectl get {what}s lists them")
+    return namespace, name
+
+
+def collect_around(cluster: Cluster, namespace: str, name: str) -> Collected:
+    """The pod and its surroundings, as far as we may read them. No other pod is read."""
+    base = f"/api/v1/namespaces/{namespace}"
+    if (pod := cluster.get(f"{base}/pods/{name}")) is None:
+        raise InputError(f"{cluster.name}: there is no pod {name} in the namespace {namespace}; check its name and -n")
+    found = collect_live(cluster, lambda _kind, _count: None, _kinds_around(namespace, name))
+    found.store.put("Pod", pod)
+    try:
+        found.store.put("Namespace", cluster.call("GET", base))
+    except ClusterError as error:
+        if error.status not in (403, 404):
+            raise
+    return found
+
+
+def _kinds_around(namespace: str, name: str) -> Iterator[Kind]:
+    for kind in KINDS:
+        if kind.name.startswith("ResourceClaim"):
+            yield kind._replace(only_in=namespace)
+        elif kind.name == "Event":
+            yield kind._replace(only_in=namespace, fields=f"involvedObject.name={name}")
+            yield kind._replace(only_in="default", fields="involvedObject.kind=NodeClaim")
+        elif kind.name not in _NOT_NEEDED:
+            yield kind
+
+
+def find_pod(facts: Facts, namespace: str | None, name: str) -> ScannedPod:
+    """In any namespace, if none is given."""
+    pods, source = facts.found.store.all("Pod"), facts.found.source
+    if not pods:
+        raise InputError(f"{source}: no pods; make it with: {DUMP_COMMAND}")
+    keys = [key for key in pods if key == f"{namespace or key.partition('/')[0]}/{name}"]
+    if len(keys) > 1:
+        raise InputError(f"{source}: several pods have that name: {listed(keys)}; choose one with -n")
+    if not keys:
+        like = [key for key in pods if key.partition("/")[2].startswith(name)]
+        like = like or list(filter(None, [nearest(f"{namespace or ''}/{name}", pods, 0.6)]))
+        hint = f"did you mean {listed(like, 3)}?" if like else "check its name"
+        raise InputError(f"{source}: there is no pod {f'{namespace}/' if namespace else ''}{name}; {hint}")
+    return ScannedPod(keys[0], pods[keys[0]], facts.reader)
+
+
+def explain(pod: ScannedPod, facts: Facts) -> Explanation:
+    verdict = pod.replacement.decision.verdict
+    if FENCE in pod.record and not verdict.is_fenced:  # as it was, whatever we can see of the pools now
+        verdict = Verdict.REDIRECTED if TAKEN_OUT in pod.annotations else Verdict.FENCED
+    places = [_without_promise(it, pod) for it in places_for(pod, Needs.of(pod.spec), facts, everywhere=True)]
+    known = Explanation(pod, verdict, list(_added(pod)), places, None, (), [], list(_unread(pod, facts)))
+    if not pod.summary.is_active:
+        return known
+    if pod.summary.node:
+        fix = advice(
+            "Its Events say why it isn't Ready:", "kubectl", "describe", "-n", pod.namespace, f"pod/{pod.name}"
+        )
+        return known._replace(fix=fix) if pod.summary.trouble.unready_since else known
+    if cause := cause_of(pod, facts):
+        return known._replace(cause=cause.message, fix=cause.fix_for(pod), said=testimony(pod, facts))
+    return known._replace(fix=next_step(pod), said=testimony(pod, facts))
+
+
+def _without_promise(place: Place, pod: ScannedPod) -> Place:
+    """`fit` took each node for empty."""
+    if place.fit.answer is Answer.YES and place.nodes and all(node.name != pod.summary.node for node in place.nodes):
+        return place._replace(fit=Fit(Why.UNMODELLED, "room that other pods take"))
+    return place
+
+
+def _added(pod: ScannedPod) -> Iterator[str]:
+    """From the record that admission leaves on the pod."""
+    record = {name: brief(detail, 200) for name, detail in pod.record.items()}
+    asked = next((reason.cause for reason in pod.running.demand.reasons if not reason.fix), "")
+    because = f", because it {asked}" if asked else ""
+    if "limits" in record:
+        yield f"A limit of {record['limits']}, because the scheduler counts a device only by that."
+    if "tolerations" in record:
+        yield f"A toleration for the taint {record['tolerations']}{because}."
+    if MODEL in record:
+        yield f"Node affinity for the instance types with the model {record[MODEL]}, as accelgate.io/model asks."
+    if POOLS in record and AFFINITY in record:
+        yield f"Node affinity that keeps it to the pool {record[POOLS]}{because}."
+    elif AFFINITY in record:
+        yield "Node affinity that keeps it off the pools that are reserved for others."
+    if "prefers" in record:
+        yield f"A preference for the declared pools, by the label {record['prefers']}."
+    if FENCE in record:
+        yield "Node affinity that keeps it off accelerator nodes, because it requests no device and could land on one."
+    for change in taken_out_in_words(pod.raw):
+        yield f"Redirected to CPU nodes, so it {change}."
+
+
+def _unread(pod: ScannedPod, facts: Facts) -> Iterator[str]:
+    found = facts.found
+    expected = {"Node", *(["NodePool"] if facts.policy.inventory.karpenter else [])}
+    if not pod.summary.node:
+        expected |= {"Event", *(["NodeClaim"] if facts.policy.inventory.karpenter else [])}
+    for kind, what in _NEEDED_FOR.items():
+        if kind.startswith("ResourceClaim") and not pod.spec.get("resourceClaims"):
+            continue
+        if kind in found.forbidden and kind in found.known:  # the pod's own Events may be read, and no others
+            yield "You may not list the Events of NodeClaims, which say why an earlier launch failed."
+        elif kind in found.forbidden:
+            yield f"You may not list {kind}s, which say {what}."
+        elif kind in expected and not facts.knows(kind):
+            yield f"The dump has no {kind}s, which say {what}."
+
+
+def explanation_json(explanation: Explanation) -> Json:
+    return {
+        "pod": explanation.pod.id,
+        "node": explanation.pod.summary.node or None,
+        "verdict": explanation.verdict,
+        "added": explanation.added,
+        "places": list(map(_place_json, explanation.places)),
+        "cause": explanation.cause,
+        "fix": fix_text(explanation.fix) or None,
+        "said": explanation.said,
+        "unread": explanation.unread,
+    }
+
+
+def _place_json(place: Place) -> Json:
+    found = place.fit
+    return {
+        "name": place.name,
+        "kind": place.kind,
+        "count": len(place.members),
+        "fit": found.answer,
+        "code": found.code,
+        "message": found.message,
+    }

@@ -1,0 +1,167 @@
+"""Why no new node has come for a pod, as its autoscaler's own records say."""
+
+import re
+from collections.abc import Mapping
+
+from webhook.scan.autoscaler_records import (
+    LAUNCH_FAILED,
+    NO_LAUNCH,
+    NO_SCALE_UP,
+    NOMINATED,
+    SCALE_UP,
+    Event,
+    NodeClaim,
+)
+from webhook.scan.facts import Facts
+from webhook.scan.findings import Cause, Fix, advice
+from webhook.scan.workloads import ScannedPod
+from webhook.text import brief
+
+DECLARE_IT = (
+    "Ask for what the instance type is known to have, or declare the resource to the autoscaler: "
+    "in a NodeOverlay for Karpenter, or a node-template tag for cluster-autoscaler."
+)
+MEND_THE_PLUGIN = "Get the device plugin running on that node; accelgate scan says what keeps it off."
+
+_WIDEN = "Allow more instance types, zones or capacity types, or wait for capacity."
+# Each has a fix for the messages that a pattern is found in. The first that is found counts.
+_AFTER_A_FAILED_LAUNCH = {
+    r"(?i)vcpu.?limit|quota|CountExceeded|InstanceLimitExceeded": "Raise the account's quota for these instance types.",
+    r"InsufficientFreeAddresses": "Give the node class a subnet that has free addresses.",
+    r"(?i)node.?class": "Mend the NodePool's node class; its status says what is wrong.",
+    r"(?i)unauthorized|not authorized|AccessDenied": "Give the autoscaler's IAM role the permission that is named.",
+    r"(?i)capacity|OutOfResource": _WIDEN,
+    r"(?i)register": "Check the node class's AMI, user data and IAM role, and that its nodes can reach the API server.",
+}
+_AFTER_A_REFUSAL = {
+    r"max node group size reached|max (cluster|total nodes)|exceeded quota": "Raise that maximum.",
+    r"backoff after failed scale-up": "See why the group's last launch failed; a quota or a lack of capacity is usual.",
+    r"volume|(?i:pvc)": "Let a pool launch in the zone of the pod's volume, or mend its claim.",
+    r"topology constraint": "Loosen the pod's affinity or spread, or let a pool launch in more zones.",
+    r"exceed limits|limits have been exhausted": "If that NodePool is the pod's, raise its limits.",
+    r"required offering": _WIDEN,
+    r"Insufficient [a-z.]+/": "If a group has this device, give it the node-template tag for the resource.",
+    r"is restricted": "Take that label out of the pod's selector or affinity.",
+}
+_ABOUT_LAUNCHING = re.compile(r"offering|filtered out|limits")  # refusals that a failed launch itself brings about
+_NAMED_NODEPOOL = re.compile(r'(?:NodePool=|incompatible with nodepool ")([a-z0-9.-]+)')
+_NAMED_CLAIM = re.compile(r"nodeclaim/([a-z0-9.-]+)")
+
+
+def last_word(pod: ScannedPod, facts: Facts) -> Event | None:
+    """The latest thing that an autoscaler has said of the pod. A StatefulSet's earlier pod had the same name."""
+    uid = pod.summary.uid
+    own = [event for event in facts.events.get(pod.id, ()) if event.uid == uid or not (uid and event.uid)]
+    return max(own, key=lambda event: (event.at or 0, event.reason in (NOMINATED, SCALE_UP)), default=None)
+
+
+def is_refusal(event: Event | None) -> bool:
+    return event is not None and event.reason in (NO_LAUNCH, NO_SCALE_UP)
+
+
+def in_its_words(event: Event) -> str:
+    who = "Karpenter" if event.reason in (NOMINATED, NO_LAUNCH) else "cluster-autoscaler"
+    return f"{who} says: {brief(event.message, 600)}"
+
+
+def refusal(event: Event, nodepools: set[str], facts: Facts) -> Cause:
+    """Karpenter gives a reason for every NodePool. Where we know which suit the pod, the others' are left out."""
+    clauses = event.message.split("; ")
+    if nodepools and (telling := [it for it in clauses if not _is_about_another(it, nodepools)]):
+        event = event._replace(message="; ".join(telling))
+    message = f"its autoscaler adds no node for it. {in_its_words(event)}"
+    failed = [group for group in facts.node_groups if group.failure]
+    if failed and "backoff" in event.message:
+        message += f". The last launch of {failed[0].name} failed: {brief(failed[0].failure, 300)}"
+        return Cause(message, _fix(_AFTER_A_FAILED_LAUNCH, failed[0].failure, "Mend what is named."))
+    return Cause(message, _fix(_AFTER_A_REFUSAL, event.message, "Change the pod, or a pool, so that they match."))
+
+
+def _is_about_another(clause: str, nodepools: set[str]) -> bool:
+    if named := _NAMED_NODEPOOL.search(clause):
+        return named[1] not in nodepools
+    return clause.startswith(("incompatible requirements", "did not tolerate", "no instance type has enough resources"))
+
+
+def failed_launch(pod: ScannedPod, nodepools: set[str], facts: Facts) -> Cause | None:
+    """`nodepools` are those that could launch a node for the pod."""
+    said = last_word(pod, facts)
+    if said and is_refusal(said) and not _ABOUT_LAUNCHING.search(said.message):
+        return None  # whatever fails there is some other pod's node
+    named = _named_claim(said)
+    claims = [facts.nodeclaims[named]] if named in facts.nodeclaims else _claims_for(pod, nodepools, facts)
+    if cause := next(filter(None, (_trouble_of(claim, facts) for claim in claims)), None):
+        return cause
+    # Karpenter deletes a NodeClaim that can't be launched or whose node doesn't join, and tries again.
+    if any(claim.awaits in ("Registered", "Initialized") for claim in claims):
+        failures = []
+    else:
+        failures = [
+            event
+            for name, events in facts.events.items()
+            if name == named or name.rpartition("-")[0] in nodepools
+            for event in events
+            if event.reason in LAUNCH_FAILED and (event.at or facts.now) >= (pod.summary.created or 0)
+        ]
+    if latest := max(failures, key=lambda event: event.at or 0, default=None):
+        return _launch_fails(f"NodeClaim {latest.about}", latest.message)
+    if unhealthy := sorted(name for name in nodepools if facts.nodepools[name].launch_failure):
+        return _launch_fails(f"NodePool {unhealthy[0]}", facts.nodepools[unhealthy[0]].launch_failure)
+    return None
+
+
+def node_on_its_way(pod: ScannedPod, facts: Facts) -> Cause | None:
+    said = last_word(pod, facts)
+    if not said or is_refusal(said):
+        return None
+    claim = facts.nodeclaims.get(_named_claim(said))
+    if claim and not claim.awaits:
+        return None
+    if facts.is_past_startup(claim.created if claim else pod.summary.created):
+        return None
+    return Cause(f"a node is on its way. {in_its_words(said)}", advice("Wait for it to start."))
+
+
+def _named_claim(event: Event | None) -> str:
+    match = _NAMED_CLAIM.search(event.message) if event and event.reason == NOMINATED else None
+    return match[1] if match else ""
+
+
+def _claims_for(pod: ScannedPod, nodepools: set[str], facts: Facts) -> list[NodeClaim]:
+    """Those that were made for a pod with the same devices."""
+    accelerators = facts.policy.accelerators
+    own = {accelerators.of_resource(name) for name, amount in pod.summary.spec.requests if amount} - {None}
+    return [
+        claim
+        for claim in facts.nodeclaims.values()
+        if claim.awaits and claim.nodepool in nodepools
+        if not claim.resources or {accelerators.of_resource(name) for name in claim.resources} - {None} == own
+    ]
+
+
+def _trouble_of(claim: NodeClaim, facts: Facts) -> Cause | None:
+    what = f"NodeClaim {claim.name}"
+    if claim.awaits == "Launched" and claim.reason not in ("", "AwaitingReconciliation"):
+        return _launch_fails(what, f"{claim.reason}: {claim.message}")
+    if claim.awaits not in ("Registered", "Initialized") or not facts.is_past_startup(claim.created):
+        return None
+    if claim.awaits == "Registered":
+        message = f"an instance was launched for it, and has not joined the cluster ({what})"
+        return Cause(message, _fix(_AFTER_A_FAILED_LAUNCH, "register", ""))
+    fixes = {
+        "ResourceNotRegistered": MEND_THE_PLUGIN,
+        "StartupTaintsExist": "Start the agent that removes this startup taint, or take it off the NodePool.",
+    }
+    message = f"the node {claim.node} was launched for it, and has not finished starting. {what} says: "
+    return Cause(message + brief(claim.message, 300), _fix(fixes, claim.reason, "Read that node's conditions."))
+
+
+def _launch_fails(witness: str, error: str) -> Cause:
+    message = f"the launch of its node fails. {witness} says: {brief(error, 600)}"
+    return Cause(
+        message, _fix(_AFTER_A_FAILED_LAUNCH, error, "Mend what is named; Karpenter's log has the whole error.")
+    )
+
+
+def _fix(fixes: Mapping[str, str], message: str, otherwise: str) -> Fix:
+    return advice(next((fix for pattern, fix in fixes.items() if re.search(pattern, message)), otherwise))

@@ -1,0 +1,93 @@
+"""How a pod fits each pool and sort of node. It reads no other pod: the scheduler has said if nodes are full."""
+
+from typing import NamedTuple
+
+from webhook.capacity.fit import Answer, Fit, Why, fit
+from webhook.capacity.needs import Needs
+from webhook.capacity.pools import Pool, Source
+from webhook.kube.snapshot import Node
+from webhook.scan.facts import Facts
+from webhook.scan.workloads import ScannedPod
+from webhook.text import listed
+
+# The scheduler's words for a node that it ruled out by something that `fit` doesn't model, and our own for that.
+_TIES = {
+    "volume node affinity conflict": "the zone of its volume",
+    "PersistentVolume's node affinity": "the zone of its volume",
+    "no available volume zone": "the zone of its volume",
+    "available persistent volumes": "the lack of a volume for its claim",
+    "exceed max volume count": "their number of volumes",
+    "anti-affinity rules": "pod anti-affinity",
+    "pod affinity rules": "its pod affinity",
+    "topology spread constraints": "its topology spread",
+    "free ports": "its host port",
+    "cannot allocate all claims": "the lack of a free device for its claim",
+}
+
+
+class Place(NamedTuple):
+    """A pool, or the nodes of one type that give the same answer."""
+
+    members: list[Node] | list[Pool]
+    fit: Fit
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [member for member in self.members if isinstance(member, Node)]
+
+    @property
+    def kind(self) -> str:
+        if isinstance(first := self.members[0], Node):
+            return "node"
+        return "NodePool" if first.karpenter else "pool" if first.source is Source.POLICY else "node group"
+
+    @property
+    def name(self) -> str:
+        return self.members[0].name
+
+    def __str__(self) -> str:
+        if len(nodes := self.nodes) > 1:
+            return " ".join(filter(None, [f"each of {len(nodes)}", nodes[0].instance_type, "nodes"]))
+        return f"{self.kind} {self.name}"
+
+
+def ties_of(pod: ScannedPod) -> list[str]:
+    """What ruled out nodes besides their labels, taints and room, as the scheduler says."""
+    said = _before_preemption(pod)
+    return list(dict.fromkeys(ours for theirs, ours in _TIES.items() if theirs in said))
+
+
+def _before_preemption(pod: ScannedPod) -> str:
+    return pod.summary.trouble.scheduler_says.partition("preemption:")[0]
+
+
+def places_for(pod: ScannedPod, needs: Needs, facts: Facts, *, everywhere: bool = False) -> list[Place]:
+    """The best first. Unless `everywhere`, a pod that requests a device gets only the places with its accelerator."""
+    wanted = [accelerator.name for accelerator in pod.running.demand.accelerators]
+    out_of_room = ["Too many pods", *(f"Insufficient {resource}" for resource in needs.requests)]
+    are_full = any(words in _before_preemption(pod) for words in out_of_room) and not ties_of(pod)
+
+    def judged(place: Node | Pool, accelerator: str) -> Fit | None:
+        has_the_device = not wanted or accelerator in wanted
+        if not (has_the_device or everywhere):
+            return None
+        found = fit(needs, place, facts.snapshot.usage(place.name) if isinstance(place, Pool) else {})
+        if found.answer is Answer.NO:
+            return found
+        if not has_the_device:  # `fit` sees no device in an annotation or a claim
+            return Fit(Why.TOO_LARGE, f"a pod that needs {listed(wanted)}")
+        return Fit(Why.FULL, "the pod") if are_full and isinstance(place, Node) and place.takes_pods else found
+
+    pools: dict[str, Place] = {}  # a NodePool is a place for each accelerator that it can launch
+    for pool in facts.policy.inventory.places:
+        if (found := judged(pool, pool.accelerator)) and (
+            pool.name not in pools or found.rank < pools[pool.name].fit.rank
+        ):
+            pools[pool.name] = Place([pool], found)
+    alike: dict[tuple[str, Fit], list[Node]] = {}
+    for name, node in facts.nodes.items():
+        each = facts.accelerator_nodes.get(name)
+        if found := judged(node, each.accelerator.name if each else ""):
+            alike.setdefault((node.instance_type, found), []).append(node)
+    places = [*pools.values(), *(Place(nodes, found) for (_, found), nodes in alike.items())]
+    return sorted(places, key=lambda place: place.fit.rank)
