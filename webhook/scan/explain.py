@@ -102,8 +102,10 @@ def find_pod(facts: Facts, namespace: str | None, name: str) -> ScannedPod:
     if len(keys) > 1:
         raise InputError(f"{source}: several pods have that name: {listed(keys)}; choose one with -n")
     if not keys:
-        like = [key for key in pods if key.partition("/")[2].startswith(name)]
-        like = like or list(filter(None, [nearest(f"{namespace or ''}/{name}", pods, 0.6)]))
+        names = {key: key.partition("/")[2] for key in pods}
+        like = [key for key in pods if names[key].startswith(name)]
+        if not like and (closest := nearest(name, names.values(), 0.6)):
+            like = [key for key in pods if names[key] == closest]
         hint = f"did you mean {listed(like, 3)}?" if like else "check its name"
         raise InputError(f"{source}: there is no pod {f'{namespace}/' if namespace else ''}{name}; {hint}")
     return ScannedPod(keys[0], pods[keys[0]], facts.reader)

@@ -284,7 +284,7 @@ def _obstacles(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
         nearest = [place for place in against if place.fit.code is not Why.SELECTOR] or against
         if len({place.fit for place in nearest}) == 1 and FENCE not in pod.record:
             opening = _common_obstacle(pod, nearest, facts) or opening
-            if nearest[0].fit.code is Why.SELECTOR:
+            if nearest[0].fit.code is Why.SELECTOR:  # that says it all
                 return opening
     distinct = {place.fit: place for place in reversed(nearest)}  # a group and its nodes say the same
     named = [place for place in nearest if distinct[place.fit] is place][:_MOST_NAMED]
