@@ -46,12 +46,13 @@ class Release:
         clear_namespace(self.plane, NAMESPACE)  # the next release would find them, if the garbage collector is behind
 
     @property
+    def _pod(self) -> Json:
+        deployment = self.plane.call("GET", f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{NAME}")
+        return dict(deployment["spec"]["template"])
+
+    @property
     def pod_spec(self) -> Json:
-        return dict(
-            self.plane.call("GET", f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{NAME}")["spec"]["template"][
-                "spec"
-            ]
-        )
+        return dict(self._pod["spec"])
 
     def _mount(self) -> None:
         spec, base = self.pod_spec, f"/api/v1/namespaces/{NAMESPACE}"
@@ -60,6 +61,8 @@ class Release:
             if "configMap" in volume:
                 data = self.plane.call("GET", f"{base}/configmaps/{volume['configMap']['name']}")["data"]
                 files = {name: text.encode() for name, text in data.items()}
+            elif "downwardAPI" in volume:
+                files = {"policy.yaml": self._pod["metadata"]["annotations"].get("accelgate.io/policy", "").encode()}
             else:
                 data = self.plane.call("GET", f"{base}/secrets/{volume['secret']['secretName']}")["data"]
                 files = {name: base64.b64decode(text) for name, text in data.items()}

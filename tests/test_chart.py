@@ -126,7 +126,8 @@ def test_bad_values_are_refused(helm, values, words):
 
 def test_a_value_can_be_unset(render):
     assert list(own_pod(render(podAnnotations=None, affinity=None))["metadata"]["annotations"]) == [
-        "accelgate.io/policy-checksum"
+        "accelgate.io/policy",
+        "accelgate.io/policy-checksum",
     ]
 
 

@@ -204,6 +204,26 @@ def test_the_policy_reloads_and_a_bad_one_keeps_the_last_good(tmp_path):
         assert (server.metric("accelgate_policy_file_valid"), server.metric("accelgate_policy_reloads_total")) == (0, 2)
 
 
+def test_with_a_bad_policy_it_starts_on_the_fallback_until_the_file_is_mended(tmp_path):
+    file, fallback = tmp_path / "policy.yaml", EXAMPLES / "shared-cluster" / "policy.yaml"
+    file.write_text("pols: []")
+    with Server(["serve", "--policy", file, "--fallback-policy", fallback], tmp_path / "log") as server:
+        server.wait_until_ready()
+        assert "patch" in post(server, "/mutate/enforce", pod())
+        assert server.metric("accelgate_policy_file_valid") == 0
+        file.write_text("version: 1")
+        wait_for(lambda: "patch" not in post(server, "/mutate/enforce", pod()), "the reload")
+        assert server.metric("accelgate_policy_file_valid") == 1
+
+
+@pytest.mark.parametrize("fallback", ["", "pols: []"])
+def test_an_empty_or_equally_bad_fallback_leaves_the_policys_own_error(tmp_path, fallback):
+    (tmp_path / "policy").write_text("pols: []\n")
+    (tmp_path / "fallback").write_text(fallback)
+    done = accelgate("serve", "--port=0", "--policy", tmp_path / "policy", "--fallback-policy", tmp_path / "fallback")
+    assert (done.returncode, f"{tmp_path}/policy: pols: unknown key" in done.stderr) == (2, True)
+
+
 def test_certificate_files_reload_and_a_bad_pair_keeps_the_last_good(tmp_path):
     def is_served():
         trust = ssl.create_default_context(cafile=tmp_path / "ca.crt")

@@ -3,14 +3,14 @@
 enabled: true
 
 image:
-  # No image is published: build the Dockerfile, push it, and name it here.
+  # `make release REGISTRY=...` pushes the image, and a chart that names it here.
   repository: accelgate
   tag: ""  # by default, the chart's appVersion
   digest: ""  # sha256:..., which wins over the tag
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The policy file; see docs/policy.md. A change rolls the replicas, and a bad one fails the rollout.
+# The policy file; see docs/policy.md. A bad one fails the upgrade before anything changes.
 policy:
   version: 1
   # Draws accelerated pods onto the same nodes, so that the others can empty; see docs/packing.md.

@@ -127,3 +127,14 @@ def test_it_never_denies_a_pod_that_the_engine_admits(plane, new_namespace):
     assert not plane.call("GET", BINDINGS).get("items")
     print(f"the engine's denials that need no node, by whether the backstop catches them: {dict(tally)}")
     assert tally["aimed", True] >= 0.9 * (tally["aimed", True] + tally["aimed", False]) > 100
+
+
+def test_one_that_is_no_longer_wanted_loses_its_owner_so_that_argo_cd_can_delete_it(plane):
+    def owners():
+        return plane.call("GET", f"{BACKSTOPS}/{NAME}")["metadata"].get("ownerReferences")
+
+    with installed(plane, {}) as release:
+        wait_for(owners, "an owner")
+        release.replicas.pop().kill()
+        release.start_replica("--no-backstop")
+        wait_for(lambda: not owners(), "the owner to go")

@@ -143,14 +143,21 @@ def backstop_state(cluster: Cluster) -> Outcome:
     )
 
 
-def policy_problems(cluster: Cluster, registered: list[Registered]) -> list[str]:
-    """The kubelet takes up to a minute to deliver a changed policy, so the replicas may not have seen it yet."""
+def policy_problems(cluster: Cluster, registered: list[Registered]) -> list[str] | None:
+    """Of the installed policy, which the replicas may not have yet. None if it can't be read."""
     try:
-        if policy := installed_policy(cluster, [each.webhook for each in registered]):
-            parse_settings(policy.text, policy.source)
+        if not (policy := installed_policy(cluster, [each.webhook for each in registered])):
+            return None
+        parse_settings(policy.text, policy.source)
     except InputError as error:
         return str(error).splitlines()
     return []
+
+
+def is_switched_off(registered: list[Registered]) -> bool:
+    """By the chart's `enabled: false`, which asks for namespaces that have no name."""
+    nameless = {"key": "kubernetes.io/metadata.name", "operator": "DoesNotExist"}
+    return all(nameless in (dig(it.webhook, "namespaceSelector", "matchExpressions") or ()) for it in registered)
 
 
 def _why_not_selected(namespace: Json, registered: list[Registered]) -> str:

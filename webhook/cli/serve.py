@@ -28,6 +28,9 @@ def serve(
     host: Annotated[str, _option("HOST", "The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, _option("PORT", "The port to listen on.", min=0, max=65535)] = 8080,
     policy: PolicyFile = None,
+    fallback_policy: Annotated[
+        str | None, _option("FALLBACK_POLICY", "The policy to start with if --policy is bad.", metavar="FILE")
+    ] = None,
     tls_cert: Annotated[
         str | None, _option("TLS_CERT", "A PEM certificate, read again when it changes.", metavar="FILE")
     ] = None,
@@ -75,6 +78,7 @@ def serve(
         host=host,
         port=port,
         policy=policy,
+        fallback_policy=fallback_policy,
         namespace=namespace,
         tls_files=(tls_cert, tls_key) if tls_cert and tls_key else None,
         shared_ca=CaSettings(namespace, ca_secret, service, registration, *lifetimes)

@@ -20,6 +20,7 @@ def verify(
     """Say whether the API server really calls the installed webhook. It sends dry-run pods only."""
     from webhook.check.verify import (
         backstop_state,
+        is_switched_off,
         policy_problems,
         registrations,
         selecting,
@@ -27,12 +28,16 @@ def verify(
         verify_namespace,
     )
     from webhook.cluster.client import Cluster
+    from webhook.review import BAD_POLICY_FILE
 
     cluster = Cluster(kubeconfig, context)
     registered = registrations(cluster)
     everything = [each for webhooks in registered.values() for each in webhooks]
     if not everything:
         say(("not called  ", "bold red"), "accelgate has no registration in this cluster; run helm install")
+        raise typer.Exit(FINDING)
+    if is_switched_off(everything):
+        say(("not called  ", "bold red"), "accelgate is switched off; set the chart's value enabled to true")
         raise typer.Exit(FINDING)
     if namespace is None:
         present = [it for it in cluster.items("/api/v1/namespaces") if not it["metadata"].get("deletionTimestamp")]
@@ -46,8 +51,8 @@ def verify(
             ("not called  ", "bold red"),
             f"no namespace has opted in; run: kubectl label namespace NAME {MODE_LABEL}=audit",
         )
-    all_called, problems = bool(namespaces), policy_problems(cluster, everything)
-    problems += filter(None, map(unknown_mode, present))
+    all_called, of_the_policy = bool(namespaces), policy_problems(cluster, everything)
+    problems = [*(of_the_policy or ()), *filter(None, map(unknown_mode, present))]
     for each in namespaces:
         called, message, reported = verify_namespace(cluster, each, registered)
         say(
@@ -58,6 +63,10 @@ def verify(
         problems += reported
     backstop = backstop_state(cluster)
     say(("backstop    ", "green" if backstop.called else "yellow"), backstop.message)
+    if of_the_policy == [] and (stale := [it for it in problems if it.startswith(BAD_POLICY_FILE)]):
+        note = "the installed policy is good, and reaches the replicas within about a minute. Until then"
+        say(("waiting     ", "yellow"), f"{note} {stale[0]}")
+        problems = [it for it in problems if it not in stale]
     for problem in dict.fromkeys(problems):
         say(("problem     ", "bold red"), problem)
     raise typer.Exit(0 if all_called and not problems else FINDING)

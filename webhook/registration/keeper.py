@@ -1,5 +1,6 @@
 """Keeps matchConditions and the backstop in step with the policies that the replicas hold."""
 
+import contextlib
 import hashlib
 import secrets
 import time
@@ -119,6 +120,8 @@ class Keeper:
             raise
         if admission_policy and not self._write_backstop(admission_policy, needs, registrations):
             return 0
+        if not any(it.get("backstop") for it in needs) and not self._settings.backstop:
+            self._disown_backstop()
         self.written = own
         return 0 if len(needs) > 1 else RESYNC_SECONDS  # while replicas differ, each keeps renewing its entry
 
@@ -150,6 +153,13 @@ class Keeper:
                 self._write_backstop(admission_policy, [], registrations)
             raise
         return True
+
+    def _disown_backstop(self) -> None:
+        """After `backstop: false`. Argo CD deletes no object that has an owner."""
+        with contextlib.suppress(ClusterError):  # it has no binding any more, so it is only untidy
+            if left := self._cluster.get(self._backstop_path, CALL_SECONDS):
+                patch = changes("/metadata", left["metadata"], {"ownerReferences": []})
+                write(self._cluster, self._backstop_path, left, patch)
 
     def _withdraw(self, registrations: dict[str, Json], admission_policy: Json | None) -> None:
         for path, registration in registrations.items():

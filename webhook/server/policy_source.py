@@ -7,30 +7,49 @@ from datetime import datetime
 from webhook.capacity.discovery import Changes
 from webhook.capacity.pools import Inventory
 from webhook.capacity.remembered import Memory, Seen
-from webhook.documents.reader import WatchedFiles
+from webhook.documents.reader import WatchedFiles, read_bytes
 from webhook.errors import InputError
 from webhook.log import log
 from webhook.policy.load import parse_settings
 from webhook.policy.model import Policy
 from webhook.policy.settings import PolicySettings
+from webhook.review import BAD_POLICY_FILE
 from webhook.server.state import State
 
 
 class PolicySource:
-    def __init__(self, state: State, path: str | None, own_namespace: str, now: Callable[[], datetime]) -> None:
+    def __init__(
+        self,
+        state: State,
+        path: str | None,
+        own_namespace: str,
+        now: Callable[[], datetime],
+        fallback: str | None = None,
+    ) -> None:
         self._now = now
         self._state, self._path = state, path or ""
         self._file = WatchedFiles(path) if path else None
         self._changes, self._karpenter_served = Changes(state.snapshot), False
         self.memory, self._remembered = Memory(), list[Seen]()
         self._stale = True  # until a rebuild succeeds
-        settings = parse_settings(self._file.contents[0], self._path) if self._file else PolicySettings()
+        settings = self._first_settings(self._file.contents[0], fallback) if self._file else PolicySettings()
         state.policy = self._declared = Policy(settings, own_namespace)
         if path:
             text = "0 while the last good policy stands in for a bad file."
             state.metrics.gauge("policy_file_valid", text, lambda: "policy" not in state.problems)
         text = "Under steering: declared, the accelerator pools that the policy lacks, or lacks a taint of."
         state.metrics.gauge("undeclared_pools", text, lambda: len(state.policy.inventory.drift))
+
+    def _first_settings(self, text: bytes, fallback: str | None) -> PolicySettings:
+        """With no good fallback either, the server doesn't start, which stops the rollout of a bad policy."""
+        try:
+            return parse_settings(text, self._path)
+        except InputError as error:
+            if not fallback or (last_good := read_bytes(fallback)).strip() in (b"", text.strip()):
+                raise
+            settings = parse_settings(last_good, fallback)
+            self._report_bad_file(error)
+            return settings
 
     def refresh(self) -> None:
         state, reloaded = self._state, self._reload()
@@ -59,12 +78,15 @@ class PolicySource:
                 return False
             self._declared = replace(self._declared, settings=parse_settings(self._file.contents[0], self._path))
         except InputError as error:
-            state.problems["policy"] = f"the last good policy stays in use: {error}"
-            state.metrics.policy_reloads.labels("failure").inc()
-            log("error", "policy-reload-failed", error=str(error), effect="the last good policy stays in use")
+            self._report_bad_file(error)
             return False
         state.problems.pop("policy", None)
         return True
+
+    def _report_bad_file(self, error: InputError) -> None:
+        self._state.problems["policy"] = "\n".join(BAD_POLICY_FILE + line for line in str(error).splitlines())
+        self._state.metrics.policy_reloads.labels("failure").inc()
+        log("error", "policy-reload-failed", error=str(error), effect="the last good policy stays in use")
 
     def _report(self, before: Inventory, after: Inventory) -> None:
         """Each thing is said once, when it starts to hold."""

@@ -37,6 +37,7 @@ class Options:
     host: str
     port: int
     policy: str | None
+    fallback_policy: str | None
     namespace: str | None
     tls_files: tuple[str, str] | None
     shared_ca: CaSettings | None
@@ -51,7 +52,8 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     lines = log_in_background(state.metrics.log_lines_dropped.inc)
     state.metrics.gauge("log_backlog_bytes", "Log lines that wait to be written.", lines.backlog_bytes)
     listener = listen(options.host, options.port)
-    source = PolicySource(state, options.policy, options.namespace or "", cluster.now if cluster else certificates.now)
+    now = cluster.now if cluster else certificates.now
+    source = PolicySource(state, options.policy, options.namespace or "", now, options.fallback_policy)
     certificate = None
     registrations = _watch_registrations(options, cluster, stop) if cluster else []
     if options.tls_files:

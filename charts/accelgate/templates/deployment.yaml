@@ -3,6 +3,14 @@
 {{- end }}
 {{- $name := include "accelgate.name" . }}
 {{- $ownCa := eq .Values.tls.mode "self" }}
+{{- /* A changed policy rolls the replicas, and each carries the one that it was rolled out with. If the ConfigMap's is
+bad, a new replica won't start, and an old one that restarts falls back on its own. A lone replica on the host's network
+would have to stop before another starts, so it only reloads. */}}
+{{- $policy := dict "accelgate.io/policy-checksum" "" }}
+{{- if or (not .Values.hostNetwork) (gt (int .Values.replicaCount) 1) }}
+{{- $_ := set $policy "accelgate.io/policy-checksum" (toJson .Values.policy | sha256sum) }}
+{{- $_ := set $policy "accelgate.io/policy" (include "accelgate.policyCopy" .) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -19,11 +27,7 @@ spec:
     metadata:
       labels:
         {{- merge (include "accelgate.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- /* A replica won't start with a bad policy, so a rollout makes `helm upgrade --wait` fail while the old
-      replicas stay. A lone replica on the host's network would be stopped first, so it only reloads. */}}
-      {{- $roll := or (not .Values.hostNetwork) (gt (int .Values.replicaCount) 1) }}
-      {{- $checksum := dict "accelgate.io/policy-checksum" (ternary (toJson .Values.policy | sha256sum) "" $roll) }}
-      annotations: {{ merge $checksum (.Values.podAnnotations | default dict) | toJson }}
+      annotations: {{ merge $policy (.Values.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: {{ include "accelgate.serviceAccountName" . | quote }}
       {{- include "accelgate.pod" . | nindent 6 }}
@@ -54,6 +58,7 @@ spec:
             - {{ printf "--host=%s" .Values.host | quote }}
             - --port={{ .Values.port }}
             - --policy=/etc/accelgate/policy/policy.yaml
+            - --fallback-policy=/etc/accelgate/rolled-out/policy.yaml
             - --in-cluster
             - --namespace={{ .Release.Namespace }}
             - --drain-seconds=5
@@ -99,6 +104,7 @@ spec:
           resources: {{ toJson .Values.resources }}
           volumeMounts:
             - {name: policy, mountPath: /etc/accelgate/policy, readOnly: true}
+            - {name: rolled-out, mountPath: /etc/accelgate/rolled-out, readOnly: true}
             {{- if not $ownCa }}
             - {name: tls, mountPath: /etc/accelgate/tls, readOnly: true}
             {{- end }}
@@ -109,3 +115,7 @@ spec:
         - name: tls
           secret: {secretName: {{ include "accelgate.secretName" . }}}
         {{- end }}
+        - name: rolled-out
+          downwardAPI:
+            items:
+              - {path: policy.yaml, fieldRef: {fieldPath: "metadata.annotations['accelgate.io/policy']"}}

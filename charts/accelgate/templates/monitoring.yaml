@@ -61,7 +61,7 @@ spec:
           expr: accelgate_policy_file_valid{ {{- $own -}} } == 0
           for: 5m
           labels: {severity: warning}
-          annotations: {summary: "The policy file is bad. New replicas will not start until it is fixed."}
+          annotations: {summary: "The policy file is bad, so the last good one is in use. Run accelgate verify."}
         - alert: AccelgateSnapshotStale
           expr: accelgate_snapshot_age_seconds{ {{- $own -}} } > 600
           for: 5m
