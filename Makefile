@@ -1,14 +1,13 @@
 PYTHON ?= python3
 # The Kubernetes version of the local control plane: 1.30 to 1.34.
 KUBERNETES ?= 1.34
-BASE_IMAGE ?= docker.io/library/python:3.12-slim
 FUZZ_SECONDS ?= 180
 export KUBERNETES
 
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test autoscaler-test lint bench fuzz image-test chart-data
+.PHONY: install demo test autoscaler-test lint bench fuzz image-test node-test release chart-data
 
 install: $(INSTALLED)
 
@@ -41,7 +40,15 @@ fuzz: $(INSTALLED)
 	$(BIN)/python -m tests.fuzzing $(FUZZ_SECONDS)
 
 image-test: $(INSTALLED)
-	$(BIN)/python -m devcluster.image $(BASE_IMAGE)
+	$(BIN)/python -m devcluster.image "$(BASE_IMAGE)"
+
+# The chart on a real kubelet. Needs Linux with user namespaces. A plain `pytest` leaves these tests out.
+node-test: $(INSTALLED)
+	$(BIN)/python -m devcluster.node_test "$(BASE_IMAGE)" $(PYTEST_FLAGS)
+
+# Into dist/. With REGISTRY, it also pushes the image and the chart.
+release: $(INSTALLED)
+	@$(BIN)/python -m scripts.release --registry="$(REGISTRY)" --platforms="$(PLATFORMS)" --base-image="$(BASE_IMAGE)"
 
 chart-data: $(INSTALLED)
 	$(BIN)/python -m scripts.chart_data

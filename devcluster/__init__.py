@@ -1,4 +1,4 @@
-"""A real Kubernetes control plane on loopback, for the tests, the demo and the benchmarks. It has no kubelet."""
+"""A real Kubernetes control plane on loopback, for the tests, the demo and the benchmarks."""
 
 from pathlib import Path
 

@@ -3,16 +3,14 @@
 import contextlib
 import json
 import os
-import shlex
 import signal
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import httpx
 
 from devcluster import ROOT
+from devcluster.buildah import buildah
 from devcluster.process import free_port, wait_for
 
 _REQUEST = {
@@ -23,28 +21,21 @@ _REQUEST = {
 
 
 def main(base_image: str) -> None:
-    with tempfile.TemporaryDirectory(prefix="accelgate-image-") as folder:
-        # Storage of its own leaves nothing behind, and chroot isolation needs no container runtime.
-        buildah = ["buildah", f"--root={folder}/root", f"--runroot={folder}/run", "--storage-driver=vfs"]
-
-        def run(*arguments: str) -> str:
-            return subprocess.run([*buildah, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
-
-        flags = shlex.split(os.environ.get("BUILD_FLAGS", ""))
-        run("build", "--isolation=chroot", f"--build-arg=BASE_IMAGE={base_image}", *flags, "--tag=accelgate", str(ROOT))
-        for image in json.loads(run("images", "--json")):
+    with buildah() as builder:
+        builder.build(ROOT, "accelgate", base_image)
+        for image in json.loads(builder.run("images", "--json")):
             print(f"{image['size']:>8}  {(image['names'] or ['the base image'])[0]}")
-        container, port = run("from", "accelgate"), free_port()
-        inside = [*buildah, "run", "--isolation=chroot", container, "--"]
-        print("user:", subprocess.run([*inside, "id", "-u"], check=True, capture_output=True, text=True).stdout.strip())
-        marker = Path(folder) / "started"
+        container, port = builder.container("accelgate"), free_port()
+        serve = [*builder.command, "run", "--isolation=chroot", container, "--", "accelgate", "serve", f"--port={port}"]
+        print("user:", builder.run("run", "--isolation=chroot", container, "--", "id", "-u"))
+        marker = builder.folder / "started"
         marker.touch()
-        with subprocess.Popen([*inside, "accelgate", "serve", f"--port={port}"], start_new_session=True) as server:
+        with subprocess.Popen(serve, env=builder.environment, start_new_session=True) as server:
             try:
                 _send_a_review(f"http://127.0.0.1:{port}")
             finally:
                 os.killpg(server.pid, signal.SIGTERM)
-        find = ["find", run("mount", container), "-type", "f", "-newer", str(marker)]
+        find = ["find", builder.run("mount", container), "-type", "f", "-newer", str(marker)]
         if written := subprocess.run(find, check=True, capture_output=True, text=True).stdout:
             sys.exit(f"the server wrote to its root:\n{written}")
         print("It served a review, and wrote nothing to its root.")

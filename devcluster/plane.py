@@ -26,11 +26,18 @@ _QUIET_AND_QUICK = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=5
 
 
 class Plane:
-    def __init__(self, folder: Path, stack: contextlib.ExitStack, api_flags: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        stack: contextlib.ExitStack,
+        api_flags: tuple[str, ...],
+        address: tuple[str, int] | None = None,
+    ) -> None:
         self.folder, self.bin, self._stack = folder, kubernetes_tools(), stack
-        port, etcd, peer = free_port(), f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
-        self.url = f"https://127.0.0.1:{port}"
-        write_certificates(folder)
+        host, port = address or ("127.0.0.1", free_port())
+        etcd, peer = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
+        self.url = f"https://{host}:{port}"
+        write_certificates(folder, host)
         self._tokens = {user: secrets.token_hex() for user in _USERS}
         (folder / "tokens.csv").write_text(
             "".join(f"{self._tokens[user]},{user},{user},{group}\n" for user, group in _USERS.items())
@@ -51,8 +58,8 @@ class Plane:
         self.api_server = self._run(
             "kube-apiserver",
             f"--etcd-servers={etcd}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
+            f"--bind-address={host}",
+            f"--advertise-address={host}",
             f"--secure-port={port}",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=127.77.0.0/24",  # so that a process can listen on a Service's address
@@ -84,6 +91,7 @@ class Plane:
                 identity("kube-controller-manager"),
                 *_QUIET_AND_QUICK,
                 "--use-service-account-credentials",  # so that requesters have their real names
+                f"--root-ca-file={self.folder}/ca.crt",
                 "--controllers=*,-node-lifecycle-controller",
                 f"--flex-volume-plugin-dir={self.folder}/flex",
             ),
@@ -150,7 +158,8 @@ class Plane:
 
 
 @contextlib.contextmanager
-def control_plane(*api_flags: str) -> Iterator[Plane]:
+def control_plane(*api_flags: str, address: tuple[str, int] | None = None) -> Iterator[Plane]:
     """The API server alone; `start_controllers` adds the rest."""
     with contextlib.ExitStack() as stack:
-        yield Plane(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="accelgate-"))), stack, api_flags)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="accelgate-")))
+        yield Plane(folder, stack, api_flags, address)
