@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.common import print_table, resident_mib
 from benchmarks.scan import synthetic_node
-from benchmarks.workloads import SPECS
+from benchmarks.workloads import GPU_TAINT, NODEPOOLS, SPECS, nodepool
 from devcluster.objects import add_nodepool_kind, create_namespace
 from devcluster.plane import Plane, control_plane
 from devcluster.process import wait_for
@@ -20,20 +20,6 @@ from webhook.kube import Json
 from webhook.kube.nodepools import NODEPOOL_LABEL
 
 POOLS, NODES, CHURN_SECONDS, CHANGES = 100, 5_000, 40, 5
-
-_NODEPOOLS = "/apis/karpenter.sh/v1/nodepools"
-_GPU_TAINT = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
-
-
-def _nodepool(name: str, categories: list[str], taints: list[Json]) -> Json:
-    requirement = {"key": "karpenter.k8s.aws/instance-category", "operator": "In", "values": categories}
-    template = {"spec": {"requirements": [requirement], "taints": taints}}
-    return {
-        "apiVersion": "karpenter.sh/v1",
-        "kind": "NodePool",
-        "metadata": {"name": name},
-        "spec": {"template": template},
-    }
 
 
 def _node(number: int) -> Json:
@@ -89,10 +75,10 @@ def _seconds_until(change: Callable[[], object], plane: Plane, fenced: bool) -> 
 
 
 def _add_and_taint(plane: Plane, name: str) -> list[float]:
-    tainted = {"spec": {"template": {"spec": {"taints": [_GPU_TAINT]}}}}
+    tainted = {"spec": {"template": {"spec": {"taints": [GPU_TAINT]}}}}
     return [
-        _seconds_until(lambda: plane.call("POST", _NODEPOOLS, _nodepool(name, ["g"], [])), plane, fenced=True),
-        _seconds_until(lambda: plane.call("PATCH", f"{_NODEPOOLS}/{name}", tainted), plane, fenced=False),
+        _seconds_until(lambda: plane.call("POST", NODEPOOLS, nodepool(name, ["g"], [])), plane, fenced=True),
+        _seconds_until(lambda: plane.call("PATCH", f"{NODEPOOLS}/{name}", tainted), plane, fenced=False),
     ]
 
 
@@ -100,8 +86,8 @@ def run(_folder: Path) -> None:
     with control_plane() as plane:
         add_nodepool_kind(plane)
         for number in range(POOLS):
-            gpu = _nodepool(f"gpu-{number}", ["g", "p"], [_GPU_TAINT])  # 70 instance types each
-            plane.call("POST", _NODEPOOLS, gpu if number < 90 else _nodepool(f"cpu-{number - 90}", ["c", "m"], []))
+            gpu = nodepool(f"gpu-{number}", ["g", "p"], [GPU_TAINT])  # 70 instance types each
+            plane.call("POST", NODEPOOLS, gpu if number < 90 else nodepool(f"cpu-{number - 90}", ["c", "m"], []))
         for number in range(NODES):
             plane.call("POST", "/api/v1/nodes", _node(number))
         with installed(plane, {}) as release, ThreadPoolExecutor(2) as threads:

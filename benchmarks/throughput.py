@@ -11,26 +11,33 @@ import httpx
 
 from benchmarks.common import print_table, resident_mib
 from benchmarks.load import Run, bench_tools, hammer, on_core, write_body
-from benchmarks.workloads import capture_reviews, policy
+from benchmarks.workloads import NODEPOOLS, capture_reviews, nodepools_over_every_type, policy
 from certs.dev_certs import write_certificates
-from devcluster.plane import control_plane
+from devcluster.objects import add_nodepool_kind
+from devcluster.plane import Plane, control_plane
 from devcluster.process import Process, free_port, wait_for
 from devcluster.server import ACCELGATE, Server
 
 ROUNDS, SECONDS = 7, 2
 _POLICIES = {"accelgate": policy(1), "100 pools": policy(100), "100 pools, 100 taints": policy(100, own_taints=True)}
+_DISCOVERED = "100 NodePools"
+_ONLY_FOR = {"100 pools": ["gpu"], "100 pools, 100 taints": ["gpu"], _DISCOVERED: ["gpu", "fenced"]}
 
 
-def _start(folder: Path, stack: contextlib.ExitStack) -> dict[str, tuple[Process, str]]:
+def _start(folder: Path, plane: Plane, stack: contextlib.ExitStack) -> dict[str, tuple[Process, str]]:
     write_certificates(folder)
     tls = [f"--tls-cert={folder}/tls.crt", f"--tls-key={folder}/tls.key"]
-    servers: dict[str, tuple[Process, str]] = {}
     for name, settings in _POLICIES.items():
         (folder / f"{name}.json").write_text(json.dumps(settings))
-        server = Server(
-            ["serve", f"--policy={folder}/{name}.json", *tls], folder / f"{name}.log", program=[*on_core(0), *ACCELGATE]
-        )
+    add_nodepool_kind(plane)
+    for nodepool in nodepools_over_every_type(100):
+        plane.call("POST", NODEPOOLS, nodepool)
+    flags = {name: f"--policy={folder}/{name}.json" for name in _POLICIES}
+    servers: dict[str, tuple[Process, str]] = {}
+    for name, flag in (flags | {_DISCOVERED: f"--kubeconfig={plane.kubeconfig}"}).items():
+        server = Server(["serve", flag, *tls], folder / f"{name}.log", program=[*on_core(0), *ACCELGATE])
         servers[name] = stack.enter_context(server), f"{server.url}/mutate/enforce"
+        server.wait_until_ready()
     server = Server(tls, folder / "empty.log", program=[*on_core(0), sys.executable, "-m", "benchmarks.empty_route"])
     servers["empty route"] = stack.enter_context(server), server.url
     address = f"127.0.0.1:{free_port()}"
@@ -82,15 +89,15 @@ def _wait_until_idle(process: Process) -> None:
 
 
 def run(folder: Path) -> None:
-    with control_plane() as plane:
-        plane.start_controllers()
-        bodies = {name: write_body(review, folder / name) for name, review in capture_reviews(plane).items()}
     with contextlib.ExitStack() as stack:
-        servers = _start(folder, stack)
+        with control_plane() as plane:  # it is gone before the clock starts, and the NodePools stay known
+            plane.start_controllers()
+            bodies = {name: write_body(review, folder / name) for name, review in capture_reviews(plane).items()}
+            servers = _start(folder, plane, stack)
         for name, (process, url) in servers.items():
             _wait_until_it_patches(name, process, url, bodies["gpu"])
             hammer(url, bodies["gpu"], 1)
-        turns = [(review, name) for review in bodies for name in servers if review == "gpu" or "pools" not in name]
+        turns = [(review, name) for review in bodies for name in servers if review in _ONLY_FOR.get(name, bodies)]
         runs: dict[tuple[str, str], list[Run]] = {turn: [] for turn in turns}
         for review, body in bodies.items():
             for name in [name for each, name in turns if each == review] * ROUNDS:
@@ -110,6 +117,6 @@ def run(folder: Path) -> None:
     print_table("Throughput, with the ratio to OPA", ["review", "server", "reviews/s", "p50 ms", "p99 ms"], rows)
     print("\nResident MiB:", ", ".join(f"{name} {mib:.0f} ({mib / memory['OPA']:.2f})" for name, mib in memory.items()))
     one = medians["gpu", "accelgate"].per_second
-    for name in list(_POLICIES)[1:]:
+    for name in _ONLY_FOR:
         print(f"{name}: {medians['gpu', name].per_second / one:.0%} of the throughput with one pool")
     print(f"A review ten times the size costs {one / medians['gpu-x10', 'accelgate'].per_second:.1f} times as much")

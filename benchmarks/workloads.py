@@ -5,8 +5,11 @@ from devcluster.other_webhook import other_webhook
 from devcluster.plane import Plane
 from devcluster.process import wait_for
 from webhook.kube import Json
+from webhook.kube.nodepools import TOLERATE_ANNOTATION
 
 TAINT = "nvidia.com/gpu=true:NoSchedule"
+GPU_TAINT = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
+NODEPOOLS = "/apis/karpenter.sh/v1/nodepools"
 
 
 def policy(pools: int, own_taints: bool = False) -> Json:
@@ -25,6 +28,27 @@ def policy(pools: int, own_taints: bool = False) -> Json:
             for number in range(pools)
         ],
     }
+
+
+def nodepool(name: str, categories: list[str], taints: list[Json], operator: str = "In") -> Json:
+    requirement = {"key": "karpenter.k8s.aws/instance-category", "operator": operator, "values": categories}
+    template = {"spec": {"requirements": [requirement], "taints": taints}}
+    return {
+        "apiVersion": "karpenter.sh/v1",
+        "kind": "NodePool",
+        "metadata": {"name": name},
+        "spec": {"template": template},
+    }
+
+
+def nodepools_over_every_type(count: int) -> list[Json]:
+    """Half allow every accelerator category, and half every other one."""
+    categories = ["dl", "g", "gr", "inf", "p", "trn"]
+    taints = [GPU_TAINT, {"key": "dedicated", "value": "gpu", "effect": "NoSchedule"}]
+    gpu = [nodepool(f"gpu-{number}", categories, taints) for number in range(count // 2)]
+    for pool in gpu:  # so that a GPU pod needs a patch
+        pool["metadata"]["annotations"] = {TOLERATE_ANNOTATION: "dedicated"}
+    return gpu + [nodepool(f"cpu-{number}", categories, [], "NotIn") for number in range(count // 2)]
 
 
 def pod_spec(gpus: int = 0, containers: int = 1, variables: int = 10, **more: object) -> Json:
