@@ -19,6 +19,7 @@ from webhook.kube import Json
 
 CHART = ROOT / "charts" / "accelgate"
 NAME = NAMESPACE = "accelgate"
+GROUPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps/{NAME}-groups"
 _API_SERVER_LAG = 0.5  # nothing shows when it has seen a changed registration
 FAIL_CLOSED = {"mutating": {"failurePolicy": "Fail"}, "validating": {"failurePolicy": "Fail"}}
 
@@ -98,6 +99,19 @@ class Release:
         """The API server takes a moment to see a registration or a namespace's label."""
         cluster = Cluster(str(self.plane.kubeconfig))
         wait_for(lambda: len(probe(cluster, namespace).modes) == 2, f"the webhooks to be called in {namespace}")
+
+    def forget_groups(self) -> None:
+        """Once the nodes have been deleted."""
+
+        def forgotten() -> bool:
+            self.plane.call("PATCH", GROUPS, {"data": None})
+            policies = [replica.http.get("/policy").json() for replica in self.replicas]
+            return not any(
+                it["remembered"] or it["cpuPools"] or any(pool["source"] == "nodes" for pool in it["pools"])
+                for it in policies
+            )
+
+        wait_for(forgotten, "the node groups to be forgotten")
 
     def use_policy(self, policy: Json, values: Json) -> None:
         """Upgrade, and wait until the replicas have the policy."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import orjson
 
 from webhook.capacity.groups import ANY_VALUE, group_labels, group_name
+from webhook.capacity.instances import TYPE_KEYS
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.nodepools import NODEPOOL_LABEL, NodePool
@@ -117,6 +118,7 @@ def _read_entry(key: str, text: str) -> Seen | None:
     pairs = [*labels.items(), *((taint.key, taint.value or "") for taint in taints)]
     if (
         last_seen is None
+        or any(labels.get(name) == ANY_VALUE for name in TYPE_KEYS)
         or not all(is_label_key(name) and (value == ANY_VALUE or is_label_value(value)) for name, value in pairs)
         or not all(taint.effect in EFFECTS and taint.value != ANY_VALUE for taint in taints)
     ):

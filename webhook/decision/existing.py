@@ -124,7 +124,8 @@ def decide_update(old: Json, new: Json, namespace: str, requester: str, policy: 
         stored = pod._replace(terms=required_terms(pod.spec))
         return Decision(verdict, reasons, patch_for(new, stored, Plan(required=plan.required, record=plan.record)))
     before = view_of(old, namespace, pod.requester)
-    if _lacks_its_fence(before, judge(before, policy, snapshot)):  # so the update is not to blame
+    is_not_to_blame = _lacks_its_fence(before, judge(before, policy, snapshot))
+    if is_not_to_blame or not _lacks_its_fence(pod, judge(pod, policy.without_remembered_pools, snapshot)):
         return Decision(Verdict.UNTOUCHED, [], [])
     return Decision(Verdict.REJECTED, [reasons[-1]._replace(code=Code.TOO_LATE_TO_FENCE, fix=_TOO_LATE)], [])
 

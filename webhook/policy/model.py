@@ -91,6 +91,12 @@ class Policy:
         places = [place for place in places if not (place.karpenter and place.karpenter.switched_off)]
         return tuple(sorted(places, key=lambda place: (place.source is Source.REMEMBERED, bool(place.taints))))
 
+    @cached_property
+    def without_remembered_pools(self) -> "Policy":
+        """A remembered group may be gone, so it never causes a denial."""
+        pools = tuple(pool for pool in self.inventory.pools if pool.source is not Source.REMEMBERED)
+        return replace(self, inventory=self.inventory._replace(pools=pools)) if self.index.remembered else self
+
     @property
     def declared(self) -> Declared:
         return Declared(self.declared_pools, self.accelerators)
