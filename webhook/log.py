@@ -53,7 +53,7 @@ class LogQueue:
     def flush(self) -> None:
         """Gives up after a while, since the reader may never come."""
         deadline = time.monotonic() + limits.LOG_FLUSH_SECONDS
-        while self._waiting.unfinished_tasks and time.monotonic() < deadline:
+        while self.backlog_bytes() and time.monotonic() < deadline:
             time.sleep(_BATCH_SECONDS)
 
     def _run(self) -> None:
@@ -67,9 +67,7 @@ class LogQueue:
                     output.write(b"".join(self._batch))
             except OSError:
                 self._count_dropped(len(self._batch))
-            while self._batch:
-                self._batch.pop()
-                self._waiting.task_done()
+            self._batch = []
 
 
 def log_in_background(count_dropped: Callable[[int], None]) -> LogQueue:

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from webhook.capacity import karpenter
 from webhook.capacity.answers import FITS, Answer, Fit, Why, amount_in_words, for_amount, worst
@@ -35,8 +36,9 @@ def fit(needs: Needs, place: Node | Pool, used: Amounts = _NOTHING) -> Fit:
         return Fit(Why.SELECTOR, "no node at all")
     if isinstance(place, Node):
         return _on_node(needs, terms, place, used)
-    fits = [_in_pool(needs, term, place, used) for term in terms]
-    return fits[0] if len(fits) == 1 else min(fits, key=lambda it: (it.answer is Answer.NO, it.rank))
+    if len(terms) == 1:
+        return _in_pool(needs, terms[0], place, used)
+    return min((_in_pool(needs, term, place, used) for term in terms), key=lambda it: (it.answer is Answer.NO, it.rank))
 
 
 def best_fit(needs: Needs, places: Iterable[Node | Pool], snapshot: Snapshot) -> tuple[str, Fit] | None:
@@ -162,6 +164,7 @@ def _holding(types: Types, requests: Amounts, daemons: DaemonShare) -> Match:
     return Match(surely, possibly)
 
 
+@lru_cache(maxsize=1024)  # pods ask for the same few amounts
 def _offering(resource: str, amount: float) -> Match:
     return types_with_at_least(InstanceType.allocatable, resource, amount)
 

@@ -69,7 +69,7 @@ def extended_asks(spec: PodSpec) -> list[Ask]:
     return asks
 
 
-def effective_amounts(asks: Iterable[Ask]) -> dict[str, float]:
+def effective_amounts(asks: Iterable[tuple[Container, str, float]]) -> dict[str, float]:
     """What the scheduler reserves: init containers take turns, while sidecars stay beside all that follow."""
     running: dict[str, float] = {}
     peak: dict[str, float] = {}
@@ -85,9 +85,11 @@ def effective_amounts(asks: Iterable[Ask]) -> dict[str, float]:
 def pod_requests(spec: PodSpec) -> dict[str, float]:
     """All that the scheduler reserves, the pod's own slot included. A limit stands in for a missing request."""
     amounts = effective_amounts(
-        Ask(container, name, parse_quantity(amount))
-        for container in containers(spec)
-        for name, amount in (container.amounts("limits") | container.amounts("requests")).items()
+        [
+            (container, name, parse_quantity(amount))
+            for container in containers(spec)
+            for name, amount in (container.amounts("limits") | container.amounts("requests")).items()
+        ]
     )
     if whole := spec.get("resources"):
         amounts = parse_amounts(whole.get("limits")) | amounts | parse_amounts(whole.get("requests"))

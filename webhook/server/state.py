@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -23,11 +24,11 @@ class Metrics:
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"accelgate_{name}", text, labels, registry=registry)
 
-        self.admissions = counter("admissions", "Verdicts on pods.", "webhook", "mode", "verdict")
-        self.reasons = counter("reasons", "Reasons given for verdicts.", "webhook", "mode", "code")
-        self.admission_seconds = Histogram(
-            "accelgate_admission_seconds", "Time to answer a review.", ["webhook"], registry=registry, buckets=_BUCKETS
-        )
+        # Finding a series by its labels costs more than counting in it, and these are counted for every review.
+        self._admissions = cache(counter("admissions", "Verdicts on pods.", "webhook", "mode", "verdict").labels)
+        self._reasons = cache(counter("reasons", "Reasons given for verdicts.", "webhook", "mode", "code").labels)
+        name, text = "accelgate_admission_seconds", "Time to answer a review."
+        self._seconds = cache(Histogram(name, text, ["webhook"], registry=registry, buckets=_BUCKETS).labels)
         self.dry_runs = counter("dry_runs", "Verdicts that changed nothing.", "source", "verdict")
         self.workloads = counter("workloads", "Workloads whose template was looked at.", "mode", "result")
         self.errors = counter("errors", "Refused requests and failed background work.", "kind")
@@ -40,10 +41,10 @@ class Metrics:
             self.policy_reloads.labels(result)
 
     def count_admission(self, webhook: str, mode: str, decision: Decision, seconds: float) -> None:
-        self.admissions.labels(webhook, mode, decision.verdict).inc()
+        self._admissions(webhook, mode, decision.verdict).inc()
         for reason in decision.reasons:
-            self.reasons.labels(webhook, mode, reason.code).inc()
-        self.admission_seconds.labels(webhook).observe(seconds)
+            self._reasons(webhook, mode, reason.code).inc()
+        self._seconds(webhook).observe(seconds)
 
     def gauge(self, name: str, text: str, read: Callable[[], float]) -> None:
         Gauge(f"accelgate_{name}", text, registry=self.registry).set_function(read)
