@@ -14,8 +14,6 @@ settings.register_profile(
 settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=10_000)
 settings.load_profile("seeded")
 
-RELEASED = "0e0df89"
-
 os.environ["KUBECONFIG"] = os.devnull
 
 
@@ -36,15 +34,23 @@ def prometheus():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no Prometheus: {error}")
 
 
+def _source_tree(commit, folder):
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout lacks the commit {commit}; fetch the whole history")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
     """The source tree of the first release."""
-    archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {RELEASED}; fetch the whole history")
-    tree = tmp_path_factory.mktemp("released")
-    subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True)
-    return tree
+    return _source_tree("0e0df89", tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture(scope="session")
+def last_release(tmp_path_factory):
+    return _source_tree("3f920ab", tmp_path_factory.mktemp("last-release"))
 
 
 @pytest.fixture(scope="session")
