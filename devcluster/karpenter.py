@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import httpx
@@ -21,7 +21,7 @@ NODE_CLASS = {"group": "karpenter.kwok.sh", "kind": "KWOKNodeClass", "name": "de
 
 
 class Karpenter(Process):
-    def __init__(self, plane: Plane, tools: Path, instance_types: list[Json]) -> None:
+    def __init__(self, plane: Plane, tools: Path, instance_types: list[Json], flags: Sequence[str]) -> None:
         self.metrics_port, self.health_port = free_port(), free_port()
         self._http = httpx.Client(timeout=60, trust_env=False)
         types = plane.folder / "instance-types.json"
@@ -37,6 +37,7 @@ class Karpenter(Process):
             "--batch-idle-duration=300ms",
             "--batch-max-duration=2s",
             "--log-level=info",
+            *flags,  # the last of a name counts
         ]
         super().__init__(command, plane.folder / "karpenter.log")
 
@@ -76,13 +77,15 @@ class Karpenter(Process):
 
 
 @contextlib.contextmanager
-def running_karpenter(plane: Plane, instance_types: list[Json] | None = None) -> Iterator[Karpenter]:
+def running_karpenter(
+    plane: Plane, instance_types: list[Json] | None = None, flags: Sequence[str] = ()
+) -> Iterator[Karpenter]:
     tools = karpenter_tools()
     plane.tool("kubectl", "apply", "--server-side", "-f", tools / "crds")
     plane.tool("kubectl", "wait", "--for=condition=Established", "--timeout=120s", "-f", tools / "crds")
     version = f"{NODE_CLASS['group']}/v1alpha1"
     node_class = {"apiVersion": version, "kind": NODE_CLASS["kind"], "metadata": {"name": NODE_CLASS["name"]}}
     plane.call("POST", f"/apis/{version}/kwoknodeclasses", node_class)
-    with Karpenter(plane, tools, instance_types or catalogue()) as karpenter:
+    with Karpenter(plane, tools, instance_types or catalogue(), flags) as karpenter:
         karpenter.wait_until_ready()
         yield karpenter

@@ -102,6 +102,19 @@ class Plane:
         )
         return processes
 
+    def start_scheduler(self, profiles: list[Json]) -> Process:
+        """In place of `start_controllers`, for pods that no controller makes."""
+        kubeconfig = self.write_kubeconfig(self._tokens["system:kube-scheduler"])
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(kubeconfig), "qps": 5000, "burst": 5000},
+            "leaderElection": {"leaderElect": False},
+            "profiles": profiles,
+        }
+        (self.folder / "scheduler.json").write_text(json.dumps(config))
+        return self._run("kube-scheduler", f"--config={self.folder}/scheduler.json", "--secure-port=0")
+
     def wait_until_ready(self) -> None:
         def ready() -> bool:
             with contextlib.suppress(httpx.TransportError):

@@ -1,12 +1,11 @@
 """What an instance type costs an hour."""
 
-import csv
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from webhook.capacity.instances import instance_table
-from webhook.documents.reader import read_text
+from webhook.documents.table import read_table
 from webhook.errors import InputError
 from webhook.text import quoted
 
@@ -42,7 +41,8 @@ def rate(hourly: float) -> str:
 
 def read_prices(source: str) -> dict[str, float]:
     prices: dict[str, float] = {}
-    for line, name, written in _rows(read_text(source).splitlines(), source):
+    for line, row in read_table(source, _COLUMNS):
+        name, written = (row[column] for column in _COLUMNS)
         amount = written.removeprefix("USD").removesuffix("USD").strip("$ \xa0")
         amount = amount.replace(",", ".") if _DECIMAL_COMMA.fullmatch(amount) else amount
         if not name or len(name.split()) > 1 or name.lower() in ("total", "sum"):
@@ -54,33 +54,3 @@ def read_prices(source: str) -> dict[str, float]:
     if not prices:
         raise InputError(f"{source}: no prices; add a line such as g5.xlarge,1.25")
     return prices
-
-
-def _rows(lines: list[str], source: str) -> Iterator[tuple[int, str, str]]:
-    """The line, the type and the price of each row below the header."""
-    start, delimiter, header = _header(lines, source)
-    for number, line in enumerate(lines[start:], start + 1):
-        cells = _cells(line, delimiter)
-        if not any(cells) or cells[0].startswith("#") or _names(cells) == header:
-            continue
-        if any(cells[len(header) :]):
-            raise InputError(f"{source}:{number}: more cells than the header has; write a price with a point: 1.25")
-        row = dict(zip(header, cells, strict=False))
-        yield number, row.get(_COLUMNS[0], ""), row.get(_COLUMNS[1], "")
-
-
-def _header(lines: list[str], source: str) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines, 1):
-        for delimiter in ",;\t|":
-            if set(header := _names(_cells(line, delimiter))).issuperset(_COLUMNS):
-                return number, delimiter, header
-    raise InputError(f"{source}: no header; start the file with the line {','.join(_COLUMNS)}")
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    row = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip() for cell in row]
-
-
-def _names(cells: list[str]) -> list[str]:
-    return [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
