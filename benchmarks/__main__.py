@@ -7,7 +7,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ("throughput", "footprint", "api_server", "discovery", "oversized", "dry_runs", "scan", "explain", "monitor", "scheduler", "bill")
+PARTS = (
+    "throughput",
+    "footprint",
+    "api_server",
+    "discovery",
+    "oversized",
+    "dry_runs",
+    "scan",
+    "explain",
+    "monitor",
+    "scheduler",
+    "bill",
+)
 
 
 def main(parts: list[str]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from webhook.capacity.fit import Answer, Fit, Why
 from webhook.capacity.needs import Needs
-from webhook.check.report import taken_out_in_words
+from webhook.check.report import packing_in_words, taken_out_in_words
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.decision.record import AFFINITY, FENCE, MODEL, POOLS, TAKEN_OUT
 from webhook.decision.result import Verdict
@@ -153,6 +153,8 @@ def _added(pod: ScannedPod) -> Iterator[str]:
         yield "Node affinity that keeps it off the pools that are reserved for others."
     if "prefers" in record:
         yield f"A preference for the declared pools, by the label {record['prefers']}."
+    for change in packing_in_words(pod.raw):
+        yield f"Packing, so that other nodes can empty: it {change}."
     if FENCE in record:
         yield "Node affinity that keeps it off accelerator nodes, because it requests no device and could land on one."
     for change in taken_out_in_words(pod.raw):
