@@ -166,7 +166,7 @@ def test_cost_is_shared_between_the_namespaces_that_hold_a_node():
         "unpricedNodes": 1,
     }
     text = accelgate("scan", "--from", "-", stdin=json.dumps(objects)).stdout
-    assert text.startswith("Idle and held: 3 of 4 accelerator nodes, at $6.68 an hour, $4,875 a month; 1 node with no")
+    assert "\nIdle and held: 3 of 4 accelerator nodes, at $6.68 an hour, $4,875 a month; 1 node with no" in text
     assert "us-east-1 as of 2026-07-20" in text
 
 

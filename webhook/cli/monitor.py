@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from webhook.cli.billing import CaFile, GroupBy, PrometheusUrl, TokenFile, UnusedAfter, read_billing
 from webhook.cli.common import Kubeconfig, PolicyFile, PricesFile, read_policy
 from webhook.errors import InputError
 from webhook.kube.times import parse_duration
@@ -35,6 +36,11 @@ def monitor(
     startup_time: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a node, a pod or an evicted pod's replacement may take.")
     ] = "10m",
+    prometheus: PrometheusUrl = None,
+    token_file: TokenFile = None,
+    ca_file: CaFile = None,
+    unused_after: UnusedAfter = "2h",
+    group_by: GroupBy = None,
 ) -> None:
     """Scan all the time, and serve /metrics and /report. When asked, evict strays where that is safe."""
     from webhook.cluster.client import Cluster
@@ -49,5 +55,6 @@ def monitor(
     read_policy(policy)  # a bad file stops the start
     after = None if evict_after is None else _seconds("--evict-after", evict_after, 0)
     startup = _seconds("--startup-time", startup_time, 0)
-    settings = Settings(policy, load_prices(prices), _seconds("--interval", interval, 0.1), after, startup)
+    billing = read_billing(prometheus, token_file, ca_file, unused_after, group_by)
+    settings = Settings(policy, load_prices(prices), _seconds("--interval", interval, 0.1), after, startup, billing)
     run(Cluster(kubeconfig, in_cluster=in_cluster), settings, host, port)

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from webhook.cli.billing import CaFile, GroupBy, PrometheusUrl, TokenFile, UnusedAfter, read_billing
 from webhook.cli.common import FINDING, Context, Kubeconfig, PolicyFile, PricesFile, print_json
 from webhook.errors import InputError
 from webhook.kube.times import parse_duration
@@ -55,9 +56,14 @@ def scan(
     policy: PolicyFile = None,
     prices: PricesFile = None,
     startup_time: StartupTime = "10m",
+    prometheus: PrometheusUrl = None,
+    token_file: TokenFile = None,
+    ca_file: CaFile = None,
+    unused_after: UnusedAfter = "2h",
+    group_by: GroupBy = None,
     output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
 ) -> None:
-    """Say why each accelerator node is still up, and what that costs. It only reads."""
+    """Say what the accelerator nodes cost, why each is up, and what could be saved. It only reads."""
     from webhook.cli.scan_text import print_report
     from webhook.cluster.client import Cluster
     from webhook.scan.collect import DUMP_COMMAND, choose_policy, collect_dump, collect_live, read_dump
@@ -67,6 +73,7 @@ def scan(
     from webhook.scan.report import build_report, report_json
 
     startup = startup_seconds(startup_time)
+    billing = read_billing(prometheus, token_file, ca_file, unused_after, group_by)
     price_list = load_prices(prices)
     gc.disable()  # a dump is millions of containers and no cycles, and each collection would walk those that stay
     with _progress() as show:
@@ -82,9 +89,12 @@ def scan(
                 dump_name(dump), read_dump(dump), lambda _kind, count: show(f"Reading objects: {count:,}")
             )
         show("Applying the rules")
-        report = build_report(Facts(found, rules, price_list, time.time(), startup), policy_source)
+        report = build_report(Facts(found, rules, price_list, time.time(), startup), policy_source, billing)
     if flags := kubectl_flags(kubeconfig, context):
-        report = report._replace(findings=[it._replace(fix=with_flags(it.fix, flags)) for it in report.findings])
+        report = report._replace(
+            findings=[it._replace(fix=with_flags(it.fix, flags)) for it in report.findings],
+            savings=[it._replace(fix=with_flags(it.fix, flags)) for it in report.savings],
+        )
     has_nodes = "Node" in found.known
     if has_nodes or report.findings:  # pods that wait can be explained without any
         if output is Output.JSON:

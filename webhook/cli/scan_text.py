@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from webhook.cli.common import say
 from webhook.kube.times import written
-from webhook.scan.findings import Finding, Fix
+from webhook.scan.bill import CostCause, by_cause, by_owner
+from webhook.scan.findings import Finding, Fix, Saving
 from webhook.scan.prices import dollars, rate
 from webhook.scan.report import Report, Row
 from webhook.scan.states import State
@@ -12,11 +13,23 @@ from webhook.scan.workloads import Workload
 from webhook.text import counted, listed
 
 _COLOURS = {State.BUSY: "green", State.FREE: "cyan", State.HELD: "bold red", State.UNKNOWN: "magenta"}
-_MOST_FIXES = 3
+_MEANINGS = {
+    CostCause.REQUESTED: "a pod has the devices, and works or is not measured",
+    CostCause.UNUSED: "a pod has the devices, and they show no activity",
+    CostCause.STUCK: "a pod has the devices, and doesn't run",
+    CostCause.UNALLOCATED: "no pod requests the devices, on a node where others are in use",
+    CostCause.HELD: "the node is idle, and its autoscaler won't remove it",
+    CostCause.WAITING: "the node is idle, and goes after its autoscaler's delay",
+    CostCause.UNKNOWN: "the node is idle, and what becomes of it can't be seen",
+}
+_MOST_FIXES, _MOST_SAVINGS, _MOST_OWNERS, _MOST_STEPS = 3, 5, 10, 20
 
 
 def print_report(report: Report) -> None:
     if report.rows:
+        _print_bill(report)
+        _print_savings(report.savings)
+        _print_owners(report)
         _print_headline(report)
         _print_nodes(report.rows)
         _print_namespaces(report.held_cost_by_namespace)
@@ -29,6 +42,56 @@ def print_report(report: Report) -> None:
         say(f"Prices: {report.prices}.")
     for gap in report.unchecked:
         say(("Note: ", "magenta"), gap.message)
+
+
+def _print_table(table: list[list[str]]) -> None:
+    header, *lines = aligned(table)
+    say((header, "bold"))
+    for line in lines:
+        say(line)
+
+
+def _print_bill(report: Report) -> None:
+    if not (priced := sum(row.hourly_cost is not None for row in report.rows)):
+        return
+    unpriced = len(report.rows) - priced
+    left_out = f", without {counted(unpriced, 'node')} with no known price" if unpriced else ""
+    say((f"The bill for {counted(priced, 'accelerator node')}: {rate(report.cost)}{left_out}.", "bold"))
+    say("")
+    table = [
+        [cause, dollars(cost), f"{cost / report.cost:.0%}", _MEANINGS[cause]]
+        for cause, cost in by_cause(report.charges).items()
+    ]
+    _print_table([["CAUSE", "AN HOUR", "SHARE", "MEANING"], *table])
+    say("")
+
+
+def _print_savings(savings: list[Saving]) -> None:
+    for saving in savings[:_MOST_SAVINGS]:
+        amount = f"Save {rate(saving.hourly_saving)}" if saving.hourly_saving else "No sure saving"
+        say((amount, "bold"), " (", (saving.code, "yellow"), f"): {saving.message}.")
+        if len(saving.fix) <= _MOST_STEPS:
+            _print_fix(saving.fix)
+        else:  # half of a plan would leave nodes cordoned
+            say(f"    Fix: it has {len(saving.fix)} steps, which -o json lists.")
+        say("")
+    if rest := savings[_MOST_SAVINGS:]:
+        say(f"And {len(rest)} more, for {rate(sum(it.hourly_saving for it in rest))}, which -o json lists.")
+        say("")
+
+
+def _print_owners(report: Report) -> None:
+    if not (owners := by_owner(report.charges)):
+        return
+    causes = list(by_cause(report.charges))
+    table = [
+        [owner or "(nobody)", *(dollars(it) if it else "-" for it in (sum(costs.values()), *map(costs.get, causes)))]
+        for owner, costs in owners.items()
+    ]
+    _print_table([["OWNER", "AN HOUR", *map(str.upper, causes)], *table[:_MOST_OWNERS]])
+    if len(table) > _MOST_OWNERS:
+        say(f"and {len(table) - _MOST_OWNERS} more, which -o json lists")
+    say("")
 
 
 def _print_headline(report: Report) -> None:
@@ -80,11 +143,8 @@ def _state(row: Row) -> str:
 def _print_namespaces(costs: dict[str, float]) -> None:
     if costs:
         table = [[name or "(the nodes' own settings)", rate(cost)] for name, cost in costs.items()]
-        header, *lines = aligned([["HELD BY NAMESPACE", "COST"], *table])
         say("")
-        say((header, "bold"))
-        for line in lines:
-            say(line)
+        _print_table([["HELD BY NAMESPACE", "COST"], *table])
 
 
 def _cost(findings: Iterable[Finding]) -> float:

@@ -21,6 +21,8 @@ CONTROLLERS = {
     }.items()
 }
 DAEMONSET_CONTROLLER = CONTROLLERS["DaemonSet"]
+# These replace a pod whatever became of it. A Job counts an eviction as a failure, and loses the work.
+REPLACING_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 Side = Literal["requests", "limits"]
 SIDES: tuple[Side, ...] = ("requests", "limits")

@@ -36,6 +36,7 @@ class Node(NamedTuple):
     is_ready: bool = True
     is_cordoned: bool = False  # or being deleted
     minor_version: int | None = None  # of its kubelet: 33 for v1.33.4
+    instance_id: str = ""  # the end of its providerID
 
     @classmethod
     def of(cls, raw: Json) -> "Node":
@@ -53,6 +54,7 @@ class Node(NamedTuple):
             ready.get("status", "True") == "True",
             bool(metadata.get("deletionTimestamp") or dig(raw, "spec", "unschedulable")),
             int(version[1]) if version else None,
+            str(dig(raw, "spec", "providerID") or "").rpartition("/")[2],
         )
 
     @property

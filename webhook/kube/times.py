@@ -40,3 +40,10 @@ def parse_duration(text: str) -> float | None:
         return None
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(text))
     return seconds if seconds < _LONGEST else None
+
+
+def written_duration(seconds: float) -> str:
+    """As in 1h30m, to the second."""
+    minutes, seconds = divmod(round(seconds), 60)
+    parts = zip((*divmod(minutes, 60), seconds), "hms", strict=True)
+    return "".join(f"{amount}{unit}" for amount, unit in parts if amount) or "0s"

@@ -2,15 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from webhook.capacity.fit import Answer
 from webhook.decision.existing import Running
 from webhook.decision.result import FENCING_MODES, Code, Verdict
 from webhook.kube.device_signs import device_sign
+from webhook.kube.pods import REPLACING_KINDS
 from webhook.kube.selectors import ARCH
 from webhook.kube.snapshot import Node
-from webhook.monitor.controllers import REPLACING_KINDS
 from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.homes import Homes
@@ -45,7 +44,7 @@ class _Judge:
         for pod in strays:
             yield from (f"{pod.workload}: {why}" for why in self._of_a_pod(pod, each))
         yield from _of_the_budgets(strays, facts)
-        emptied = outlook_of(replace(each, pods=[pod for pod in each.pods if pod not in strays]), facts)
+        emptied = outlook_of(each.without(strays), facts)
         if not emptied.blockers:
             self._sizes.remove(each, emptied)
         if not strays:

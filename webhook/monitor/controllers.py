@@ -6,9 +6,6 @@ from webhook.cluster.client import Cluster
 from webhook.kube import Json, dig, pods
 from webhook.scan.workloads import ScannedPod
 
-# These replace a pod whatever became of it. A Job counts an eviction as a failure, and loses the work.
-REPLACING_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController")
-
 _BASES = dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet"), "/apis/apps/v1") | {
     "ReplicationController": "/api/v1"
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import TypeVar
 
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.events import EventWriter
@@ -16,18 +17,21 @@ from webhook.scan.workloads import ScannedPod, Workload
 from webhook.text import listed, printable
 
 _LIFETIME_SECONDS = 3600  # the API server's default, after which an Event must be written anew
-_MOST_A_TURN = 20
+_MOST_A_TURN = 20  # of one sort
+
+Key = TypeVar("Key")
 
 
 class Events:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._writer = cluster, EventWriter(cluster, "accelgate-monitor")
         self._told_at: dict[Workload | str, float] = {}
+        self._told_of_unused_at: dict[Workload, float] = {}
         self._last_hourly: dict[str, str] = {}  # by reason
 
     def tell_holders(self, report: Report, facts: Facts) -> None:
         """Once an hour, on each workload that holds a node, and on each node that its own settings hold."""
-        self._told_at = {key: at for key, at in self._told_at.items() if facts.now - at < _LIFETIME_SECONDS}
+        self._told_at = _within_the_hour(self._told_at, facts.now)
         for holder, findings in islice(self._untold(report), _MOST_A_TURN):
             self._told_at[holder] = facts.now
             first, hour = findings[0], f"{holder} {facts.now // _LIFETIME_SECONDS}"
@@ -45,6 +49,15 @@ class Events:
                 by_holder.setdefault(finding.workload or finding.node or "", []).append(finding)
         return ((holder, findings) for holder, findings in by_holder.items() if holder not in self._told_at)
 
+    def tell_of_unused_devices(self, report: Report, facts: Facts) -> None:
+        """Once an hour, on each workload."""
+        told_at = self._told_of_unused_at = _within_the_hour(self._told_of_unused_at, facts.now)
+        for unused in islice((it for it in report.unused if it.workload not in told_at), _MOST_A_TURN):
+            told_at[unused.workload] = facts.now
+            pod = next(pod for pod in facts.accelerator_nodes[unused.node].users if pod.id == unused.pod)
+            message = f"{printable(unused.message)}.\n{fix_text(unused.fix)}"
+            self.about_workload(pod, "DeviceUnused", message, f"{unused.workload} {facts.now // _LIFETIME_SECONDS}")
+
     def about_workload(self, pod: ScannedPod, reason: str, message: str, once_for: str) -> None:
         try:
             self._writer.warn(workload_reference(self._cluster, pod), reason, message, once_for)
@@ -57,6 +70,10 @@ class Events:
         if self._last_hourly.get(reason) != once_for:
             self._last_hourly[reason] = once_for
             self._writer.warn(about, reason, message, once_for)
+
+
+def _within_the_hour(told_at: dict[Key, float], now: float) -> dict[Key, float]:
+    return {key: at for key, at in told_at.items() if now - at < _LIFETIME_SECONDS}
 
 
 def _held_message(findings: list[Finding]) -> str:

@@ -28,11 +28,24 @@ class _Bounded:
         return name if not name or self.admits(name) else OTHER
 
 
+class _Payers:
+    """Each counter of dollars has its own, so that the many who request devices don't crowd out those who hold them."""
+
+    def __init__(self, pools: _Bounded, namespaces: _Bounded) -> None:
+        self._pools, self._namespaces, self._pairs = pools, namespaces, _Bounded(_MOST_PAIRS)
+
+    def labels(self, pool: str | None, namespace: str) -> tuple[str, str]:
+        labels = (self._pools.label(pool or ""), self._namespaces.label(namespace))
+        return labels if self._pairs.admits(labels) else (labels[0], OTHER)
+
+
 class Metrics(Collector):
     def __init__(self) -> None:
         self.registry = registry = prometheus_client.CollectorRegistry()
         self._pools, self._namespaces = _Bounded(_MOST_POOLS), _Bounded(_MOST_NAMESPACES)
-        self._pairs, self._pools_seen = _Bounded(_MOST_PAIRS), set[str]()
+        self._holders = _Payers(self._pools, self._namespaces)
+        self._billed = _Payers(self._pools, _Bounded(_MOST_NAMESPACES))
+        self._pools_seen = set[str]()
         self._gauges: list[GaugeMetricFamily] = []
 
         def counter(name: str, text: str, *labels: str) -> prometheus_client.Counter:
@@ -40,6 +53,7 @@ class Metrics(Collector):
 
         self._seconds = counter("held_seconds", "Time for which idle nodes were held.", "pool", "namespace")
         self._dollars = counter("held_cost_dollars", "What that time cost.", "pool", "namespace")
+        self._bill = counter("cost_dollars", "What the accelerator nodes cost.", "pool", "namespace", "cause")
         self._evictions = counter("evictions", "Evictions by what came of them.", "result")
         for result in ("evicted", "refused", "failed", "returned"):
             self._evictions.labels(result)
@@ -59,12 +73,13 @@ class Metrics(Collector):
     def accrue(self, report: Report, seconds: float) -> None:
         for row in report.held:
             for namespace in row.namespaces:
-                labels = (self._pools.label(row.pool or ""), self._namespaces.label(namespace))
-                labels = labels if self._pairs.admits(labels) else (labels[0], OTHER)
-                share = seconds / len(row.namespaces)
+                labels, share = self._holders.labels(row.pool, namespace), seconds / len(row.namespaces)
                 self._seconds.labels(*labels).inc(share)
                 if row.hourly_cost is not None:
                     self._dollars.labels(*labels).inc(row.hourly_cost * share / 3600)
+        for row in report.rows:
+            for cause, namespace, _, hourly_cost in row.charges:
+                self._bill.labels(*self._billed.labels(row.pool, namespace), cause).inc(hourly_cost * seconds / 3600)
 
     def show(self, report: Report | None) -> None:
         """With no report, the gauges are absent rather than stale. A scrape never sees half of a turn."""

@@ -20,7 +20,7 @@ from webhook.scan.collect import Collected, choose_policy
 from webhook.scan.facts import STARTUP_SECONDS, Facts
 from webhook.scan.kinds import KINDS
 from webhook.scan.prices import Prices
-from webhook.scan.report import Report, build_report
+from webhook.scan.report import Billing, Report, build_report
 
 _ESSENTIAL = ("Node", "Pod")
 _ANSWER_SECONDS = 10
@@ -61,6 +61,7 @@ class Settings(NamedTuple):
     interval: float
     evict_after: float | None
     startup_seconds: float = STARTUP_SECONDS
+    billing: Billing = Billing()
 
 
 class Outcome(NamedTuple):
@@ -95,7 +96,7 @@ class Monitor:
         policy, source = choose_policy(self.settings.policy, self._cluster)
         facts = Facts(found, policy, self.settings.prices, time.time(), self.settings.startup_seconds)
         self._clock.observe(facts)
-        report = build_report(facts, source)
+        report = build_report(facts, source, self.settings.billing)
         rows = [row._replace(idle_since=row.idle_since or self._clock.since(row.name)) for row in report.rows]
         report = report._replace(rows=rows)
 
@@ -113,6 +114,7 @@ class Monitor:
             log("info", "reading", cluster=report.cluster, policy=source, nodes=len(rows))
         self.latest = Outcome(report, why_not)
         self._events.tell_holders(report, facts)
+        self._events.tell_of_unused_devices(report, facts)
 
     def _evict(self, names: list[str], after: float, facts: Facts) -> dict[str, str]:
         """The dearest node first. Returns why it left nodes alone."""

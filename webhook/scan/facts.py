@@ -1,18 +1,15 @@
 """A cluster as the scan's rules see it."""
 
-import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
-from webhook.capacity.accelerators import MIG_PREFIX, Accelerator
-from webhook.capacity.instances import NEURON_CORE
+from webhook.capacity.accelerators import Accelerator
 from webhook.capacity.pools import Pool
 from webhook.decision.result import MODE_LABEL, MODES
 from webhook.kube import Json
 from webhook.kube.nodepools import CAPACITY_TYPE, NODEPOOL_LABEL, NodePool
-from webhook.kube.pods import effective_amounts
 from webhook.kube.selectors import label_selector_matches
 from webhook.kube.snapshot import KINDS, Node, Snapshot
 from webhook.policy.model import Policy, with_discovery
@@ -27,6 +24,7 @@ STARTUP_SECONDS = 600.0
 
 _STALE_STATUS_SECONDS = 900  # cluster-autoscaler writes its status every ten seconds
 _PREPAID = {CAPACITY_TYPE: "reserved", "eks.amazonaws.com/capacityType": "CAPACITY_BLOCK"}
+_SPOT = {CAPACITY_TYPE: "spot", "eks.amazonaws.com/capacityType": "SPOT"}
 
 
 @dataclass
@@ -51,6 +49,13 @@ class AcceleratorNode:
     def is_prepaid(self) -> bool:
         """A capacity reservation is paid for whether or not a node runs in it."""
         return not _PREPAID.items().isdisjoint(self.node.labels.items())
+
+    @property
+    def is_spot(self) -> bool:
+        return not _SPOT.items().isdisjoint(self.node.labels.items())
+
+    def without(self, gone: Collection[ScannedPod]) -> "AcceleratorNode":
+        return replace(self, pods=[pod for pod in self.pods if pod not in gone])
 
     @cached_property
     def users(self) -> list[ScannedPod]:
@@ -161,6 +166,9 @@ class Facts:
     def is_not_installed(self) -> bool:
         return self.knows(REGISTRATION) and not self._modes
 
+    def labels_of(self, namespace: str) -> Json:
+        return self._namespaces.get(namespace) or {}
+
     def mode_of(self, namespace: str) -> str | None:
         """None if the namespace wasn't seen."""
         if (labels := self._namespaces.get(namespace)) is None:
@@ -179,32 +187,3 @@ class Facts:
 def _split(key: str) -> tuple[str, str]:
     namespace, _, name = key.partition("/")
     return namespace, name
-
-
-class Usage(NamedTuple):
-    resource: str
-    used: float
-    offered: float
-
-
-def usage(each: AcceleratorNode, pods: list[ScannedPod]) -> Usage:
-    accelerator, offered = each.accelerator, each.node.devices
-    used: dict[str, float] = defaultdict(float)
-    for pod in pods:
-        for resource, amount in effective_amounts(pod.running.demand.asks).items():
-            used[resource] += amount
-    names = sorted(
-        name for name in {*offered, *used} if accelerator.is_resource(name) and (offered.get(name) or used[name])
-    )
-    slices = [name for name in names if name.startswith(MIG_PREFIX)]
-    if len(slices) > 1:
-        slices += [accelerator.resource]
-        return Usage(f"{MIG_PREFIX}*", sum(used[name] for name in slices), sum(offered.get(name, 0) for name in slices))
-    if used[accelerator.resource] and used[NEURON_CORE] and offered.get(NEURON_CORE):  # two views of the same devices
-        used[accelerator.resource] += math.ceil(
-            used[NEURON_CORE] * offered.get(accelerator.resource, 0) / offered[NEURON_CORE]
-        )
-    resource = max(
-        names, key=lambda name: (bool(used[name]), name == accelerator.resource), default=accelerator.resource
-    )
-    return Usage(resource, used[resource], offered.get(resource, 0))

@@ -59,6 +59,15 @@ class Finding(NamedTuple):
         return cls(code, pod.summary.node or None, pod.id, pod.workload, message, fix)
 
 
+class Saving(NamedTuple):
+    code: str
+    nodes: list[str]  # that would go or shrink
+    workloads: list[Workload]
+    hourly_saving: float
+    message: str
+    fix: Fix
+
+
 class Blocker(NamedTuple):
     pod: ScannedPod | None
     rule: str
@@ -92,20 +101,20 @@ def with_flags(fix: Fix, flags: tuple[str, ...]) -> Fix:
     return tuple(step._replace(words=(*step.words, *flags)) if step.words else step for step in fix)
 
 
-def _rolling_owner(pod: ScannedPod) -> Workload | None:
+def rolling_owner(pod: ScannedPod) -> Workload | None:
     """An ownerReference can say anything, and a name that no object can have names nothing."""
     owner = pod.workload
     return owner if owner.kind in ("Deployment", "StatefulSet") and _OBJECT_NAME.fullmatch(owner.name) else None
 
 
 @lru_cache(maxsize=4096)
-def _on_owner(text: str, owner: Workload, *verb: str) -> Fix:
+def on_owner(text: str, owner: Workload, *verb: str) -> Fix:
     return advice(text, "kubectl", *verb, "-n", owner.namespace, f"{owner.kind.lower()}/{owner.name}")
 
 
 def recreate(pod: ScannedPod) -> Fix:
-    if owner := _rolling_owner(pod):
-        return _on_owner("Replace its pods:", owner, "rollout", "restart")
+    if owner := rolling_owner(pod):
+        return on_owner("Replace its pods:", owner, "rollout", "restart")
     if not pod.owner:
         text = "Delete the pod, and create it again, since nothing else will:"
     elif pod.summary.node and pod.owner.get("kind") not in ("ReplicaSet", "ReplicationController"):
@@ -113,6 +122,18 @@ def recreate(pod: ScannedPod) -> Fix:
     else:
         text = "Replace the pod:"
     return advice(text, "kubectl", "delete", "-n", pod.namespace, f"pod/{pod.name}")
+
+
+def stop(pod: ScannedPod) -> Fix:
+    """Stops the pod's whole workload, in a way that can be undone where there is one."""
+    text, workload = "If it isn't needed, save its work and stop it", pod.workload
+    if owner := rolling_owner(pod):
+        return on_owner(f"{text}, or have the tool that made it do so:", owner, "scale", "--replicas=0")
+    if workload.kind == "Job" and _OBJECT_NAME.fullmatch(workload.name):
+        return on_owner(f"{text}:", workload, "patch", "--type=merge", '--patch={"spec":{"suspend":true}}')
+    if not pod.owner:
+        return advice(f"{text}:", "kubectl", "delete", "-n", pod.namespace, f"pod/{pod.name}")
+    return advice(f"{text}. Its controller would replace a pod that is only deleted.")
 
 
 def annotate(pod: ScannedPod, text: str, change: str) -> Fix:
@@ -167,8 +188,8 @@ def move_off(pod: ScannedPod, facts: Facts) -> tuple[str, Fix]:
     if verdict is Verdict.REJECTED:
         causes = "; ".join(f"{reason.field}: {reason.cause}" for reason in reasons)
         text = f"Correct {listed((reason.field for reason in reasons), 20)}"
-        owner = _rolling_owner(pod)
-        edit = _on_owner(f"{text} in its template:", owner, "edit") if owner else advice(f"{text} where it is defined.")
+        owner = rolling_owner(pod)
+        edit = on_owner(f"{text} in its template:", owner, "edit") if owner else advice(f"{text} where it is defined.")
         return f"rejected in enforce mode: {causes}", edit + enforce
     lacks_cpu_nodes = [reason for reason in reasons if reason.code is Code.NO_CPU_NODES]
     add_nodes = advice("Add CPU nodes that fit it.") if lacks_cpu_nodes else ()

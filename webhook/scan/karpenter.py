@@ -34,6 +34,7 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 _DISRUPTED = Taint("karpenter.sh/disrupted", "")
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_SHORT_DELAY = {"disruption": {"consolidateAfter": "1m"}}
 _SCHEDULES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
@@ -108,6 +109,12 @@ def _patch(name: str, text: str, spec: Json) -> Fix:
     return advice(text, "kubectl", "patch", f"nodepool/{name}", "--type=merge", "-p", patch)
 
 
+def shorten_delay(nodepool: NodePool) -> Fix:
+    moves_pods = nodepool.disruption.get("consolidationPolicy") != "WhenEmpty"
+    effect = "New pods then wait for a node more often" + (", and running ones are moved sooner" if moves_pods else "")
+    return _patch(nodepool.name, f"Shorten the delay. {effect}:", _SHORT_DELAY)
+
+
 def _of_the_nodepool(nodepool: NodePool, pods: list[ScannedPod], facts: Facts) -> Iterator[Blocker]:
     name, disruption = nodepool.name, nodepool.disruption
     if nodepool.replicas is not None:
@@ -116,7 +123,7 @@ def _of_the_nodepool(nodepool: NodePool, pods: list[ScannedPod], facts: Facts) -
         yield Blocker(None, f"NodePool {name} is static, with replicas: {nodepool.replicas}", fix)
         return
     if disruption.get("consolidateAfter") == "Never":
-        fix = _patch(name, "Let it remove idle nodes:", {"disruption": {"consolidateAfter": "1m"}})
+        fix = _patch(name, "Let it remove idle nodes:", _SHORT_DELAY)
         yield Blocker(None, f"NodePool {name} has consolidateAfter: Never", fix)
 
     if unready := _unready_nodes_that_spend_a_budget(nodepool, "Underutilized" if pods else "Empty", facts):

@@ -7,9 +7,11 @@ from webhook.decision.result import Verdict
 from webhook.kube.taints import Taint
 from webhook.kube.times import written
 from webhook.scan.cluster_autoscaler import spent_budgets
-from webhook.scan.facts import AcceleratorNode, Facts, usage
+from webhook.scan.devices import device_cost
+from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Finding, advice, move_off
 from webhook.scan.states import Judged
+from webhook.scan.workloads import ScannedPod
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "")
 _UNREADY_SECONDS = 3600
@@ -33,24 +35,25 @@ def strays(judged: Judged, facts: Facts) -> Iterator[Finding]:
         yield Finding.on_pod("stray-pod", pod, f"{message}. Its replacement would be {outcome}", fix)
 
 
+def is_stuck(pod: ScannedPod, facts: Facts) -> bool:
+    """For a pod that holds a device."""
+    trouble = pod.summary.trouble
+    if not (trouble.crash_loops or facts.now - (trouble.unready_since or facts.now) > _UNREADY_SECONDS):
+        return False
+    return bool(pod.running.demand.accelerators) or not pod.running.view.from_daemonset
+
+
 def stuck(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
-    for pod in each.users:
+    for pod in (pod for pod in each.users if is_stuck(pod, facts)):
         trouble = pod.summary.trouble
-        if pod.running.view.from_daemonset and not pod.running.demand.accelerators:
-            continue
         if trouble.crash_loops:
             message = "holds a device, and crash-loops"
             fix = advice("Read why it fails:", "kubectl", "logs", "-n", pod.namespace, f"pod/{pod.name}", "--previous")
-        elif trouble.unready_since and facts.now - trouble.unready_since > _UNREADY_SECONDS:
-            message = f"holds a device, and has not been Ready since {written(trouble.unready_since)}"
-            fix = advice("See what it waits for:", "kubectl", "describe", "-n", pod.namespace, f"pod/{pod.name}")
         else:
-            continue
-        _, used, offered = usage(each, [pod])
-        share = min(1.0, used / offered) if used and offered else None  # a claim doesn't show how much it takes
-        cost = None if share is None or each.hourly_cost is None else share * each.hourly_cost
+            message = f"holds a device, and has not been Ready since {written(trouble.unready_since or 0)}"
+            fix = advice("See what it waits for:", "kubectl", "describe", "-n", pod.namespace, f"pod/{pod.name}")
         finding = Finding.on_pod("stuck-on-device", pod, message, fix + advice("Mend it, or stop its workload."))
-        yield finding._replace(hourly_cost=cost)
+        yield finding._replace(hourly_cost=device_cost(pod, each))
 
 
 def retired(facts: Facts) -> Iterator[Finding]:

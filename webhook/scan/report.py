@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 from webhook.kube import Json
 from webhook.kube.times import written
 from webhook.scan import nodes, pods
+from webhook.scan.activity import Activity, measure
 from webhook.scan.autoscaler_records import AUTOSCALER_STATUS
-from webhook.scan.facts import AcceleratorNode, Facts, Usage, usage
-from webhook.scan.findings import Blocker, Finding, Fix
+from webhook.scan.bill import Charge, CostCause, by_cause, by_owner, charges
+from webhook.scan.devices import Usage, usage
+from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.findings import Blocker, Finding, Fix, Saving
 from webhook.scan.kinds import REGISTRATION
 from webhook.scan.pending import pending
+from webhook.scan.prometheus import Prometheus
+from webhook.scan.savings import Unused, find_savings, unused_workloads
 from webhook.scan.states import Judged, State, judge_nodes
 
 _NEEDS = {
@@ -32,6 +37,15 @@ _NEEDS = {
 _IN_EVERY_CLUSTER = ("Node", "Pod", "DaemonSet", "PodDisruptionBudget")
 
 
+class Billing(NamedTuple):
+    prometheus: Prometheus | None = None
+    unused_after: float = 7200  # seconds
+    group_by: str = ""  # a label's key
+
+
+_BY_NAMESPACE = Billing()
+
+
 class Row(NamedTuple):
     name: str
     pool: str | None
@@ -47,6 +61,7 @@ class Row(NamedTuple):
     strays: int
     hourly_cost: float | None
     idle_since: float | None
+    charges: list[Charge]
 
 
 class Gap(NamedTuple):
@@ -62,6 +77,16 @@ class Report(NamedTuple):
     rows: list[Row]
     findings: list[Finding]
     unchecked: list[Gap]
+    savings: list[Saving]
+    unused: list[Unused]
+
+    @property
+    def cost(self) -> float:
+        return sum(row.hourly_cost or 0 for row in self.rows)
+
+    @property
+    def charges(self) -> list[Charge]:
+        return [charge for row in self.rows for charge in row.charges]
 
     @property
     def held(self) -> list[Row]:
@@ -81,11 +106,12 @@ class Report(NamedTuple):
         return dict(sorted(costs.items(), key=lambda item: (-item[1], item[0])))
 
 
-def build_report(facts: Facts, policy_source: str) -> Report:
+def build_report(facts: Facts, policy_source: str, billing: Billing = _BY_NAMESPACE) -> Report:
+    activity = measure(billing.prometheus, billing.unused_after, facts) if billing.prometheus else Activity()
     found_plugins = nodes.find_plugins(facts)
     findings = [*nodes.plugin_findings(found_plugins, facts), *pending(facts), *pods.retired(facts)]
-    rows, shared = [], dict[object, object]()
-    for judged in judge_nodes(facts):
+    rows, shared, all_judged = [], dict[object, object](), judge_nodes(facts)
+    for judged in all_judged:
         each, strays = judged.each, list(pods.strays(judged, facts))
         blocked = [_blocked(judged, blocker) for blocker in judged.outlook.blockers]
         findings += (_sharing(finding, shared) for finding in strays + blocked)
@@ -95,10 +121,13 @@ def build_report(facts: Facts, policy_source: str) -> Report:
             *nodes.untainted(each, facts),
             *nodes.undeclared(each, facts),
         ]
-        rows.append(_row(judged, len(strays)))
+        rows.append(_row(judged, len(strays), charges(judged, facts, activity.unused, billing.group_by)))
     rows.sort(key=lambda row: (list(State).index(row.state), -(row.hourly_cost or 0), row.name))
     findings.sort(key=lambda it: (it.workload or ("Nodes",), it.code, it.node or "", it.pod or "", it.message))
-    return Report(facts.found.source, policy_source, facts.prices.source, rows, findings, list(_unchecked(facts)))
+    gaps, unused = list(_unchecked(facts)), unused_workloads(activity, facts)
+    gaps += [Gap("DeviceActivity", activity.forbidden, activity.note)] if activity.note else []
+    savings = find_savings(all_judged, unused, facts)
+    return Report(facts.found.source, policy_source, facts.prices.source, rows, findings, gaps, savings, unused)
 
 
 def _sharing(finding: Finding, shared: dict[Any, Any]) -> Finding:
@@ -116,14 +145,14 @@ def _blocked(judged: Judged, blocker: Blocker) -> Finding:
     )
 
 
-def _row(judged: Judged, strays: int) -> Row:
+def _row(judged: Judged, strays: int, its_charges: list[Charge]) -> Row:
     each, outlook = judged
     return Row(
         each.name,
         each.pool.name if each.pool else None,
         each.node.instance_type or None,
         each.accelerator.name,
-        usage(each, each.users),
+        usage(each),
         judged.autoscaler,
         judged.state,
         sorted({str(it.pod.workload) if it.pod else it.rule for it in outlook.blockers}),
@@ -133,6 +162,7 @@ def _row(judged: Judged, strays: int) -> Row:
         strays,
         each.hourly_cost,
         None if each.busy else _idle_since(each),
+        its_charges,
     )
 
 
@@ -165,7 +195,11 @@ def report_json(report: Report) -> Json:
             "heldHourlyCost": _rounded(report.held_cost),
             "heldHourlyCostByNamespace": {name: _rounded(it) for name, it in report.held_cost_by_namespace.items()},
             "unpricedNodes": sum(row.hourly_cost is None for row in report.rows),
+            "hourlyCost": _rounded(report.cost),
+            "hourlyCostByCause": dict.fromkeys(map(str, CostCause), 0) | _causes_json(by_cause(report.charges)),
+            "hourlyCostByOwner": {owner: _causes_json(costs) for owner, costs in by_owner(report.charges).items()},
         },
+        "savings": list(map(_saving_json, report.savings)),
         "nodes": list(map(_row_json, report.rows)),
         "unchecked": [gap._asdict() for gap in report.unchecked],
         "findings": list(map(finding_json, report.findings)),
@@ -174,6 +208,25 @@ def report_json(report: Report) -> Json:
 
 def _rounded(amount: float | None) -> float | None:
     return None if amount is None else round(amount, 9)
+
+
+def _causes_json(costs: dict[CostCause, float]) -> Json:
+    return {str(cause): _rounded(cost) for cause, cost in costs.items()}
+
+
+def _saving_json(saving: Saving) -> Json:
+    return {
+        "code": saving.code,
+        "nodes": saving.nodes,
+        "workloads": list(map(str, saving.workloads)),
+        "hourlySaving": _rounded(saving.hourly_saving),
+        "message": saving.message,
+        **_fix_json(saving.fix),
+    }
+
+
+def _fix_json(fix: Fix) -> Json:
+    return {"fix": fix_text(fix), "commands": [step.command for step in fix if step.words]}
 
 
 def _row_json(row: Row) -> Json:
@@ -192,6 +245,7 @@ def _row_json(row: Row) -> Json:
         "unseen": row.unseen,
         "strayPods": row.strays,
         "hourlyCost": row.hourly_cost,
+        "hourlyCostByCause": _causes_json(by_cause(row.charges)),
         "idleSince": written(row.idle_since) if row.idle_since else None,
     }
 
@@ -203,8 +257,7 @@ def finding_json(finding: Finding) -> Json:
         "pod": finding.pod,
         "workload": str(finding.workload or "Nodes"),
         "message": finding.message,
-        "fix": fix_text(finding.fix),
-        "commands": [step.command for step in finding.fix if step.words],
+        **_fix_json(finding.fix),
         "hourlyCost": _rounded(finding.hourly_cost),
     }
 

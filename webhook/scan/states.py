@@ -2,6 +2,7 @@
 
 from collections import Counter
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from webhook.capacity.fit import Answer
@@ -164,3 +165,30 @@ class GroupSizes:
             outlook.blockers.append(cluster_autoscaler.at_minimum(groups[0]))
         else:
             self._removed[groups[0]] += 1
+
+
+class Departures:
+    """Whether more nodes would go after the free ones, once some of their pods were gone. It asks for sure answers."""
+
+    def __init__(self, facts: Facts, judged: list[Judged]) -> None:
+        self._facts, self._sizes = facts, GroupSizes(facts)
+        for it in judged:
+            if it.state is State.FREE:
+                self._sizes.remove(it.each, Outlook())
+
+    @cached_property
+    def homes(self) -> Homes:
+        return Homes(self._facts)
+
+    def could_go(self, each: AcceleratorNode) -> bool:
+        """By its own pods and settings."""
+        return Judged(each, outlook_of(each, self._facts)).state is State.FREE
+
+    def goes(self, each: AcceleratorNode) -> bool:
+        """If it does, its pods take their room, and its group shrinks."""
+        judged = Judged(each, outlook_of(each, self._facts))
+        if judged.state is State.FREE and judged.outlook.to_move:
+            _find_homes(each, judged.outlook, self.homes, self._facts)
+        if judged.state is State.FREE:
+            self._sizes.remove(each, judged.outlook)
+        return judged.state is State.FREE

@@ -1,0 +1,46 @@
+"""The options for the bill, which `scan` and `monitor` share."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from webhook.errors import InputError
+from webhook.kube.selectors import is_label_key
+from webhook.kube.times import parse_duration
+from webhook.text import brief
+
+if TYPE_CHECKING:
+    from webhook.scan.report import Billing
+
+PrometheusUrl = Annotated[
+    str | None, typer.Option("--prometheus", metavar="URL", help="Read device activity from this Prometheus.")
+]
+TokenFile = Annotated[
+    str | None, typer.Option("--prometheus-token-file", metavar="FILE", help="A bearer token for Prometheus.")
+]
+CaFile = Annotated[
+    str | None, typer.Option("--prometheus-ca-file", metavar="FILE", help="The CA of Prometheus' certificate.")
+]
+UnusedAfter = Annotated[
+    str, typer.Option(metavar="DURATION", help="How long a pod's devices must be quiet to count as unused.")
+]
+GroupBy = Annotated[
+    str | None, typer.Option(metavar="LABEL", help="Name owners by this label of a pod, or else of its namespace.")
+]
+
+_SHORTEST, _LONGEST = 10, 30 * 24 * 3600  # seconds
+
+
+def read_billing(
+    url: str | None, token_file: str | None, ca_file: str | None, unused_after: str, group_by: str | None
+) -> "Billing":
+    from webhook.scan.prometheus import Prometheus
+    from webhook.scan.report import Billing
+
+    if not _SHORTEST <= (seconds := parse_duration(unused_after) or 0) <= _LONGEST:
+        raise InputError(f"--unused-after {brief(unused_after)}: write a duration such as 30m or 48h, from 10s to 720h")
+    if group_by and not is_label_key(group_by):
+        raise InputError(f"--group-by {brief(group_by)}: write one label's key, such as team or example.com/team")
+    if url is None and (token_file or ca_file):
+        raise InputError("a token or a CA for Prometheus needs its URL too; give --prometheus")
+    return Billing(None if url is None else Prometheus(url, token_file, ca_file), seconds, group_by or "")

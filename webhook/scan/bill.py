@@ -1,0 +1,112 @@
+"""Splits a node's cost into causes and owners, which add up to the whole."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from webhook.scan.devices import device_share
+from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.pods import is_stuck
+from webhook.scan.states import Judged, State
+from webhook.scan.workloads import ScannedPod
+
+NOBODY = ""
+
+_ROUNDING = 1e-9
+
+
+class CostCause(StrEnum):
+    REQUESTED = "requested"
+    UNUSED = "unused"
+    STUCK = "stuck"
+    UNALLOCATED = "unallocated"
+    HELD = "held"
+    WAITING = "waiting"
+    UNKNOWN = "unknown"
+
+
+class Charge(NamedTuple):
+    cause: CostCause
+    namespace: str
+    owner: str
+    hourly_cost: float
+
+
+# A cause, the pod that pays for it if any does, and its part of the node.
+_Part = tuple[CostCause, ScannedPod | None, float]
+
+
+def charges(judged: Judged, facts: Facts, unused: Collection[str], group_by: str) -> list[Charge]:
+    """`unused` has the ids of the pods whose devices show no activity. A node with no price has no charges."""
+    if (price := judged.each.hourly_cost) is None:
+        return []
+    costs: dict[tuple[CostCause, str, str], float] = defaultdict(float)
+    for cause, pod, share in _parts(judged, facts, unused, group_by):
+        namespace, owner = (pod.namespace, _owner(pod, facts, group_by)) if pod else (NOBODY, NOBODY)
+        costs[cause, namespace, owner] += share * price
+    return [Charge(*key, cost) for key, cost in costs.items()]
+
+
+def by_cause(charged: Iterable[Charge]) -> dict[CostCause, float]:
+    costs = dict.fromkeys(CostCause, 0.0)
+    for charge in charged:
+        costs[charge.cause] += charge.hourly_cost
+    return {cause: cost for cause, cost in costs.items() if cost}
+
+
+def by_owner(charged: Iterable[Charge]) -> dict[str, dict[CostCause, float]]:
+    """The dearest first."""
+    owned: dict[str, list[Charge]] = defaultdict(list)
+    for charge in charged:
+        owned[charge.owner].append(charge)
+    costs = [(owner, by_cause(own)) for owner, own in owned.items()]
+    return dict(sorted(costs, key=lambda item: (-sum(item[1].values()), item[0])))
+
+
+def _owner(pod: ScannedPod, facts: Facts, group_by: str) -> str:
+    if not group_by:
+        return pod.namespace
+    labels = pod.metadata.get("labels") or {}
+    return labels.get(group_by) or facts.labels_of(pod.namespace).get(group_by) or pod.namespace
+
+
+def _parts(judged: Judged, facts: Facts, unused: Collection[str], group_by: str) -> Iterator[_Part]:
+    match judged.state:
+        case State.BUSY:
+            yield from _of_a_busy_node(judged.each, facts, unused)
+        case State.HELD:
+            yield from _of_a_held_node(judged, facts, group_by)
+        case State.FREE:
+            yield CostCause.WAITING, None, 1
+        case State.UNKNOWN:
+            yield CostCause.UNKNOWN, None, 1
+
+
+def _of_a_held_node(judged: Judged, facts: Facts, group_by: str) -> Iterator[_Part]:
+    """Evenly between the namespaces that hold it, and between the owners in each."""
+    holders: dict[str, dict[str, ScannedPod]] = defaultdict(dict)
+    for pod in filter(None, (blocker.pod for blocker in judged.outlook.blockers)):
+        holders[pod.namespace][_owner(pod, facts, group_by)] = pod
+    if not holders:
+        yield CostCause.HELD, None, 1
+    for by_owner in holders.values():
+        yield from ((CostCause.HELD, pod, 1 / len(holders) / len(by_owner)) for pod in by_owner.values())
+
+
+def _of_a_busy_node(each: AcceleratorNode, facts: Facts, unused: Collection[str]) -> Iterator[_Part]:
+    shares = _shares(each)
+    taken = sum(shares.values())
+    for pod, share in shares.items():
+        cause = CostCause.UNUSED if pod.id in unused else CostCause.REQUESTED
+        yield CostCause.STUCK if is_stuck(pod, facts) else cause, pod, share / max(1, taken)
+        if taken < 1 - _ROUNDING:
+            yield CostCause.UNALLOCATED, pod, (1 - taken) * share / taken
+
+
+def _shares(each: AcceleratorNode) -> dict[ScannedPod, float]:
+    """Pods whose share isn't known split what the others leave, so no device is called unallocated on a guess."""
+    shares = {pod: device_share(pod, each) for pod in each.users}
+    left = max(0, 1 - sum(filter(None, shares.values())))
+    unsized = sum(share is None for share in shares.values())
+    return {pod: left / unsized if share is None else share for pod, share in shares.items()}

@@ -1,0 +1,76 @@
+"""How much of a node's devices its pods request."""
+
+import math
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from webhook.capacity.accelerators import MIG_PREFIX
+from webhook.capacity.instances import NEURON_CORE
+from webhook.kube.pods import effective_amounts
+from webhook.scan.facts import AcceleratorNode
+from webhook.scan.workloads import ScannedPod
+
+_MIG_PROFILE = re.compile(rf"{re.escape(MIG_PREFIX)}([1-7])g\.")
+_SLICES_OF_A_GPU = 7
+
+
+class Usage(NamedTuple):
+    resource: str
+    used: float
+    offered: float
+
+
+def requested_devices(pod: ScannedPod, each: AcceleratorNode) -> dict[str, float]:
+    """Empty for a DRA claim, or a fraction that an annotation asks for."""
+    amounts = effective_amounts(pod.running.demand.asks)
+    return {name: amount for name, amount in amounts.items() if each.accelerator.is_resource(name)}
+
+
+def usage(each: AcceleratorNode) -> Usage:
+    """In the one resource that says most about the node."""
+    accelerator, offered = each.accelerator, each.node.devices
+    used: dict[str, float] = defaultdict(float)
+    for pod in each.users:
+        for resource, amount in requested_devices(pod, each).items():
+            used[resource] += amount
+    names = sorted(
+        name for name in {*offered, *used} if accelerator.is_resource(name) and (offered.get(name) or used[name])
+    )
+    slices = [name for name in names if name.startswith(MIG_PREFIX)]
+    if len(slices) > 1:
+        slices += [accelerator.resource]
+        return Usage(f"{MIG_PREFIX}*", sum(used[name] for name in slices), sum(offered.get(name, 0) for name in slices))
+    if used[accelerator.resource] and used[NEURON_CORE] and offered.get(NEURON_CORE):  # two views of the same devices
+        used[accelerator.resource] += math.ceil(
+            used[NEURON_CORE] * offered.get(accelerator.resource, 0) / offered[NEURON_CORE]
+        )
+    resource = max(
+        names, key=lambda name: (bool(used[name]), name == accelerator.resource), default=accelerator.resource
+    )
+    return Usage(resource, used[resource], offered.get(resource, 0))
+
+
+def device_share(pod: ScannedPod, each: AcceleratorNode) -> float | None:
+    """From 0 to 1. None if its request doesn't show how much it takes."""
+    offered = {name: it for name, it in each.node.devices.items() if it > 0 and each.accelerator.is_resource(name)}
+    asked = {name: amount for name, amount in requested_devices(pod, each).items() if name in offered}
+    if not asked:
+        return None
+    if any(name.startswith(MIG_PREFIX) for name in offered):
+        return min(1.0, _slices(asked) / _slices(offered))
+    # Several resources are views of the same devices, such as Neuron's devices and cores.
+    return min(1.0, max(amount / offered[name] for name, amount in asked.items()))
+
+
+def device_cost(pod: ScannedPod, each: AcceleratorNode) -> float | None:
+    share = device_share(pod, each)
+    return None if share is None or each.hourly_cost is None else share * each.hourly_cost
+
+
+def _slices(amounts: dict[str, float]) -> float:
+    """The profile 3g.20gb has three of a GPU's seven."""
+    return sum(
+        amount * (int(profile[1]) if (profile := _MIG_PROFILE.match(name)) else _SLICES_OF_A_GPU)
+        for name, amount in amounts.items()
+    )

@@ -1,0 +1,224 @@
+"""Busy nodes whose pods would fit on the other nodes, or on a cheaper new one, and the steps that move them."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+from webhook.capacity.fit import Answer, fit, shortage
+from webhook.capacity.instances import COUNTED, InstanceType, Types, find_instance, instance_table
+from webhook.capacity.needs import Needs
+from webhook.capacity.pools import Pool
+from webhook.decision.result import FENCING_MODES, Verdict
+from webhook.kube.device_signs import device_sign
+from webhook.kube.pods import REPLACING_KINDS
+from webhook.kube.selectors import HOSTNAME
+from webhook.kube.snapshot import Node
+from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT
+from webhook.scan.devices import device_share
+from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.findings import Fix, Saving, advice, on_owner, rolling_owner
+from webhook.scan.homes import Homes
+from webhook.scan.karpenter import forbids_disruption
+from webhook.scan.states import Departures
+from webhook.scan.workloads import ScannedPod
+from webhook.text import counted, listed
+
+_MOST_TRIED = 250  # nodes of one accelerator, which bounds the work and the length of the fix
+_LEAST_SAVING = 0.01  # dollars an hour
+
+
+class _Launch(NamedTuple):
+    pool: Pool
+    instance: InstanceType
+    hourly_cost: float
+
+
+class _Move(NamedTuple):
+    """Where the pods of one node would go."""
+
+    source: AcceleratorNode
+    onto: list[tuple[Node, Needs]]  # for the pods with devices
+    launches: list[_Launch]
+
+    @property
+    def hourly_saving(self) -> float:
+        return (self.source.hourly_cost or 0) - sum(launch.hourly_cost for launch in self.launches)
+
+
+def repacks(facts: Facts, departures: Departures, leaving: Collection[str]) -> Iterator[Saving]:
+    """One for each accelerator, as its moves count on each other. The nodes in `leaving` are in other savings."""
+    by_accelerator: dict[str, list[AcceleratorNode]] = {}
+    for each in facts.accelerator_nodes.values():
+        by_accelerator.setdefault(each.accelerator.name, []).append(each)
+    planner = _Planner(facts, departures)
+    for nodes in by_accelerator.values():
+        if moves := planner.plan([each for each in nodes if each.busy and each.name not in leaving]):
+            idle = [each.node for each in nodes if not each.busy or each.name in leaving]
+            yield _saving(moves, planner.would_attract(idle, moves))
+
+
+class _Planner:
+    def __init__(self, facts: Facts, departures: Departures) -> None:
+        self._facts, self._departures = facts, departures
+        self._taken: dict[str, Counter[str]] = {}  # of each node with room
+        self._launched = {name: Counter(nodepool.used) for name, nodepool in facts.nodepools.items()}
+
+    @property
+    def _homes(self) -> Homes:
+        return self._departures.homes
+
+    def plan(self, busy: list[AcceleratorNode]) -> list[_Move]:
+        """It empties the nodes that waste most, into the fullest. A node that takes a pod stays."""
+        spare = {each.name: 1 - sum(device_share(pod, each) or 0 for pod in each.users) for each in busy}
+        with_room = {it.name: it.node for it in sorted(busy, key=lambda it: spare[it.name]) if spare[it.name] > 0}
+        self._taken |= {name: Counter(self._facts.requested[name]) for name in with_room}
+        priced = [each for each in busy if each.hourly_cost and not each.is_prepaid]
+        priced.sort(key=lambda it: (-spare[it.name] * (it.hourly_cost or 0), -(it.hourly_cost or 0)))
+        moves, staying = [], set[str]()
+        candidates = (each for each in priced if each.name not in staying and self._can_be_drained(each))
+        for each in islice(candidates, _MOST_TRIED):
+            if move := self._try(each, [node for name, node in with_room.items() if name != each.name]):
+                moves.append(move)
+                staying.update(node.name for node, _ in move.onto)
+                with_room.pop(each.name, None)
+        return moves
+
+    def _can_be_drained(self, each: AcceleratorNode) -> bool:
+        if "PodDisruptionBudget" in self._facts.found.forbidden or not all(map(self._can_move, each.users)):
+            return False
+        are_movable = all(self._can_move(pod) and not device_sign(pod.spec) for pod in each.strays)
+        return are_movable and self._departures.could_go(_drained(each))
+
+    def _can_move(self, pod: ScannedPod) -> bool:
+        """Its controller replaces it with no work lost, it is healthy, and nobody has asked that it stay."""
+        facts, budgets = self._facts, self._facts.budgets_of(pod)
+        return (
+            pod.owner.get("kind") in REPLACING_KINDS
+            and not (pod.summary.trouble.unready_since or pod.summary.trouble.crash_loops)
+            and not forbids_disruption(pod, facts.now)
+            and pod.annotations.get(SAFE_TO_EVICT) not in ("false", "on-completion")
+            and len(budgets) <= 1
+            and all(budget.allowed > 0 for budget in budgets)
+            and not (self._is_fenced(pod) and pod.replacement.decision.verdict is Verdict.REJECTED)
+        )
+
+    def _is_fenced(self, pod: ScannedPod) -> bool:
+        return self._facts.mode_of(pod.namespace) in FENCING_MODES
+
+    def _needs(self, pod: ScannedPod) -> Needs:
+        return self._homes.needs_of(pod.admitted_anew if self._is_fenced(pod) else pod.running)
+
+    def _try(self, each: AcceleratorNode, others: list[Node]) -> _Move | None:
+        """Keeps the room for the move if it saves money, and otherwise gives it back."""
+        onto, left = [], []
+        for needs in map(self._needs, sorted(each.users, key=lambda pod: -(device_share(pod, each) or 0))):
+            if node := self._take(needs, others):
+                onto.append((node, needs))
+            else:
+                left.append(needs)
+        move, strays = self._move(each, onto, left), []
+        for needs in map(self._needs, each.strays if move else ()):
+            home = self._homes.take(needs)
+            strays += [(home.place.name, needs)] if home else []
+            left += [] if home and home.fit.answer is Answer.YES else [needs]
+        if move and (move := self._move(each, onto, left)) and self._departures.goes(_drained(each)):
+            for pool, instance, _ in move.launches:
+                self._launched[pool.name].update(_counted_against_limits(instance, pool))
+            return move
+        for node, needs in onto:
+            self._taken[node.name].subtract(needs.requests)
+        for name, needs in strays:
+            self._homes.give_back(name, needs)
+        return None
+
+    def _take(self, needs: Needs, nodes: list[Node]) -> Node | None:
+        for node in nodes:
+            taken = self._taken[node.name]
+            if not shortage(needs.requests, node.allocatable, taken) and fit(needs, node).answer is Answer.YES:
+                taken.update(needs.requests)
+                return node
+        return None
+
+    def _move(self, each: AcceleratorNode, onto: list[tuple[Node, Needs]], left: list[Needs]) -> _Move | None:
+        """Only Karpenter is known to launch the cheapest type, and a spot node's real price may be below that."""
+        if left and (each.nodepool is None or each.is_spot):
+            return None
+        by_pool: dict[int, tuple[Pool, list[Needs]]] = {}
+        for needs in left:
+            if not (home := self._homes.launch_for(needs)) or not isinstance(home.place, Pool):
+                return None
+            by_pool.setdefault(id(home.place), (home.place, []))[1].append(needs)
+        launches = [self._cheapest(pool, pods, each.hourly_cost or 0) for pool, pods in by_pool.values()]
+        move = _Move(each, onto, list(filter(None, launches)))
+        return move if all(launches) and move.hourly_saving >= _LEAST_SAVING else None
+
+    def _cheapest(self, pool: Pool, pods: list[Needs], below: float) -> _Launch | None:
+        """Karpenter puts pods that wait together on one node, even where several small ones would cost less."""
+        together = sum((Counter(needs.requests) for needs in pods), Counter[str]())
+        for bit, instance in _by_list_price(pool.types):
+            cost = self._facts.prices.hourly.get(instance.name, below)
+            only = replace(pool, types=bit)
+            fits = (fit(needs._replace(requests=together), only, self._launched[pool.name]) for needs in pods)
+            if all(found.answer is Answer.YES for found in fits):
+                return _Launch(pool, instance, cost) if cost < below else None
+        return None
+
+    def would_attract(self, idle: list[Node], moves: list[_Move]) -> list[Node]:
+        """The scheduler prefers an empty node, and a pod that landed on one would keep it up."""
+        moved = {id(needs): needs for move in moves for needs in map(self._needs, move.source.users)}.values()
+        return [it for it in idle if it.takes_pods and any(fit(needs, it).answer is not Answer.NO for needs in moved)]
+
+
+def _drained(each: AcceleratorNode) -> AcceleratorNode:
+    return each.without([*each.users, *each.strays])
+
+
+@lru_cache(maxsize=256)
+def _by_list_price(types: Types) -> list[tuple[Types, InstanceType]]:
+    rows = [(1 << place, row) for place, row in enumerate(instance_table().values()) if types >> place & 1]
+    return sorted(((bit, row) for bit, row in rows if row.usd_per_hour), key=lambda it: it[1].usd_per_hour or 0)
+
+
+def _counted_against_limits(instance: InstanceType, pool: Pool) -> dict[str, float]:
+    limited = COUNTED.intersection(pool.karpenter.limits if pool.karpenter else ())
+    return {"nodes": 1, **{resource: instance.capacity(resource).most for resource in limited}}
+
+
+def _saving(moves: list[_Move], idle: list[Node]) -> Saving:
+    names = [move.source.name for move in moves]
+    kept = {node.name: node for move in moves for node, _ in move.onto}
+    new = Counter(launch.instance.name for move in moves for launch in move.launches)
+    places = [listed(sorted(kept), 3), listed(counted(count, f"new {name} node") for name, count in new.items())]
+    message = f"the pods on {listed(names, 3)} would fit on {' and '.join(filter(None, places))}"
+    if any(map(_changes_the_model, moves)):
+        message += ". Some would get another model of device, as nothing in their spec rules that out"
+    workloads = sorted({pod.workload for move in moves for pod in (*move.source.users, *move.source.strays)})
+    fix = advice("Keep new pods off them:", "kubectl", "cordon", *(f"node/{name}" for name in names))
+    # A selector, since an idle node may be gone by then.
+    hosts = f"--selector={HOSTNAME} in ({','.join(node.labels.get(HOSTNAME, node.name) for node in idle)})"
+    fix += advice("And off the idle nodes, which should go too:", "kubectl", "cordon", hosts) if idle else ()
+    fix += tuple(step for move in moves for step in _drain(move.source))
+    fix += advice("Open the idle nodes that are left:", "kubectl", "uncordon", hosts) if idle else ()
+    return Saving("repack", names, workloads, sum(move.hourly_saving for move in moves), message, fix)
+
+
+def _changes_the_model(move: _Move) -> bool:
+    types = [move.source.node.instance_type, *(node.instance_type for node, _ in move.onto)]
+    rows = [*map(find_instance, types), *(launch.instance for launch in move.launches)]
+    return len({row.model for row in rows if row and row.model}) > 1
+
+
+def _drain(each: AcceleratorNode) -> Fix:
+    node, volumes = f"node/{each.name}", [it for pod in (*each.users, *each.strays) for it in pod.volumes]
+    text, flags = "Move its pods, which restarts them:", ["--ignore-daemonsets"]
+    if any("emptyDir" in volume for volume in volumes):
+        text, flags = "Move its pods, which restarts them with empty emptyDirs:", [*flags, "--delete-emptydir-data"]
+    fix = advice(text, "kubectl", "drain", node, *flags)
+    for owner in dict.fromkeys(filter(None, map(rolling_owner, each.users))):
+        fix += on_owner("Wait until they are Ready:", owner, "rollout", "status")
+    if each.nodepool is None:
+        return fix
+    return fix + advice("Have Karpenter end the instance:", "kubectl", "delete", node, "--ignore-not-found")
