@@ -1,5 +1,6 @@
 """Inputs past each limit, and some extreme ones within them. The tests check the answers; this times them."""
 
+import contextlib
 import json
 import resource
 import socket
@@ -71,21 +72,22 @@ CASES = [
     ),
 ]
 _HEAD = b"POST /mutate/enforce HTTP/1.1\r\nhost: a\r\n"
+_CHUNKED = _HEAD + b"transfer-encoding: chunked\r\n\r\n"
 SLOW_CASES = [
     ("stalled headers", _HEAD, 408),
     ("stalled body", _HEAD + b"content-length: 100\r\n\r\n{", 408),
     ("endless headers", _HEAD + b"a: " + b"b" * (limits.HEADER_BYTES + 1), 431),
-    (
-        "endless chunks",
-        _HEAD + b"transfer-encoding: chunked\r\n\r\n" + (b"100000\r\n" + b" " * limits.MIB + b"\r\n") * 9,
-        413,
-    ),
+    ("endless chunks", _CHUNKED + (b"100000\r\n" + b" " * limits.MIB + b"\r\n") * 9, 413),
+    ("endless trailers", _CHUNKED + b"1\r\n{\r\n0\r\n" + b"a: b\r\n" * limits.MIB, 431),
+    ("an endless trailer", _CHUNKED + b"1\r\n{\r\n0\r\na: " + b"b" * 4 * limits.MIB, 431),
+    ("an endless chunk extension", _CHUNKED + b"1;a=" + b"b" * 4 * limits.MIB, 431),
 ]
 
 
 def send_raw(server: Server, data: bytes) -> int:
     with socket.create_connection((server.host, server.port), timeout=30) as connection:
-        connection.sendall(data)
+        with contextlib.suppress(ConnectionError):  # the refusal may come before all is sent
+            connection.sendall(data)
         return int(connection.recv(100).split()[1])
 
 

@@ -48,7 +48,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     _arriving = False
     _in_headers = True
-    _header_bytes = 0
+    _bytes_outside_body = 0  # of the headers, or of the trailers that follow a chunked body
     _started_at = _heard_at = 0.0
     _timer: asyncio.TimerHandle | None = None
 
@@ -67,28 +67,41 @@ class BoundedProtocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._heard_at = monotonic()
         if not self._arriving:
-            self._arriving, self._started_at, self._header_bytes = True, self._heard_at, 0
+            self._arriving, self._started_at = True, self._heard_at
+        self._bytes_outside_body += len(data)  # until the parser finds a part of a body in it
         super().data_received(data)
-        if not self._arriving:
-            return
-        self._header_bytes += len(data) if self._in_headers else 0
-        if self._header_bytes > limits.HEADER_BYTES:
-            self._refuse(431, f"the headers are larger than {limits.HEADER_BYTES // 1024} KiB")
-        elif self._timer is None:
+        if self._bytes_outside_body > limits.HEADER_BYTES:
+            part = "headers" if self._in_headers else "trailers"
+            self._refuse(431, f"the {part} are larger than {limits.HEADER_BYTES // 1024} KiB")
+        elif self._arriving and self._timer is None:
             self._timer = self.loop.call_later(_CHECK_SECONDS, self._check)
 
+    def on_message_begin(self) -> None:
+        if not self._arriving:  # it follows another request in the same read
+            self._arriving, self._started_at = True, self._heard_at
+        super().on_message_begin()
+
     def on_headers_complete(self) -> None:
-        self._in_headers = False
+        self._in_headers, self._bytes_outside_body = False, 0
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        self._bytes_outside_body = 0
+        super().on_body(body)
+
     def on_message_complete(self) -> None:
-        self._arriving, self._in_headers = False, True
+        self._arriving, self._in_headers, self._bytes_outside_body = False, True, 0
         super().on_message_complete()
+
+    def _owes_an_earlier_answer(self) -> bool:
+        return bool(self.pipeline) or (self._in_headers and self.cycle is not None and not self.cycle.response_complete)
 
     def _check(self, overdue: bool = False) -> None:
         self._timer = None
         if not self._arriving or self.transport.is_closing():
             return
+        if self._owes_an_earlier_answer():  # the client may be waiting for that one
+            self._started_at = self._heard_at = monotonic()
         stalled = monotonic() - self._heard_at > limits.STALL_SECONDS and not self.flow.read_paused
         if monotonic() - self._started_at > limits.UPLOAD_SECONDS:
             self._refuse(408, f"the request took more than {limits.UPLOAD_SECONDS} s to arrive")
@@ -99,7 +112,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self._timer = self.loop.call_later(0.05 if stalled else _CHECK_SECONDS, self._check, stalled)
 
     def _refuse(self, status: int, detail: str) -> None:
-        if self._in_headers or not self.cycle.response_started:
+        if not self._owes_an_earlier_answer() and (self._in_headers or not self.cycle.response_started):
             body = orjson.dumps({"detail": detail})
             headers = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
             self.transport.write(STATUS_LINE[status] + headers + body)
