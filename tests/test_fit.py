@@ -28,7 +28,7 @@ from tests.builders import (
 from tests.scanned import KARPENTER, running, scan
 from webhook.capacity.discovery import Changes
 from webhook.capacity.fit import Answer, fit
-from webhook.capacity.instances import names_of
+from webhook.capacity.instances import instance_table, names_of
 from webhook.capacity.needs import Needs
 from webhook.kube.pods import effective_amounts, extended_asks, pod_requests
 from webhook.kube.selectors import ARCH, HOSTNAME, INSTANCE_TYPE, OS, ZONE, Requirement
@@ -345,3 +345,58 @@ def test_the_index_rules_out_no_shape_that_fit_allows(terms, gpus, tolerations):
 
 def _is(instance_type):
     return Requirement(INSTANCE_TYPE, "In", (instance_type,))
+
+
+@pytest.mark.parametrize("key", ["topology.k8s.aws/zone-id", "topology.ebs.csi.aws.com/zone"])
+def test_a_label_that_any_nodepool_can_set_is_no_aim(key):
+    gpu = nodepool("gpu", families("p5"), need(key, "In", "use1-az4"), taints=[TAINT])
+    assert admitted(sized(nodeSelector={key: "use1-az4"}), gpu, cpu()).verdict == "untouched"
+
+
+def test_a_label_in_karpenters_domain_that_it_does_not_set_is_not_counted_on():
+    raw = sized(nodeSelector={"karpenter.sh/provisioner-name": "old"})
+    assert admitted(raw, UNTAINTED, cpu()).codes == ["no-cpu-nodes"]
+
+
+def test_a_nodepools_running_nodes_are_places_too():
+    offers = {"hugepages-2Mi": "1Gi", "ephemeral-storage": "95Gi"}
+    running_cpu = node("c", "m5.large", {"karpenter.sh/nodepool": "cpu"}, devices=offers)
+    pages, disk = (pod({name: "1Gi" if "huge" in name else "20Gi"}) for name in offers)
+    assert [admitted(raw, UNTAINTED, cpu(), running_cpu).codes[0] for raw in (pages, disk)] == [
+        "may-stay-pending",
+        "untainted-pool",
+    ]
+    one_gpu = nodepool("gpu", need(INSTANCE_TYPE, "In", "g5.xlarge"))
+    sliced = node("g", "g5.xlarge", {"karpenter.sh/nodepool": "gpu"}, devices={GPU: 4})
+    assert [admitted(pod({GPU: 2}), one_gpu, *up).codes[-1] for up in ([], [sliced])] == ["no-pool", "resource"]
+
+
+def test_the_nodes_of_a_group_need_not_be_alike():
+    small = node("a", "m5.large", {"disk": "ssd", HOSTNAME: "a"}, devices={"cpu": 2})
+    others = [node("b", "m5.large", devices={"cpu": 2}), node("c", "m5.4xlarge", devices={"cpu": 16})]
+    cluster = [node("g", "g5.4xlarge", {"disk": "ssd", HOSTNAME: "g"}, devices={"cpu": 16}), small, *others]
+    pods = [
+        sized("1", affinity=required([need("disk", "NotIn", "ssd"), need(INSTANCE_TYPE, "NotIn", "m5.4xlarge")])),
+        sized("8", nodeSelector={"disk": "ssd"}),
+        sized("8", affinity=required([need(HOSTNAME, "In", "a", "g")])),
+    ]
+    assert [admitted(raw, *cluster).verdict for raw in pods] == ["fenced", "untouched", "untouched"]
+    assert admitted(sized("15"), *cluster, agent("2", nodeSelector={HOSTNAME: "g"})).verdict == "fenced"
+
+
+def test_a_selection_that_is_too_long_is_not_worked_through():
+    values = [f"v{number}" for number in range(10_000)]
+    assert (
+        best(sized(affinity=required([need("a", "In", *values), need("a", "NotIn", *values)])), cpu()).code
+        == "too-long"
+    )
+    every_type = need(INSTANCE_TYPE, "In", *instance_table())
+    assert best(sized(affinity=required([every_type])), cpu()).code == "fits"
+
+
+def test_a_pod_is_held_to_the_architecture_that_its_caller_names():
+    [place] = discovered(cpu(families("m6g"))).inventory.places
+    assert [fit(Needs.of(sized()["spec"])._replace(arch=it), place).answer for it in ("arm64", "amd64")] == [
+        "yes",
+        "no",
+    ]

@@ -173,3 +173,25 @@ def test_the_scan_reads_the_record_from_a_dump():
     metadata = {"name": "accelgate-groups", "namespace": "accelgate", "labels": {"accelgate.io/record": "groups"}}
     facts = facts_of({"kind": "ConfigMap", "metadata": metadata, "data": STORED}, CPU_NODE)
     assert [each.name for each in facts.policy.pools] == ["ml"]
+
+
+def test_a_groups_last_node_is_not_all_that_is_remembered():
+    replica = Replica({})
+    in_a, in_b = (node(zone, "m5.large", {GROUP: "web", ZONE: zone}) for zone in "ab")
+    drained = node("a", "m5.large", {GROUP: "web", ZONE: "a"}, ["maintenance:NoSchedule"])
+    for seconds, nodes in enumerate([[in_a, in_b], [in_a], [drained], []]):
+        replica.sees(*nodes, at=NOW + 100 * seconds)
+    [seen] = read_record(replica.data).current(NOW)
+    assert (seen.node.labels[ZONE], seen.node.taints) == ("*", ())
+    for seconds in (400, 4000):
+        replica.sees(drained, at=NOW + seconds)
+    assert "maintenance" in replica.data["web.m5.large"]
+
+
+def test_an_entry_that_could_not_be_read_back_is_not_written():
+    assert Replica({}).sees(node("n", "m5.large", {"a" * 64 + ".example.com/b": "c"})) == []
+
+
+def test_a_label_that_varies_on_cpu_nodes_does_not_hide_a_gpu_groups_value():
+    nodes = [node(role, "m5.large", {GROUP: "web", "role": role}) for role in ("a", "b")]
+    assert judge(pod(nodeSelector={"role": "gpu"}), after(nodes, GPU_NODE)).verdict == "rejected"

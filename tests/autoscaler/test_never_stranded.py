@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from devcluster.instance_types import AWS, ZONES
+from devcluster.instance_types import AWS, FEW_TYPES, ZONES
 from tests.autoscaler.builders import (
     CATEGORY,
     FAMILY,
@@ -21,6 +21,7 @@ from tests.autoscaler.cluster import PENDING
 from tests.builders import EVERYTHING, container, need
 from tests.cluster.helpers import dry_run
 from webhook.kube import dig
+from webhook.kube.selectors import INSTANCE_TYPE
 
 SEEDS = range(int(os.environ.get("AUTOSCALER_SEEDS", "8")) // 4)
 UP_TO_8 = node_pool("cpu", need(CATEGORY, "In", "c", "m", "r"), need(f"{AWS}/instance-cpu", "Lt", "9"))
@@ -39,7 +40,8 @@ def some_cpu_pool(dice):
             [need(CATEGORY, "In", "c", "m"), need(ZONE, "In", *ZONES[:4])],
         ]
     )
-    return node_pool("cpu", *requirements, taints=dice.choice([[], [], [], [RESEARCH]]))
+    on_offer = need(INSTANCE_TYPE, "In", *FEW_TYPES)  # `fit` takes every type in its table to be on offer
+    return node_pool("cpu", *requirements, on_offer, taints=dice.choice([[], [], [], [RESEARCH]]))
 
 
 def some_service(dice, zone):

@@ -23,6 +23,7 @@ class Why(StrEnum):
     UNKNOWN_TYPE = "unknown-type"
     # Maybe, with a doubt that the pod's author should hear of.
     REMEMBERED = "remembered"
+    TOO_LONG = "too-long"
     PREEMPTION = "preemption"
     DISK = "disk"
     TIGHT = "tight"
@@ -52,6 +53,7 @@ _MESSAGES = {
     Why.UNKNOWN_LABEL: "whether it can launch a node with {} is not known",
     Why.UNKNOWN_TYPE: "accelgate doesn't know the size of its instance types",
     Why.REMEMBERED: "it has no node now, and may not scale up again",
+    Why.TOO_LONG: "the pod's selector and affinity are too long to work through",
     Why.PREEMPTION: "it has no room for {}, unless the pod preempts another",
     Why.DISK: "its nodes' disks may be too small for {}",
     Why.TIGHT: "it is too close to tell whether a new node has room for {}",
@@ -60,7 +62,7 @@ _MESSAGES = {
     Why.NOT_READY: "it takes no pods now: {}",
     Why.AT_LIMIT: "it is at its limit of {}",
     Why.UNCOUNTED: "Karpenter may launch no node for {}, which it can't count on these types",
-    Why.RESERVATION: "only its capacity reservations say what it can launch",
+    Why.RESERVATION: "what it can launch is set outside the cluster, by a capacity reservation or HyperPod",
     Why.OPERATING_SYSTEM: "its nodes may not run the pod's operating system",
     Why.OVER_LIMIT: "a node that holds the pod would pass its limit of {}",
     Why.SWITCHED_OFF: "it launches no nodes: {}",

@@ -20,10 +20,9 @@ from webhook.capacity.groups import (
     pools_of,
 )
 from webhook.capacity.instances import instance_table, types_meeting
-from webhook.capacity.karpenter import checked_nodepool, launchable, nodepool_group, nodepool_places
+from webhook.capacity.karpenter import checked_nodepool, is_custom_label, launchable, nodepool_group, nodepool_places
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import (
-    ALWAYS_SHARED,
     GROUP_LABELS,
     Drift,
     Inventory,
@@ -57,22 +56,22 @@ def discover(declared: Declared, snapshot: Snapshot, nodes: list[Node], remember
     # A group whose NodePool was deleted won't come back.
     remembered = [it for it in remembered if it.node.labels.get(NODEPOOL_LABEL) in (None, *nodepools)]
     unexplained = [node for node in nodes if not _is_explained(node, by_name, declared)]
-    of_nodes = list(map(_with_telling_labels, accelerator_groups(unexplained, *declared)))
-    cpu_nodes = list(filter(declared.is_cpu_node, [*nodes, *(it.node for it in remembered)]))
+    of_nodes = list(map(_with_identifying_labels, accelerator_groups(unexplained, *declared)))
+    cpu_nodes = list(filter(declared.is_cpu_node, [*nodes, *(it.node for it in _without_nodes(remembered, nodes))]))
     on_cpu_nodes = cpu_labels(by_name.values(), declared.accelerators)
-    on_cpu_nodes |= {pair for node in cpu_nodes for pair in node.labels.items()}
+    on_cpu_nodes |= {pair for node in cpu_nodes for pair in node.labels.items() if pair[1] != ANY_VALUE}
 
     # Nodes don't show whether their NodePool also launches CPU types.
-    beside_nodes = on_cpu_nodes | {(NODEPOOL_LABEL, ANY_VALUE)}
+    also_any_nodepool = on_cpu_nodes | {(NODEPOOL_LABEL, ANY_VALUE)}
     sources = [(group, Source.NODEPOOL, on_cpu_nodes) for group in by_name.values()]
-    sources += [(group, Source.NODES, beside_nodes) for group in of_nodes]
-    pools, drift, found_again = list[Pool](), [], []
+    sources += [(group, Source.NODES, also_any_nodepool) for group in of_nodes]
+    pools, drift, described_by_nodepools = list[Pool](), [], []
     notes = [f"NodePool {name} is passed over: {it.problem}" for name, it in nodepools.items() if it.problem]
     for group, source, shared in sources:
         for found in pools_of(group, declared.accelerators, shared):
             left, lacking = beyond_the_declared(replace(found, source=source), group, declared)
             drift += [lacking] if lacking else []
-            found_again += standing_for(found, group, declared) if source is Source.NODEPOOL else []
+            described_by_nodepools += standing_for(found, group, declared) if source is Source.NODEPOOL else []
             if left and not _can_be_told_apart(left, declared.accelerators):
                 notes.append(f"the nodes of {left.name} can't be told from CPU nodes; declare them as a pool")
             elif left:
@@ -81,12 +80,12 @@ def discover(declared: Declared, snapshot: Snapshot, nodes: list[Node], remember
     places = [
         *_nodepool_places(nodepools, by_name, declared.accelerators),
         *_group_places([node for node in nodes if is_in_a_group(node, nodepools)], remembered, declared),
-        *(_declared_place(pool) for pool in declared.pools if pool not in found_again),
+        *(_declared_place(pool) for pool in declared.pools if pool not in described_by_nodepools),
     ]
     daemonsets = list(map(Needs.of, snapshot.all("DaemonSet").values()))
     return Inventory(
         bool(nodepools) or "NodePool" in snapshot.served or any(NODEPOOL_LABEL in node.labels for node in nodes),
-        (*pools, *_remembered_pools(remembered, nodes, declared, beside_nodes)),
+        (*pools, *_remembered_pools(remembered, nodes, declared, also_any_nodepool)),
         tuple(with_daemon_share(place, daemonsets) for place in places),
         _accelerator_labels(nodepools, by_name, on_cpu_nodes, declared),
         frozenset(key for key, _ in on_cpu_nodes if declared.accelerators.of_label(key)),
@@ -109,9 +108,7 @@ def _group_places(nodes: list[Node], remembered: Sequence[Seen], declared: Decla
     # A cordoned CPU node is nowhere to go, while an accelerator node is still a pool that its pods can wait for.
     working = [node for node in nodes if node.takes_pods or not declared.is_cpu_node(node)]
     yield from group_places(working, Source.NODES, *declared)
-    for seen in _without_nodes(remembered, working):
-        for place in group_places([seen.node], Source.REMEMBERED, *declared):
-            yield replace(place, last_seen=seen.last_seen)
+    yield from group_places((it.node for it in _without_nodes(remembered, working)), Source.REMEMBERED, *declared)
 
 
 def _without_nodes(remembered: Sequence[Seen], nodes: list[Node]) -> list[Seen]:
@@ -134,7 +131,7 @@ def _remembered_pools(
 ) -> Iterator[Pool]:
     """The group may be gone, and its labels in use elsewhere. So only its instance type tells it from CPU nodes."""
     for seen in _without_nodes(remembered, nodes):
-        for group in map(_with_telling_labels, accelerator_groups([seen.node], *declared)):
+        for group in map(_with_identifying_labels, accelerator_groups([seen.node], *declared)):
             for found in pools_of(group, declared.accelerators, on_cpu_nodes):
                 if left := beyond_the_declared(found, group, declared)[0]:
                     known = {key: it for key, it in {**left.shared_labels, **left.labels}.items() if it != ANY_VALUE}
@@ -158,9 +155,7 @@ def _accelerator_labels(
         for group in groups.values()
         for key, value in (*group.labels.items(), *group.possible_labels)
         if not group.has_cpu_types and value != ANY_VALUE and shared.isdisjoint({(key, value), (key, ANY_VALUE)})
-        if key not in ALWAYS_SHARED
-        and not is_restricted(key)
-        and (is_on(value) or not declared.accelerators.of_label(key))
+        if is_custom_label(key) and (is_on(value) or not declared.accelerators.of_label(key))
     )
 
 
@@ -176,16 +171,16 @@ def _is_explained(node: Node, nodepools: dict[str, Group], declared: Declared) -
     return node.instance_type in group.instance_types or bool(group.accelerator) or declared.is_cpu_node(node)
 
 
-def _with_telling_labels(group: Group) -> Group:
+def _with_identifying_labels(group: Group) -> Group:
     """Its name, and labels such as role=gpu. Those that agents add after boot would change with each new node."""
-    telling = {
+    identifying = {
         key: value
         for key, value in group.labels.items()
         if key in GROUP_LABELS
         or (key, value) == (OS, "windows")
         or (SPEAKS_OF_ACCELERATORS.search(f"{key}={value}") and not is_restricted(key) and "nvidia.com/" not in key)
     }
-    return replace(group, known_labels=telling | group.known_labels)
+    return replace(group, known_labels=identifying | group.known_labels)
 
 
 def _launchable(nodepool: NodePool, declared: Declared, of_nodes: list[Group]) -> frozenset[str] | None:

@@ -6,7 +6,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
@@ -15,16 +15,17 @@ from webhook.capacity.answers import FITS, Answer, Fit, Why, amount_in_words, fo
 from webhook.capacity.instances import COUNTED, DEVICES, EFA, InstanceType, Match, Types, types_with_at_least
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import DaemonShare, Pool, Source
-from webhook.kube.nodepools import NodePool
-from webhook.kube.selectors import HOSTNAME, NODE_NAME, OS, Requirement, Term, can_all_hold, canonical
+from webhook.kube.nodepools import NODEPOOL_LABEL, NodePool
+from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, OS, Requirement, Term, can_all_hold, canonical
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.text import brief, listed
 
-__all__ = ["Answer", "Fit", "Why", "best_fit", "fit", "shortage", "with_daemon_share"]
+__all__ = ["Answer", "Fit", "Why", "best_fit", "fit", "running_node_for", "shortage", "with_daemon_share"]
 
 Amounts = Mapping[str, float]
 
 _NOTHING: Amounts = {}
+_MOST_EFFORT = 50_000  # so that no pod can hold up admission; a list of every EC2 type takes a third of it
 _DISK, _SAFE_DISK = "ephemeral-storage", 10 * 2**30  # an EKS node's root volume has 20 GiB unless it is set
 _NOT_ALWAYS_LISTED = ("cpu", "memory", "pods", _DISK)  # by a Node that was written by hand
 _is_from_the_cni = re.compile(r"vpc\.amazonaws\.com/(?!efa$)").match
@@ -32,6 +33,8 @@ _is_from_the_cni = re.compile(r"vpc\.amazonaws\.com/(?!efa$)").match
 
 def fit(needs: Needs, place: Node | Pool, used: Amounts = _NOTHING) -> Fit:
     """`used` is what a node's pods request, or what counts against a NodePool's limits."""
+    if needs.selection is not ANYWHERE and needs.selection.effort > _MOST_EFFORT:
+        return Fit(Why.TOO_LONG)
     if not (terms := needs.terms):
         return Fit(Why.SELECTOR, "no node at all")
     if isinstance(place, Node):
@@ -53,6 +56,13 @@ def best_fit(needs: Needs, places: Iterable[Node | Pool], snapshot: Snapshot) ->
         if best is None or found.rank < best[1].rank:
             best = place.name, found
     return best
+
+
+def running_node_for(needs: Needs, snapshot: Snapshot, is_wanted: Callable[[Node], object]) -> Node | None:
+    """A NodePool's node can offer more than Karpenter counts on: time slices, hugepages, labels that agents add."""
+    sorts = {(node.labels.get(NODEPOOL_LABEL), node.instance_type): node for node in snapshot.nodes()}
+    nodes = (node for (nodepool, _), node in sorts.items() if nodepool and is_wanted(node))
+    return next((node for node in nodes if (found := fit(needs, node)).is_likely or found.for_now), None)
 
 
 def _on_node(needs: Needs, terms: list[Term], node: Node, used: Amounts) -> Fit:
@@ -107,7 +117,7 @@ def _in_pool(needs: Needs, term: Term, pool: Pool, used: Amounts) -> Fit:
         return worst(found, _in_group(needs, types, pool))
     if not needs.host_ports.isdisjoint(pool.daemons.host_ports):
         found = worst(found, Fit(Why.UNMODELLED, "host port that a DaemonSet uses too"))
-    found = worst(worst(found, karpenter.outlook(nodepool, needs.selection)), _unless_unmodelled(needs.unmodelled))
+    found = worst(worst(found, karpenter.can_launch(nodepool, needs.selection)), _unless_unmodelled(needs.unmodelled))
     return worst(found, _on_new_node(needs, term, types, pool, nodepool, used))
 
 
@@ -122,10 +132,13 @@ def _select(term: Term, pool: Pool) -> tuple[Types, Fit]:
         if not can_all_hold([*own, *asked]):
             why = Why.SELECTOR
         elif pool.karpenter:
-            why = karpenter.label_outlook(key, asked, own, pool.karpenter)
-        else:  # a group's nodes have shown all their labels, while a policy lists only some
-            is_open = pool.source is Source.POLICY or key in (HOSTNAME, NODE_NAME)
-            why = Why.FITS if own or is_open or all(need.accepts(None) for need in asked) else Why.SELECTOR
+            why = karpenter.can_give_label(key, asked, own, pool.karpenter)
+        elif own or pool.source is Source.POLICY:  # a policy lists only some of a pool's labels
+            why = Why.FITS
+        elif key in (HOSTNAME, NODE_NAME):  # a node that the pod names is a place of its own
+            why = Why.SELECTOR if any(need.operator == "In" for need in asked) else Why.FITS
+        else:
+            why = Why.FITS if all(need.accepts(None) for need in asked) else Why.SELECTOR
         if why is not Why.FITS:
             found = worst(found, Fit(why, str(asked[0]), key))
         types = karpenter.narrowed(types, key, asked, pool.karpenter)
@@ -187,9 +200,9 @@ def _on_new_node(needs: Needs, term: Term, types: Types, pool: Pool, nodepool: N
     surely, possibly = holding = _holding(types, requests, pool.daemons)
     if not possibly:
         found = _beyond_the_table(needs, term, types, pool, nodepool)
-        found = worst(found, _limit_on_any_node(requests, nodepool, used))
     else:
         found = _within_limits(holding, requests, nodepool, used)
+    found = worst(found, _limit_on_any_node(requests, nodepool, used))
     for resource, amount in requests.items():
         if resource == _DISK:
             is_safe = amount + pool.daemons.most.get(_DISK, 0) <= _SAFE_DISK
@@ -211,7 +224,7 @@ def _beyond_the_table(needs: Needs, term: Term, types: Types, pool: Pool, nodepo
     whose = "its requirements" + (" and the pod's choice of nodes" if pool.types else "")
     no = _too_large(types, needs.requests, pool.daemons) if types else Fit(Why.NO_TYPE, whose)
     wants_a_device = not DEVICES.isdisjoint(needs.requests) or any(map(karpenter.requires_a_device, term))
-    asked = [*karpenter.requirements_of(nodepool), *term]
+    asked = [*karpenter.label_requirements(nodepool), *term]
     if (wants_a_device and not pool.accelerator) or not karpenter.allows_newer_types(asked):
         return no
     if (alike := karpenter.types_of_the_same_size(asked)) and not _holding(
@@ -235,8 +248,7 @@ def _limit_on_any_node(requests: Amounts, nodepool: NodePool, used: Amounts) -> 
 
 def _within_limits(holding: Match, requests: Amounts, nodepool: NodePool, used: Amounts) -> Fit:
     """Karpenter passes over each type whose whole capacity would take the NodePool beyond a limit."""
-    found = _limit_on_any_node(requests, nodepool, used)
-    surely, now, when_empty = holding.surely, holding.possibly, holding.possibly
+    found, surely, now, when_empty = FITS, holding.surely, holding.possibly, holding.possibly
     for resource, limit in nodepool.limits.items():
         if resource in COUNTED:
             over = _taking_more_than(resource, limit - used.get(resource, 0))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 from webhook.capacity.accelerators import Accelerators, is_on
 from webhook.capacity.index import type_capacity
@@ -197,14 +197,14 @@ def _resources(nodes: list[Node], accelerator: str, accelerators: Accelerators) 
 def group_places(
     nodes: Iterable[Node], source: Source, declared: tuple[Pool, ...], accelerators: Accelerators
 ) -> Iterator[Pool]:
-    """One for each group's nodes that have the same accelerator, or none, and the same taints."""
-    members: dict[tuple[str, str, tuple[Taint, ...]], list[Node]] = {}
+    """One for each group's nodes that have the same instance type, accelerator and taints."""
+    members: dict[tuple[str, str, str, tuple[Taint, ...]], list[Node]] = {}
     for node in nodes:
         accelerator = accelerator_of(node, declared, accelerators)
         name = group_name(node) or (node.instance_type or accelerator.name if accelerator else "nodes")
         taints = tuple(sorted(node.lasting_taints, key=str))
-        members.setdefault((name, accelerator.name if accelerator else "", taints), []).append(node)
-    for (name, accelerator_name, taints), alike in sorted(members.items(), key=lambda item: str(item[0])):
+        members.setdefault((name, node.instance_type, accelerator.name if accelerator else "", taints), []).append(node)
+    for (name, _, accelerator_name, taints), alike in sorted(members.items(), key=lambda item: str(item[0])):
         sizes = [_size_once_booted(node, accelerators) for node in alike]
         largest = {resource: max(size.get(resource, 0) for size in sizes) for resource in set().union(*sizes)}
         yield Pool(
@@ -221,15 +221,12 @@ def _size_once_booted(node: Node, accelerators: Accelerators) -> dict[str, float
 
 
 def _label_values(nodes: list[Node]) -> dict[str, Term]:
-    values: dict[str, set[str]] = {}
-    for node in nodes:
-        for key, value in group_labels(node).items():
-            values.setdefault(canonical(key), set()).add(value)
+    """For each key, the values that these nodes have. None is among them if a node lacks the label."""
+    labels = [{canonical(key): value for key, value in group_labels(node).items()} for node in nodes]
+    values: dict[str, set[Any]] = {key: {each.get(key) for each in labels} for key in set().union(*labels)}
     return {
-        key: (
-            Requirement(key, "Exists")
-            if len(seen) > _MOST_VALUES or ANY_VALUE in seen
-            else Requirement(key, "In", tuple(sorted(seen))),
-        )
+        key: (Requirement(key, "In", tuple(sorted(seen, key=str))),)
+        if len(seen) <= _MOST_VALUES and ANY_VALUE not in seen
+        else (Requirement(key, "NotIn" if None in seen else "Exists"),)
         for key, seen in values.items()
     }

@@ -197,7 +197,11 @@ def types_meeting(need: Requirement) -> Types:
         return named | unknown if need.operator == "In" else all_types() & ~named
     if need.operator == "DoesNotExist":
         return all_types() & ~sum(by_value.values())
-    return unknown | sum(types for value, types in by_value.items() if need.accepts(value))
+    if need.operator == "Exists":
+        return sum(by_value.values())
+    return unknown | sum(
+        types for value, types in by_value.items() if value and value.isdigit() and need.accepts(value)
+    )
 
 
 Measure = Callable[[InstanceType, str], Range]

@@ -43,8 +43,8 @@ _SIZE_FACTS = ("cpu", "memory", "size", "gpu-count", "accelerator-count")
 _NODE_CLASS_LABELS = {KARPENTER_AWS: f"{KARPENTER_AWS}/ec2nodeclass", AUTO_MODE: f"{AUTO_MODE}/nodeclass"}
 _AWS_PLACE = re.compile(r"[a-z]{2,4}(-[a-z]+)+-[0-9].*")  # us-east-1, us-east-1a, us-west-2-lax-1a
 _SET_AT_LAUNCH = re.compile(
-    r"topology\.k8s\.aws/zone-id|node\.kubernetes\.io/windows-build|karpenter\.(sh|azure\.com|kwok\.sh)/.*"
-    r"|topology\.ebs\.csi\.(aws|eks\.amazonaws)\.com/zone"
+    r"topology\.k8s\.aws/zone-id|node\.kubernetes\.io/windows-build|karpenter\.(azure\.com|kwok\.sh)/.*"
+    r"|karpenter\.sh/(initialized|registered)|topology\.ebs\.csi\.(aws|eks\.amazonaws)\.com/zone"
 )
 
 
@@ -73,7 +73,7 @@ def nodepool_group(nodepool: NodePool, accelerators: Accelerators) -> Group:
     group.possible_labels = [(need.key, value) for need in needs if need.operator == "In" for value in need.values]
     group.possible_labels += [(need.key, "*") for need in needs if need.operator in ("Exists", "NotIn")]
     group.has_cpu_types = not any(_rules_out_cpu_types(need, accelerators) for need in needs)
-    group.instance_types = _for_its_taint(_accelerator_types(nodepool, accelerators), nodepool, accelerators)
+    group.instance_types = _narrowed_by_taint(_accelerator_types(nodepool, accelerators), nodepool, accelerators)
     if not group.instance_types and not group.has_cpu_types:
         group.accelerator = next(_named_accelerators(nodepool, accelerators), "")
         group.notes.append("no instance type in accelgate's table meets its requirements")
@@ -84,7 +84,7 @@ def nodepool_group(nodepool: NodePool, accelerators: Accelerators) -> Group:
 def nodepool_places(nodepool: NodePool, group: Group, accelerators: Accelerators) -> Iterator[Pool]:
     """One for its CPU types, and one for each accelerator that it can launch."""
     by_key: dict[str, Term] = {}
-    for need in requirements_of(nodepool):
+    for need in label_requirements(nodepool):
         by_key[need.key] = (*by_key.get(need.key, ()), need)
     whole = Pool(nodepool.name, "", taints=nodepool.taints, source=Source.NODEPOOL, requirements=by_key)
     whole, types = replace(whole, karpenter=nodepool._replace(used={})), _table_types(nodepool)
@@ -97,7 +97,7 @@ def nodepool_places(nodepool: NodePool, group: Group, accelerators: Accelerators
             yield replace(whole, accelerator=accelerator.name, types=own)
 
 
-def requirements_of(nodepool: NodePool) -> list[Requirement]:
+def label_requirements(nodepool: NodePool) -> list[Requirement]:
     """All that is known of its nodes' labels."""
     labels = dict(nodepool.labels)
     if key := _NODE_CLASS_LABELS.get(nodepool.provider):
@@ -108,7 +108,7 @@ def requirements_of(nodepool: NodePool) -> list[Requirement]:
     return [need._replace(key=canonical(need.key)) for need in needs]
 
 
-def outlook(nodepool: NodePool, selection: Selection) -> Fit:
+def can_launch(nodepool: NodePool, selection: Selection) -> Fit:
     """What holds for any node that it might launch for a pod with this selection."""
     if nodepool.switched_off:
         return Fit(Why.SWITCHED_OFF, nodepool.switched_off)
@@ -128,7 +128,7 @@ def outlook(nodepool: NodePool, selection: Selection) -> Fit:
     return FITS
 
 
-def label_outlook(key: str, asked: Term, own: Term, nodepool: NodePool) -> Why:
+def can_give_label(key: str, asked: Term, own: Term, nodepool: NodePool) -> Why:
     """Whether a new node can meet what a pod asks of one label, where the NodePool's `own` requirements allow it."""
     if key == CAPACITY_TYPE:
         offered = [value for value in ("on-demand", "spot") if all(it.accepts(value) for it in (*own, *asked))]
@@ -148,6 +148,11 @@ def label_outlook(key: str, asked: Term, own: Term, nodepool: NodePool) -> Why:
         return Why.UNKNOWN_LABEL if key.startswith(f"{KARPENTER_AWS}/") else Why.FITS
     # Karpenter launches no node for a custom label that the NodePool lacks, though it reads Exists and NotIn as NotIn.
     return Why.UNKNOWN_LABEL if {need.operator for need in asked} == {"Exists", "NotIn"} else Why.SELECTOR
+
+
+def is_custom_label(key: str) -> bool:
+    """Whether a NodePool's nodes have it only if the NodePool says so."""
+    return not (canonical(key) in ALWAYS_SHARED or is_restricted(key) or _SET_AT_LAUNCH.fullmatch(key))
 
 
 def _is_the_providers(key: str, nodepool: NodePool) -> bool:
@@ -170,7 +175,7 @@ def narrowed(types: Types, key: str, asked: Term, nodepool: NodePool | None) -> 
 
 
 def _table_types(nodepool: NodePool) -> Types:
-    needs = [need for need in requirements_of(nodepool) if need.key in FACT_OF]
+    needs = [need for need in label_requirements(nodepool) if need.key in FACT_OF]
     types = all_types() if nodepool.on_ec2 or names_hardware(needs) else 0
     for need in needs:
         types &= types_meeting(need)
@@ -257,7 +262,7 @@ def _accelerator_types(nodepool: NodePool, accelerators: Accelerators) -> list[s
     return [it for it in dict.fromkeys(named) if it in known or (it not in table and accelerators.of_instance_type(it))]
 
 
-def _for_its_taint(types: list[str], nodepool: NodePool, accelerators: Accelerators) -> list[str]:
+def _narrowed_by_taint(types: list[str], nodepool: NodePool, accelerators: Accelerators) -> list[str]:
     """A broad requirement fits other vendors' types too. Then an accelerator's own taint shows what the pool is for."""
     if names_hardware(nodepool.requirements):
         return types

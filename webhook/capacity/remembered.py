@@ -35,8 +35,8 @@ class Seen(NamedTuple):
     node: Node  # what they have in common; its name is the key in the record
     last_seen: float
 
-    def covers(self, other: "Seen") -> bool:
-        """Whether it is as recent. The record has whole seconds."""
+    def is_as_recent_as(self, other: "Seen") -> bool:
+        """The record has whole seconds."""
         return self.last_seen > other.last_seen - 1
 
     def text(self) -> str:
@@ -85,7 +85,7 @@ def _in_common(key: str, nodes: list[Node]) -> Node:
 
 class Record(NamedTuple):
     entries: dict[str, Seen]
-    damaged: list[str]  # the keys that can't be read; one that a later release wrote is passed over in silence
+    damaged: list[str]  # the keys that can't be read; one in a later release's format is no damage
 
     def current(self, now: float) -> list[Seen]:
         return [seen for _, seen in sorted(self.entries.items()) if now - seen.last_seen < KEPT_SECONDS]
@@ -148,7 +148,7 @@ class Memory:
         self._gone = {
             key: seen
             for key, seen in self._gone.items()
-            if now - seen.last_seen < KEPT_SECONDS and (key not in stored or not stored[key].covers(seen))
+            if now - seen.last_seen < KEPT_SECONDS and (key not in stored or not stored[key].is_as_recent_as(seen))
         }
         return Record(stored | self._gone, []).current(now)
 
@@ -157,13 +157,21 @@ class Memory:
         stored, room = self.stored.entries, _MOST_BYTES - self._bytes
         changes: dict[str, str | None] = {key: None for key, it in stored.items() if now - it.last_seen >= KEPT_SECONDS}
         for key, seen in (self._gone | {key: it._replace(last_seen=now) for key, it in self._present.items()}).items():
-            if (old := stored.get(key)) is None:
-                room -= len(key) + len(seen.text())
-                is_due = room >= 0
-            elif key in self._gone:
-                is_due = not old.covers(seen)
+            if old := stored.get(key):
+                newer = _next_entry(old, seen, is_gone=key in self._gone)
             else:
-                is_due = now - old.last_seen >= (_REFRESH_SECONDS if old.node == seen.node else _SETTLE_SECONDS)
-            if is_due:
-                changes[key] = seen.text()
+                room -= len(key) + len(seen.text())
+                newer = seen if room >= 0 else None
+            if newer and read_record({key: newer.text()}).entries:  # or it would be due again at once
+                changes[key] = newer.text()
         return changes
+
+
+def _next_entry(old: Seen, seen: Seen, *, is_gone: bool) -> Seen | None:
+    """A group's last node is not all that the group can be, so what earlier nodes showed is kept."""
+    age, node = seen.last_seen - old.last_seen, _in_common(old.node.name, [old.node, seen.node])
+    if is_gone:
+        return None if old.is_as_recent_as(seen) else Seen(node, seen.last_seen)
+    if age >= _REFRESH_SECONDS:  # a taint that all its nodes have by now is the group's
+        return Seen(node._replace(taints=seen.node.taints), seen.last_seen)
+    return Seen(node, seen.last_seen) if node != old.node and age >= _SETTLE_SECONDS else None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from webhook.capacity.accelerators import EFA_TAINT_KEYS
-from webhook.capacity.fit import Answer, Why, best_fit
+from webhook.capacity.fit import Answer, Why, best_fit, running_node_for
 from webhook.capacity.index import Shape, Shapes
 from webhook.capacity.instances import EFA, NEURON_CORE
 from webhook.capacity.pools import Pool
@@ -90,6 +90,8 @@ def fits_no_pool(
     needs = pod.needs(effective_amounts(demand.asks).items(), tolerations)
     best = best_fit(needs, places[accelerator.name], snapshot)
     if not best or best[1].for_now or (best[1].answer is not Answer.NO and best[1].code is not Why.NO_KNOWN_TYPE):
+        return None
+    if running_node_for(needs, snapshot, lambda node: policy.accelerator_of(node) is accelerator):
         return None
     cause = f"no known pool can take the pod ({brief(best[0], 40)}: {best[1].message})"
     return Reason(Code.NO_POOL, "spec", cause, _ADD_A_POOL)

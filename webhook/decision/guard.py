@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from webhook import limits
 from webhook.capacity.accelerators import Accelerator, is_on
-from webhook.capacity.fit import best_fit
+from webhook.capacity.fit import Why, best_fit, running_node_for
 from webhook.capacity.index import Shapes
 from webhook.capacity.instances import HARDWARE_KEYS
 from webhook.capacity.pools import Pool, Source
@@ -141,11 +141,16 @@ def _somewhere_to_go(
     pinned = [node for need in pod.selection.requirements for node in pinned_nodes(need, snapshot) or () if node]
     places = list[Node | Pool](policy.derived(cpu_places_within, affinity))
     places += [node for node in pinned if not policy.accelerator_of(node)]
-    best = best_fit(pod.needs((count.resource, count.number) for count in demand.counts), places, snapshot)
+    needs = pod.needs((count.resource, count.number) for count in demand.counts)
+    best = best_fit(needs, places, snapshot)
     if best and best[1].is_likely:
         return True, []
     nearest = f" ({brief(best[0], 40)}: {best[1].message})" if best else ""
-    if best and best[1].is_worth_waiting_for:
+    is_for_now = bool(best and best[1].for_now)
+    running = None if is_for_now else running_node_for(needs, snapshot, lambda node: not policy.accelerator_of(node))
+    if running and best and best[1].code is Why.DISK:  # its NodePool's disks are large enough
+        return True, []
+    if running or (best and best[1].is_worth_waiting_for):
         fix = "It stays Pending until one can; see to that pool, or ask for less."
         return True, [Reason(Code.MAY_STAY_PENDING, "spec", f"no CPU pool is sure to take the pod{nearest}", fix)]
     cause = "no known CPU pool or node can take the pod"

@@ -1,5 +1,6 @@
 """Node selectors, node affinity and label selectors."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -96,17 +97,16 @@ Term = Sequence[Requirement]
 
 def can_all_hold(needs: Term) -> bool:
     """Whether some value of one label, or its absence, meets all these requirements on it."""
-    named = [need.values for need in needs if need.operator == "In"]
-    bounds = [
-        int(it) for need in needs if need.operator in ("Gt", "Lt") for it in need.values if _INTEGER.fullmatch(it)
-    ]
-    candidates: Sequence[str | None] = [None, "any other value"]
-    if named:
-        candidates = min(named, key=len)
-    elif bounds:  # enough numbers beside each bound for one to be left over by any NotIn
-        spare = 1 + sum(len(need.values) for need in needs if need.operator == "NotIn")
-        candidates = [str(bound + step) for bound in (min(bounds), max(bounds)) for step in range(-spare, spare + 1)]
-    return any(all(need.accepts(value) for need in needs) for value in candidates)
+    excluded = {value for need in needs if need.operator == "NotIn" for value in need.values}
+    others = [need for need in needs if need.operator not in ("In", "NotIn")]
+    candidates: Iterable[str | None]
+    if named := [set(need.values) for need in needs if need.operator == "In"]:
+        candidates = set.intersection(*named) - excluded
+    else:
+        floors = [int(it) for need in others if need.operator == "Gt" for it in need.values if _INTEGER.fullmatch(it)]
+        numbers = map(str, itertools.count(max(floors, default=-1) + 1))
+        candidates = [None, next(number for number in numbers if number not in excluded)]
+    return any(all(need.accepts(value) for need in others) for value in candidates)
 
 
 def is_empty(term: NodeSelectorTerm) -> bool:
@@ -144,6 +144,15 @@ class Selection(NamedTuple):
     @property
     def requirements(self) -> list[Requirement]:
         return [need for term in (self.selector, *self.terms) for need in term]
+
+    @property
+    def effort(self) -> int:
+        """Roughly how many steps it takes to hold it against a pool's requirements."""
+        shared = sum(1 + len(need.values) for need in self.selector)
+        return sum(
+            (10 + len(self.selector) + len(term)) * (shared + sum(1 + len(need.values) for need in term))
+            for term in self.terms
+        )
 
     @property
     def names_nodes(self) -> bool:
