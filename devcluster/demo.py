@@ -24,6 +24,12 @@ from webhook.kube import Json
 EXAMPLE = ROOT / "examples" / "demo"
 POLICY = EXAMPLE / "policy.yaml"
 COPIES = {"web": 20, "tolerates-everything": 20, "zero-gpus": 5}
+# What cluster-autoscaler would write. Without it, the scan can't say that a node will go.
+AUTOSCALER_STATUS = {
+    "kind": "ConfigMap",
+    "metadata": {"name": "cluster-autoscaler-status"},
+    "data": {"status": "nodeGroups: [{name: gpu}, {name: trainium}]"},
+}
 
 console = Console(highlight=False, soft_wrap=True)
 
@@ -56,6 +62,7 @@ def with_control_plane(pods: list[Json]) -> None:
     with control_plane() as plane:
         plane.start_controllers()
         add_nodes(plane, load(EXAMPLE / "nodes.yaml"))
+        plane.call("POST", "/api/v1/namespaces/kube-system/configmaps", AUTOSCALER_STATUS)
         without = submit(plane, create_namespace(plane, "before"), pods)
         clear_namespace(plane, "before")
         console.print("Installing the chart.")
@@ -85,7 +92,7 @@ def without_control_plane(pods: list[Json]) -> None:
         console.print("", table, "")
     [leftover] = load(EXAMPLE / "leftover.yaml")
     leftover["spec"]["nodeName"] = "gpu"
-    dump = json.dumps([*load(EXAMPLE / "nodes.yaml"), leftover])
+    dump = json.dumps([*load(EXAMPLE / "nodes.yaml"), AUTOSCALER_STATUS, leftover])
     console.print("$ accelgate scan --from dump.json", style="bold")
     subprocess.run([*ACCELGATE, "scan", "--from", "-", "--policy", POLICY], input=dump, text=True, check=False)
 

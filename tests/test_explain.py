@@ -9,6 +9,7 @@ from tests.builders import (
     GPU,
     GPU_TOLERATION,
     MANIFESTS,
+    ROOT,
     accelgate,
     container,
     discovered,
@@ -20,7 +21,20 @@ from tests.builders import (
     policy,
     pool,
 )
-from tests.scanned import CPU, GROUP, JUST_NOW, OLD, TAINT, facts_of, found, gpu_node, gpu_nodepool, running, status
+from tests.scanned import (
+    CPU,
+    GROUP,
+    JUST_NOW,
+    KARPENTER,
+    OLD,
+    TAINT,
+    facts_of,
+    found,
+    gpu_node,
+    gpu_nodepool,
+    running,
+    status,
+)
 from webhook.scan.explain import explain, explanation_json, find_pod
 
 CASES = MANIFESTS.parent / "cases"
@@ -226,6 +240,15 @@ def run(*arguments, objects):
     return accelgate(
         "explain", *arguments, "--from", "-", stdin=objects if isinstance(objects, str) else json.dumps(objects)
     )
+
+
+def test_the_manuals_example_is_real_output():
+    limited = gpu_nodepool(limits={GPU: "4"}) | {"status": {"resources": {GPU: "4"}}}
+    train = waiting(said="0/1 nodes are available: 1 Insufficient nvidia.com/gpu.", tolerations=None)
+    train["metadata"]["name"] = "train"
+    objects = [limited, gpu_node(KARPENTER, name="gpu-1"), judge(train, discovered(limited)).pod]
+    shown = (ROOT / "docs/recipes.md").read_text().split("$ accelgate explain train -n team\n")[1].split("```")[0]
+    assert run("train", "-n", "team", objects=objects).stdout.startswith(shown)
 
 
 def test_the_exit_status_says_whether_it_has_a_node():

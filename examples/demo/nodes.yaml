@@ -11,6 +11,7 @@ metadata:
   name: gpu
   labels:
     node.kubernetes.io/instance-type: g5.12xlarge
+    eks.amazonaws.com/nodegroup: gpu
     nvidia.com/gpu.present: "true"
 status:
   allocatable:
@@ -22,6 +23,7 @@ metadata:
   name: trainium
   labels:
     node.kubernetes.io/instance-type: trn1.32xlarge
+    eks.amazonaws.com/nodegroup: trainium
     aws.amazon.com/neuron.present: "true"
     vpc.amazonaws.com/efa.present: "true"
 spec:

@@ -108,7 +108,7 @@ def scan(plane, *arguments):
     """Every live scan is also compared with a scan of the cluster's dump."""
     common = ["-o", "json", "--startup-time=0s", "--kubeconfig", plane.kubeconfig, "--context=local", *arguments]
     live = accelgate("scan", *common)
-    kinds = "pods,nodes,daemonsets,pdb,namespaces,mutatingwebhookconfigurations"
+    kinds = "pods,nodes,daemonsets,pdb,namespaces,mutatingwebhookconfigurations,configmaps"
     dump = plane.tool("kubectl", "get", kinds, "-A", "-o", "yaml")
     from_dump = accelgate("scan", "--from", "-", *common, stdin=dump)
     report, same = json.loads(live.stdout), json.loads(from_dump.stdout)

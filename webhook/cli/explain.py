@@ -76,7 +76,11 @@ def _print(explanation: "Explanation") -> None:
             say("         ", (step.command, "cyan"))
 
     say("")
-    say(("What accelgate added:" if explanation.added else "accelgate added nothing to it.", "bold"))
+    if explanation.added:
+        say(("What accelgate added:", "bold"))
+    else:
+        mode = f" Its namespace is in mode {explanation.mode}." if explanation.mode else ""
+        say(("accelgate added nothing to it.", "bold"), mode)
     for sentence in explanation.added:
         say("  ", sentence)
 

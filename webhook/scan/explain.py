@@ -41,6 +41,7 @@ _NEEDED_FOR = {
 
 class Explanation(NamedTuple):
     pod: ScannedPod
+    mode: str | None  # of its namespace
     verdict: Verdict
     added: list[str]
     places: list[Place]
@@ -116,7 +117,9 @@ def explain(pod: ScannedPod, facts: Facts) -> Explanation:
     if FENCE in pod.record and not verdict.is_fenced:  # as it was, whatever we can see of the pools now
         verdict = Verdict.REDIRECTED if TAKEN_OUT in pod.annotations else Verdict.FENCED
     places = [_without_promise(it, pod) for it in places_for(pod, Needs.of(pod.spec), facts, everywhere=True)]
-    known = Explanation(pod, verdict, list(_added(pod)), places, None, (), [], list(_unread(pod, facts)))
+    known = Explanation(
+        pod, facts.mode_of(pod.namespace), verdict, list(_added(pod)), places, None, (), [], list(_unread(pod, facts))
+    )
     if not pod.summary.is_active:
         return known
     if pod.summary.node:
@@ -150,7 +153,7 @@ def _added(pod: ScannedPod) -> Iterator[str]:
     if POOLS in record and AFFINITY in record:
         yield f"Node affinity that keeps it to the pool {record[POOLS]}{because}."
     elif AFFINITY in record:
-        yield "Node affinity that keeps it off the pools that are reserved for others."
+        yield "Node affinity that keeps it off the pools that lack its device, or are reserved for others."
     if "prefers" in record:
         yield f"A preference for the declared pools, by the label {record['prefers']}."
     for change in packing_in_words(pod.raw):
@@ -181,6 +184,7 @@ def explanation_json(explanation: Explanation) -> Json:
     return {
         "pod": explanation.pod.id,
         "node": explanation.pod.summary.node or None,
+        "mode": explanation.mode,
         "verdict": explanation.verdict,
         "added": explanation.added,
         "places": list(map(_place_json, explanation.places)),
