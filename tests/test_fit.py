@@ -400,3 +400,11 @@ def test_a_pod_is_held_to_the_architecture_that_its_caller_names():
         "yes",
         "no",
     ]
+
+
+def test_an_answer_for_one_replica_does_not_outlast_its_pools_usage():
+    empty, full = (cpu(limits={"cpu": 8}, used={"cpu": used}) for used in (0, 8))
+    rules = discovered(UNTAINTED, empty)
+    turns = [(sized(), empty), (sized(), full), (sized(), empty), (sized("9"), empty)]
+    codes = [judge(raw, rules, snapshot(pool)).codes[0] for raw, pool in turns]
+    assert codes == ["untainted-pool", "may-stay-pending", "untainted-pool", "no-cpu-nodes"]

@@ -20,11 +20,22 @@ from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, OS, Requiremen
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.text import brief, listed
 
-__all__ = ["Answer", "Fit", "Why", "best_fit", "fit", "running_node_for", "shortage", "with_daemon_share"]
+__all__ = [
+    "Answer",
+    "Fit",
+    "LikelyPools",
+    "Why",
+    "best_fit",
+    "fit",
+    "running_node_for",
+    "shortage",
+    "with_daemon_share",
+]
 
 Amounts = Mapping[str, float]
 
 _NOTHING: Amounts = {}
+_MOST_KEPT = 1024
 _MOST_EFFORT = 50_000  # so that no pod can hold up admission; a list of every EC2 type takes a third of it
 _DISK, _SAFE_DISK = "ephemeral-storage", 10 * 2**30  # an EKS node's root volume has 20 GiB unless it is set
 _NOT_ALWAYS_LISTED = ("cpu", "memory", "pods", _DISK)  # by a Node that was written by hand
@@ -56,6 +67,22 @@ def best_fit(needs: Needs, places: Iterable[Node | Pool], snapshot: Snapshot) ->
         if best is None or found.rank < best[1].rank:
             best = place.name, found
     return best
+
+
+class LikelyPools:
+    """Most pods are replicas of another. The pool that was likely to take one stays so until its usage changes."""
+
+    def __init__(self) -> None:
+        self._found: dict[int, tuple[str, Amounts]] = {}
+
+    def has_one_for(self, likeness: int, snapshot: Snapshot) -> bool:
+        found = self._found.get(likeness)
+        return found is not None and snapshot.usage(found[0]) == found[1]
+
+    def keep(self, likeness: int, pool: str, snapshot: Snapshot) -> None:
+        if len(self._found) >= _MOST_KEPT:
+            self._found.clear()
+        self._found[likeness] = pool, snapshot.usage(pool)
 
 
 def running_node_for(needs: Needs, snapshot: Snapshot, is_wanted: Callable[[Node], object]) -> Node | None:

@@ -86,9 +86,14 @@ def fits_no_pool(
     if accelerator.name not in places:
         cause = f"no known pool has {accelerator.name} devices"
         return Reason(Code.NO_POOL, "spec", cause, _ADD_A_POOL) if accelerator.has_known_types else None
+    likeness = pod.likeness(accelerator.name, *taints, *((ask.resource, ask.amount) for ask in demand.granted))
+    if policy.likely_pools.has_one_for(likeness, snapshot):
+        return None
     tolerations = Tolerations([*(pod.spec.get("tolerations") or ()), *tolerations_of(taints)])
     needs = pod.needs(effective_amounts(demand.asks).items(), tolerations)
     best = best_fit(needs, places[accelerator.name], snapshot)
+    if best and best[1].is_likely:
+        policy.likely_pools.keep(likeness, best[0], snapshot)
     if not best or best[1].for_now or (best[1].answer is not Answer.NO and best[1].code is not Why.NO_KNOWN_TYPE):
         return None
     if running_node_for(needs, snapshot, lambda node: policy.accelerator_of(node) is accelerator):

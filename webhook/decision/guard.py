@@ -138,12 +138,17 @@ def _somewhere_to_go(
     pod: PodView, demand: Demand, stray: Stray, affinity: Affinity, policy: Policy, snapshot: Snapshot
 ) -> tuple[bool, list[Reason]]:
     """Whether the fence leaves the pod a CPU place, and the warning unless that is likely."""
+    likeness = pod.likeness(stray.reachable, *demand.counts)
+    if policy.likely_pools.has_one_for(likeness, snapshot):
+        return True, []
     pinned = [node for need in pod.selection.requirements for node in pinned_nodes(need, snapshot) or () if node]
     places = list[Node | Pool](policy.derived(cpu_places_within, affinity))
     places += [node for node in pinned if not policy.accelerator_of(node)]
     needs = pod.needs((count.resource, count.number) for count in demand.counts)
     best = best_fit(needs, places, snapshot)
     if best and best[1].is_likely:
+        if not pinned:  # a node can go without a new policy
+            policy.likely_pools.keep(likeness, best[0], snapshot)
         return True, []
     nearest = f" ({brief(best[0], 40)}: {best[1].message})" if best else ""
     is_for_now = bool(best and best[1].for_now)

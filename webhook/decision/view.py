@@ -1,6 +1,6 @@
 """A read-only view of a pod as its author wrote it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from webhook.capacity.needs import Needs
@@ -18,8 +18,8 @@ from webhook.decision.record import (
 )
 from webhook.decision.result import ENFORCE, REDIRECT
 from webhook.kube import Json, dig
-from webhook.kube.pods import DAEMONSET_CONTROLLER, owned_by_daemonset, pod_requests, workload_of
-from webhook.kube.selectors import Selection, required_terms
+from webhook.kube.pods import DAEMONSET_CONTROLLER, GROUPS, owned_by_daemonset, pod_requests, workload_of
+from webhook.kube.selectors import ANYWHERE, Selection, required_terms
 from webhook.kube.taints import Taint, Tolerations
 from webhook.kube.wire import Metadata, NodeSelectorTerm, PodSpec
 
@@ -68,6 +68,12 @@ class PodView(NamedTuple):
     def takes_affinity(self) -> bool:
         """Affinity on a pod whose node is settled can only make it fail there."""
         return not self.from_daemonset and not self.spec.get("nodeName")
+
+    def likeness(self, *context: Hashable) -> int:
+        """The same for pods that have the same `needs`."""
+        spec, selection = self.spec, "" if self.selection is ANYWHERE else repr(self.selection)
+        sizes = [[(it.get("resources"), it.get("restartPolicy")) for it in spec.get(group) or ()] for group in GROUPS]
+        return hash((repr([sizes, *map(spec.get, ("resources", "overhead", "os", "tolerations"))]), selection, context))
 
     def needs(self, added: Iterable[tuple[str, float]] = (), tolerations: Tolerations | None = None) -> Needs:
         """With the requests that we add. What `fit` doesn't model is left out, as no verdict depends on it."""

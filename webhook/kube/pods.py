@@ -26,7 +26,7 @@ REPLACING_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 Side = Literal["requests", "limits"]
 SIDES: tuple[Side, ...] = ("requests", "limits")
-_GROUPS: tuple[Literal["initContainers", "containers"], ...] = ("initContainers", "containers")
+GROUPS: tuple[Literal["initContainers", "containers"], ...] = ("initContainers", "containers")
 _CONTAINER_KEYS = ("name", "image", "resources", "restartPolicy", "ports")
 _VOLUMES_THAT_BIND = frozenset({"emptyDir", "hostPath", "persistentVolumeClaim", "ephemeral"})
 
@@ -54,7 +54,7 @@ class Ask(NamedTuple):
 
 
 def containers(spec: PodSpec) -> list[Container]:
-    return [Container(group, position, raw) for group in _GROUPS for position, raw in enumerate(spec.get(group) or ())]
+    return [Container(group, position, raw) for group in GROUPS for position, raw in enumerate(spec.get(group) or ())]
 
 
 def extended_asks(spec: PodSpec) -> list[Ask]:
@@ -103,7 +103,7 @@ def pod_requests(spec: PodSpec) -> dict[str, float]:
 def slim_spec(spec: Json) -> Json:
     """Without most of what has no bearing on where the pod runs."""
     kept = {key: value for key, value in spec.items() if key not in ("nodeName", "hostname")}
-    for group in _GROUPS:
+    for group in GROUPS:
         if group in spec:
             kept[group] = [{key: each[key] for key in _CONTAINER_KEYS if key in each} for each in spec[group] or ()]
     kept["volumes"] = [each for each in spec.get("volumes") or () if not _VOLUMES_THAT_BIND.isdisjoint(each)]

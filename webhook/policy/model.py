@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from webhook.capacity.accelerators import Accelerator, Accelerators, matcher
 from webhook.capacity.discovery import Declared, discover
+from webhook.capacity.fit import LikelyPools
 from webhook.capacity.index import ShapeIndex, Shapes
 from webhook.capacity.pools import ALWAYS_SHARED, Inventory, Pool, Source, accelerator_of, pool_of
 from webhook.capacity.remembered import Seen
@@ -90,6 +91,10 @@ class Policy:
         places = [place for place in self.inventory.places if self.inventory.seen and not place.accelerator]
         places = [place for place in places if not (place.karpenter and place.karpenter.switched_off)]
         return tuple(sorted(places, key=lambda place: (place.source is Source.REMEMBERED, bool(place.taints))))
+
+    @cached_property
+    def likely_pools(self) -> LikelyPools:
+        return LikelyPools()
 
     @cached_property
     def without_remembered_pools(self) -> "Policy":
