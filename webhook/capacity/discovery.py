@@ -1,6 +1,7 @@
 """Finds the pools among a cluster's NodePools and Nodes. A declared pool wins over the same pool discovered."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +20,7 @@ from webhook.capacity.groups import (
     group_places,
     pools_of,
 )
-from webhook.capacity.instances import instance_table, types_meeting
+from webhook.capacity.instances import TYPE_KEYS, instance_table, types_meeting
 from webhook.capacity.karpenter import checked_nodepool, is_custom_label, launchable, nodepool_group, nodepool_places
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import (
@@ -37,6 +38,8 @@ from webhook.kube.selectors import INSTANCE_TYPE, OS, Requirement, canonical
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.taints import Taint
 from webhook.text import listed
+
+_FLAPS, _FLAP_SECONDS = 3, 60  # a label flaps after this many changes on one node, with no rest this long between them
 
 
 class Declared(NamedTuple):
@@ -254,17 +257,27 @@ def _is_listed(taint: Taint, pools: list[Pool], accelerators: Accelerators) -> b
 
 
 class Changes:
-    """Notices the changes to a snapshot that can change the pools, and keeps one node of each sort."""
+    """Notices the changes to a snapshot that can change the pools, and keeps one node of each sort.
+
+    A label that flaps counts as having any value. Otherwise each change would rewrite the policy and the registrations.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._counts: Counter[int] = Counter()
         self._examples: dict[int, Node] = {}
+        self._counted: dict[str, Node] = {}
+        self._label_changes: dict[str, dict[str, tuple[int, float]]] = {}  # by node and key: how many, and the last
+        self._snapshot, self._lock = snapshot, threading.Lock()
         self._pending = threading.Event()
         self._pending.set()
         snapshot.listeners.append(self._note)
 
     def take(self) -> bool:
         """True once for any number of changes."""
+        with self._lock:
+            for name, by_key in list(self._label_changes.items()):
+                if any(time.monotonic() - last > _FLAP_SECONDS for _, last in by_key.values()):
+                    self._recount(name, self._snapshot.node(name))
         if pending := self._pending.is_set():
             self._pending.clear()
         return pending
@@ -278,9 +291,30 @@ class Changes:
         if kind in ("NodePool", "DaemonSet"):
             self._pending.set()
         elif kind == "Node":
-            for node, step in ((new, 1), (old, -1)):
-                if node:
-                    self._count(node, step)
+            with self._lock:
+                if old and new:
+                    self._note_label_changes(old, new)
+                self._recount((new or old).name, new)
+
+    def _note_label_changes(self, old: Node, new: Node) -> None:
+        for key in {key for key, _ in old.labels.items() ^ new.labels.items()}.difference(GROUP_LABELS, TYPE_KEYS):
+            by_key = self._label_changes.setdefault(new.name, {})
+            by_key[key] = by_key.get(key, (0,))[0] + 1, time.monotonic()
+
+    def _recount(self, name: str, node: Node | None) -> None:
+        by_key, now = self._label_changes.pop(name, {}), time.monotonic()
+        if node and (
+            recent := {key: (count, last) for key, (count, last) in by_key.items() if now - last <= _FLAP_SECONDS}
+        ):
+            self._label_changes[name] = recent
+            flapping = {key: ANY_VALUE for key, (count, _) in recent.items() if count >= _FLAPS}
+            node = node._replace(labels=node.labels | flapping)
+        before = self._counted.pop(name, None)
+        if node:
+            self._counted[name] = node
+            self._count(node, 1)
+        if before:
+            self._count(before, -1)
 
     def _count(self, node: Node, step: int) -> None:
         labels, size = frozenset(group_labels(node).items()), frozenset(node.size.items())

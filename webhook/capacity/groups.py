@@ -156,7 +156,9 @@ def accelerator_groups(nodes: Iterable[Node], declared: tuple[Pool, ...], accele
 
 def _group(name: str, accelerator: str, nodes: list[Node], accelerators: Accelerators) -> Group:
     common = {
-        key: value for key, value in group_labels(nodes[0]).items() if all(it.labels.get(key) == value for it in nodes)
+        key: value
+        for key, value in group_labels(nodes[0]).items()
+        if value != ANY_VALUE and all(it.labels.get(key) == value for it in nodes)
     }
     types = sorted({node.instance_type for node in nodes} - {""})
     seen = sorted({taint for node in nodes for taint in node.lasting_taints}, key=str)
