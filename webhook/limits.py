@@ -17,6 +17,10 @@ AFFINITY_TERMS = 100  # that a patch may write
 EVENTS_A_SECOND = 1  # that a replica writes
 EVENTS_WAITING = 100
 
+CEL_LIST_CHARACTERS = 12_000  # of one list of the pools' labels or taints; the API server takes 100,000 an expression
+CEL_SENT_CHARACTERS = 60_000  # of all replicas' conditions together, which a registration repeats in eight webhooks
+BOARD_BYTES = 900_000  # a ConfigMap holds 1 MiB
+
 STALL_SECONDS = 1.5
 UPLOAD_SECONDS = 30
 KEEP_ALIVE_SECONDS = 120  # the API server reuses a connection for 90

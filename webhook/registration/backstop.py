@@ -6,6 +6,7 @@ It is one-sided. Each rule is a part of the engine's `aim`, and whatever CEL can
 import json
 from collections.abc import Iterable, Iterator
 
+from webhook import limits
 from webhook.capacity.accelerators import NO_DEVICE, OFF
 from webhook.capacity.instances import CATEGORY_KEYS, FAMILY_KEYS, HARDWARE_KEYS, HYPERPOD_PREFIX, TYPE_KEYS
 from webhook.decision.exemptions import ALLOW, KUEUE_LABELS, MOUNTPOINT_NAMESPACE, VALIDATOR, ask_to_be_allowed
@@ -21,6 +22,7 @@ from webhook.registration.cel import (
     all_of,
     any_of,
     fits,
+    is_short,
     match_condition,
     some,
     some_resource,
@@ -37,7 +39,11 @@ def backstop(policy: Policy, class_resources: tuple[str, ...]) -> Json:
     selects = "only accelerator nodes meet it"
     rules = [
         (
-            some("object.spec.nodeSelector", "key", _marks("key", "object.spec.nodeSelector[key]", policy)),
+            some(
+                "object.spec.nodeSelector",
+                "key",
+                _only_on_accelerator_nodes("key", "object.spec.nodeSelector[key]", policy),
+            ),
             "spec.nodeSelector",
             selects,
         ),
@@ -111,25 +117,34 @@ def _is_device_label(key: str, policy: Policy) -> str:
     return f"{fits(key, patterns)} && !({key} in {strings([HOSTNAME, *HARDWARE_KEYS])})"
 
 
-def _marks(key: str, value: str, policy: Policy) -> str:
-    """Whether only accelerator nodes have this label."""
+def _has_label(key: str, keys: Iterable[str], value: str, values: Iterable[str]) -> str:
+    return f"{key} in {strings(keys)} && {value} in {strings(values)}"
+
+
+def _only_on_accelerator_nodes(key: str, value: str, policy: Policy) -> str:
     accelerators = policy.accelerators
     types = [*accelerators.by_type, *(HYPERPOD_PREFIX + name for name in accelerators.by_type)]
     known: list[tuple[Iterable[str], Iterable[str]]] = [
         (TYPE_KEYS, [*filter(accelerators.of_instance_type, types), *policy.pool_types]),
         (FAMILY_KEYS, accelerators.by_family),
         (CATEGORY_KEYS, accelerators.by_category),
-        *(([label], values) for label, values in sorted(policy.pool_labels.items()) if label != HOSTNAME),
     ]
-    listed = [f"{key} in {strings(keys)} && {value} in {strings(values)}" for keys, values in known if values]
+    listed = [_has_label(key, keys, value, values) for keys, values in known if values]
+    # Leaving a pool's label out only lets more pods through. Those of declared pools come first.
+    room = limits.CEL_LIST_CHARACTERS
+    for label, values in policy.pool_labels.items():
+        if label != HOSTNAME and len(test := _has_label(key, [label], value, values)) <= room:
+            listed.append(test)
+            room -= len(test)
     return f"({any_of([*listed, f'{_is_device_label(key, policy)} && !({value}.lowerAscii() in {strings(OFF)})'])})"
 
 
 def _aimed_terms(policy: Policy) -> str:
     markers = [key for key in policy.pool_labels if key.endswith(".present")]
+    is_aimed = _only_on_accelerator_nodes("e.key", "value", policy)
     aimed = any_of(
         [
-            f"e.operator == 'In' && has(e.values) && e.values.all(value, {_marks('e.key', 'value', policy)})",
+            f"e.operator == 'In' && has(e.values) && e.values.all(value, {is_aimed})",
             f"e.operator in ['Exists', 'Gt'] && {_is_device_label('e.key', policy)}",
             *([f"e.operator == 'Exists' && e.key in {strings(markers)}"] if markers else []),
         ]
@@ -159,7 +174,9 @@ def _rules_nothing_out(key: str, operator: str, values: str, policy: Policy) -> 
     """Whether a requirement leaves every shape possible."""
     index = policy.index
     is_no_pin = f"({key} != '{HOSTNAME}' || {operator} != 'In')"
-    harmless = [f"{operator} == 'Exists'", f"!({key} in {strings([*index.label_keys, *HARDWARE_KEYS])}) && {is_no_pin}"]
+    harmless = [f"{operator} == 'Exists'"]
+    if is_short(known_keys := [*index.label_keys, *HARDWARE_KEYS]):
+        harmless.append(f"!({key} in {strings(known_keys)}) && {is_no_pin}")
     if index.meeting([Requirement("kubernetes.io/os", "In", ("linux",))]).possibly == index.all:
         harmless.append(f"{key} == 'kubernetes.io/os' && {operator} == 'In' && 'linux' in {values}")
     return all_of([f"!({_is_device_label(key, policy)})", any_of(harmless)])

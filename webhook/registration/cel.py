@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 
+from webhook import limits
 from webhook.kube import Json
 from webhook.kube.selectors import REQUIRED
 
@@ -17,6 +18,11 @@ HAS_TERMS = (
 
 def strings(values: Iterable[str]) -> str:
     return json.dumps(sorted(set(values)))
+
+
+def is_short(values: Iterable[str]) -> bool:
+    """Whether a list that grows with the cluster is still small enough to be written out."""
+    return len(strings(values)) <= limits.CEL_LIST_CHARACTERS
 
 
 def fits(variable: str, patterns: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """Which pods, updates and workloads the API server must send to the webhook: its rules and matchConditions."""
 
+from webhook import limits
 from webhook.capacity.instances import EFA, HARDWARE_KEYS
 from webhook.capacity.pools import Source
 from webhook.decision.record import FENCE, RECORD
@@ -12,6 +13,7 @@ from webhook.registration.cel import (
     all_of,
     any_of,
     fits,
+    is_short,
     match_condition,
     some,
     some_resource,
@@ -21,6 +23,7 @@ from webhook.registration.cel import (
 EVERY_POD = "true"
 # The API server calls again only a webhook that it has called, and a later one may add a GPU to a pod that we fenced.
 _FENCED = f"object.metadata.?annotations[?'{RECORD}'].orValue('').startsWith('{FENCE}=')"
+_EVERY_POD_TOLERATES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 # A DaemonSet's pods are never denied.
 _WORKLOADS = {
     "": ["replicationcontrollers"],
@@ -41,15 +44,18 @@ def could_act(policy: Policy, class_resources: tuple[str, ...]) -> str:
     labels = [
         HOSTNAME,
         *HARDWARE_KEYS,
-        *policy.pool_labels,
+        *(policy.pool_labels if is_short(policy.pool_labels) else ["*"]),
         *(it for each in accelerators for it in each.label_patterns),
     ]
+    taint = (
+        f"t.key in {strings(taint_keys)}" if is_short(taint_keys) else f"!(t.key in {strings(_EVERY_POD_TOLERATES)})"
+    )
     annotation = f"key.startsWith('accelgate.io/') || key in {strings(policy.accelerators.by_annotation)}"
     term = f"has(term.matchFields) || {some('term.matchExpressions', 'e', fits('e.key', labels))}"
     return any_of(
         [
             "has(object.spec.nodeName) || has(object.spec.resourceClaims)",
-            some("object.spec.tolerations", "t", f"!has(t.key) || t.key in {strings(taint_keys)}"),
+            some("object.spec.tolerations", "t", f"!has(t.key) || {taint}"),
             some_resource(fits("name", resources)),
             some("object.metadata.annotations", "key", annotation),
             some("object.spec.nodeSelector", "key", fits("key", labels)),
@@ -133,6 +139,8 @@ def webhook_fields(name: str, needs: list[Json]) -> Json:
     """
     expressions = dict.fromkeys(each.get("sent", EVERY_POD) for each in needs)
     sent = any_of(expressions) if needs and EVERY_POD not in expressions else ""
+    if len(sent) > limits.CEL_SENT_CHARACTERS:
+        sent = ""
     match name.partition("-")[0]:
         case "update" if needs:
             changes = any_of([MOVES_A_POD, REAPPLIES_A_POD]) if ".mutate." in name else MOVES_A_POD

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import orjson
 
+from webhook import limits
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.watch import RESYNC_SECONDS
 from webhook.kube import Json
@@ -47,7 +48,9 @@ class Board:
         posted: dict[str, str] = board.get("data") or {}
         key = hashlib.sha256(orjson.dumps(needs)).hexdigest()[:16]
         entries = self._still_held({name: text for name, text in posted.items() if name != key})
-        if entries or not _needs_in(posted.get(key, "")):
+        if entries:
+            needs = _within(limits.BOARD_BYTES - sum(map(len, entries.values())), needs)
+        if entries or _needs_in(posted.get(key, "")) != needs:
             entries[key] = orjson.dumps({"needs": needs, "renewal": secrets.token_hex(4)}).decode()
         else:
             entries[key] = posted[key]
@@ -63,6 +66,14 @@ class Board:
             for name, text in others.items()
             if now - self._first_seen[text] < _ABANDONED_SECONDS and _needs_in(text)
         }
+
+
+def _within(room: int, needs: Json) -> Json:
+    """A burst of changes can fill the board. Until its old entries go, deny less, and then send more."""
+    for candidate in (needs, needs | {"backstop": None}):
+        if len(orjson.dumps(candidate)) <= room:
+            return candidate
+    return needs | {"backstop": None, "sent": EVERY_POD}
 
 
 def _needs_in(text: str) -> Json:
