@@ -11,6 +11,7 @@ PARTS = (
     "throughput",
     "footprint",
     "api_server",
+    "api_requests",
     "discovery",
     "oversized",
     "dry_runs",
