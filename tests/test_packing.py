@@ -15,6 +15,7 @@ from webhook.decision.existing import restoring_patch
 from webhook.errors import InputError
 from webhook.kube import dig
 from webhook.kube.selectors import HOSTNAME, PREFERRED, REQUIRED
+from webhook.policy.load import parse_policy
 
 PACKING = policy(packing=True)
 LABEL = "accelgate.io/accelerator"
@@ -153,6 +154,12 @@ def test_check_says_so_and_reads_quotas_from_its_input():
     assert changes_in_words(limited)[-1].endswith("such pods from its own namespace")
     assert changes_in_words(free)[-1].endswith("such pods from any namespace")
     assert "a quota may limit" in limited.reasons[-1].message
+
+
+@pytest.mark.parametrize(("written", "means"), [("True", True), ("on", True), ("no", False), ("", False)])
+def test_the_setting_is_spelt_as_any_other_switch(written, means):
+    settings = parse_policy(f"packing: {written}".encode(), "test").settings
+    assert settings.packing is settings.as_written().get("packing", False) is means
 
 
 def test_a_wrong_setting_names_the_right_ones():

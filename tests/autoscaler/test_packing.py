@@ -4,6 +4,7 @@ import pytest
 
 from devcluster.objects import apply, create_namespace
 from tests.autoscaler.builders import FAMILY, GPU_COUNT, GPU_TAINT, cpu_pool, deployment, gpu_pool, node_pool
+from tests.autoscaler.cluster import PENDING
 from tests.builders import GPU, need, pod, required
 from tests.cluster.helpers import dry_run
 from tests.test_packing import SCOPE, label_of, quota, terms_of
@@ -45,12 +46,14 @@ def test_weights_and_limits_decide_as_before(cluster):
 
 
 def test_a_pod_keeps_its_first_alternative(cluster):
-    """Its last one names no pool. With the preference, Karpenter would try only that."""
+    """Its last one names no pool. Beside the preference, Karpenter tries only that."""
     cluster.add_pools(node_pool("g5", need(FAMILY, "In", "g5"), taints=[GPU_TAINT]))
-    cluster.run(cluster.guarded, one_gpu("first"))
+    packed = cluster.run(cluster.guarded, one_gpu("first"))["first"].pods[0]["spec"]["affinity"]
     either = required([need(FAMILY, "In", "g5")], [need(FAMILY, "In", "p5")])
     outcome = cluster.run(cluster.guarded, one_gpu("second", affinity=either))["second"]
     assert (outcome.types, label_of(outcome.pods[0])) == (["g5.xlarge"], "nvidia")
+    with_both = one_gpu("third", affinity=either | packed)
+    assert cluster.run(cluster.without, with_both)["third"].types == [PENDING]
 
 
 def test_a_quota_on_affinity_denies_no_pod_and_the_manifest_can_be_applied_again(cluster):

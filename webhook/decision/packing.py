@@ -10,6 +10,7 @@ from webhook.kube import Json, dig
 from webhook.kube.selectors import HOSTNAME, PREFERRED, REQUIRED, TERMS_FIELD
 from webhook.kube.snapshot import Snapshot
 from webhook.policy.model import Policy
+from webhook.policy.settings import PER_NAMESPACE
 
 PACK_ANNOTATION = "accelgate.io/pack"
 
@@ -31,7 +32,7 @@ def packing_for(
         cause = "gets only the label for packing, because beside a preference Karpenter would use just its last term"
         return Packing(accelerator), Reason(Code.PACKING_LIMITED, TERMS_FIELD, cause)
     term = _term(accelerator)
-    if policy.settings.packing == "per-namespace":
+    if policy.settings.packing == PER_NAMESPACE:
         return Packing(accelerator, term), None
     if snapshot.may_limit_cross_namespace_affinity(pod.namespace):
         cause = "packs only within its namespace, where a quota may limit affinity to other namespaces"

@@ -70,7 +70,7 @@ SNAPSHOT_KINDS: dict[str, Any] = {
     "ResourceClaim": {"metadata": METADATA, "spec": _CLAIM},
     "ResourceClaimTemplate": {"metadata": METADATA, "spec": {"spec": _CLAIM}},
     "ResourceQuota": {
-        "metadata": METADATA,
+        "metadata": {"namespace": str},
         "spec": {"scopes": [str], "scopeSelector": {"matchExpressions": [{"scopeName": str}]}},
     },
     "DeviceClass": {

@@ -11,6 +11,8 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    TypeAdapter,
+    ValidationError,
     WithJsonSchema,
     model_validator,
 )
@@ -29,6 +31,8 @@ from webhook.kube.selectors import (
 )
 from webhook.kube.taints import EFFECTS, Taint
 from webhook.text import nearest, quoted
+
+PER_NAMESPACE = "per-namespace"
 
 
 def _as_text(value: Any) -> Any:
@@ -71,6 +75,13 @@ def _hugepages(value: str) -> str:
     return value.strip()
 
 
+def _packing(value: Any) -> bool | str:
+    try:
+        return PER_NAMESPACE if value == PER_NAMESPACE else TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError(f"must be true, false or {PER_NAMESPACE}") from None
+
+
 Name = Annotated[str, *_text(NAME_PATTERN, "a name: up to 63 letters, digits, '-', '_' and '.'")]
 Key = Annotated[str, *_text(KEY_PATTERN, "a Kubernetes key, such as example.com/name")]
 Value = Annotated[str, *_text(f"({NAME_PATTERN})?", "a label value: up to 63 letters, digits, '-', '_' and '.'")]
@@ -99,11 +110,7 @@ AutoOrOff = Annotated[
     BeforeValidator(lambda it: "off" if it in ("false", False) else it),
     WithJsonSchema({"enum": ["auto", "off", False]}),
 ]
-Packing = Annotated[
-    Literal[False, True, "per-namespace"],
-    BeforeValidator(lambda it: {"false": False, "true": True}.get(it, it) if isinstance(it, str) else it),
-    WithJsonSchema({"enum": [False, True, "per-namespace"]}),
-]
+Packing = Annotated[bool | str, PlainValidator(_packing), WithJsonSchema({"enum": [False, True, PER_NAMESPACE]})]
 
 
 class _Section(BaseModel):
