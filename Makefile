@@ -7,7 +7,7 @@ export KUBERNETES
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test autoscaler-test lint bench fuzz image-test node-test release chart-data
+.PHONY: install demo test autoscaler-test pipelines-test lint bench fuzz image-test node-test release chart-data
 
 install: $(INSTALLED)
 
@@ -32,6 +32,12 @@ test: lint
 autoscaler-test: $(INSTALLED)
 	@$(BIN)/python -m devcluster.karpenter_build
 	$(BIN)/pytest tests/autoscaler
+
+# The real Argo Workflows and Kueue. CI has no time to build them, and replays their pods in autoscaler-test.
+pipelines-test: $(INSTALLED)
+	@$(BIN)/python -m devcluster.karpenter_build
+	@$(BIN)/python -m devcluster.pipelines
+	$(BIN)/pytest tests/pipelines
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(PARTS)

@@ -101,6 +101,7 @@ _annotations = st.sampled_from(
         {"accelgate.io/efa": "auto"},
         {"accelgate.io/efa": "1"},
         {"accelgate.io/allow": "debugging"},
+        {"accelgate.io/allow": "debugging", "accelgate.io/allow-until": "2999-01-01"},
         {"accelgate.io/model": "a100"},
         {"gpu-fraction": "0.5"},
         {"other": "text"},

@@ -219,8 +219,8 @@ def _allow_no_pods(plane, namespace):
 
 
 @contextlib.contextmanager
-def autoscaled_cluster():
-    with control_plane() as plane, running_karpenter(plane) as karpenter, running_kubelet(plane) as kubelet:
+def autoscaled_cluster(*api_flags):
+    with control_plane(*api_flags) as plane, running_karpenter(plane) as karpenter, running_kubelet(plane) as kubelet:
         plane.start_controllers()
         # The replica runs as a local process. Karpenter would launch nodes for the chart's pods.
         _allow_no_pods(plane, create_namespace(plane, NAMESPACE))

@@ -29,8 +29,8 @@ def later(cluster):
     cluster.release.upgrade(FAIL_CLOSED)
 
 
-def opt_in(cluster, namespace):
-    cluster.plane.tool("kubectl", "label", "namespace", namespace, "accelgate.io/mode=enforce")
+def opt_in(cluster, namespace, mode="enforce"):
+    cluster.plane.tool("kubectl", "label", "namespace", namespace, f"accelgate.io/mode={mode}", "--overwrite")
 
 
 def leave_behind(cluster, namespace, *strays):
@@ -70,6 +70,19 @@ def test_eviction_frees_a_node_that_an_old_stray_holds(cluster, later, report):
     left = [int(node in cluster.nodes()) for node in held]
     report("A stray from before the install, with `monitor.evictAfter`", *(f"{count} of 1" for count in left))
     assert (left, is_accelerated(home)) == ([1, 0], False)
+
+
+def test_an_old_stray_with_a_gpu_toleration_moves_under_redirect_and_its_node_goes(cluster, later):
+    cluster.add_pools(cpu_pool(), gpu_pool("g5"))
+    stray = deployment("board", cpu="2", tolerations=[{"key": GPU, "operator": "Exists"}])
+    node = leave_behind(cluster, later, stray)
+    opt_in(cluster, later)
+    with running_monitor(cluster.release) as monitor:
+        why_not_evicted(monitor, node, "would be denied")
+        opt_in(cluster, later, "redirect")
+        cluster.wait_for(lambda: node not in cluster.nodes(), "Karpenter to remove the node")
+        assert monitor.metric(EVICTIONS, result="evicted") == 1
+    assert [is_accelerated(home) for home in cluster.outcomes(later, stray)["board"].nodes] == [False]
 
 
 def test_nothing_is_evicted_while_the_limit_has_room_for_the_pods_but_not_for_a_node(cluster, later):

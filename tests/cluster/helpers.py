@@ -57,6 +57,7 @@ def behaviour(plane, namespace):
 NOTHING = {"patched": False, "fenced": False, "denied": False, "warnings": 0}
 MODES = {
     "enforce": {"patched": True, "fenced": True, "denied": True, "warnings": 0},
+    "redirect": {"patched": True, "fenced": True, "denied": False, "warnings": 1},
     "warn": NOTHING | {"patched": True, "warnings": 1},
     "audit": NOTHING,
 }

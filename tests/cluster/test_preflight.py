@@ -4,12 +4,14 @@ import json
 
 import pytest
 
-from devcluster.objects import add_nodes, apply, pods_in, settled_pods
+from devcluster.objects import CRDS, add_nodes, apply, pods_in, settled_pods
 from devcluster.process import wait_for
 from devcluster.release import FAIL_CLOSED, NAMESPACE
 from tests.builders import EVERYTHING, GPU, GPU_TOLERATION, node, pod, pool, workload
 from tests.cluster.helpers import AIMED, create, wait_for_snapshot
 from tests.in_process import accelgate
+from tests.test_check_operators import STEPS, argo
+from webhook.check.argo import KINDS as ARGO_KINDS
 
 POLICY = {
     "steering": "open",
@@ -176,3 +178,67 @@ def test_a_namespace_that_it_may_not_read_is_not_called_safe(plane, release, new
     status, report = preflight(kubeconfig, "--policy", policy)
     assert (status, report["namespaces"][own], report["namespaces"][other]) == (2, "safe", "unsure")
     assert {"resource": "deployments", "namespace": other} in report["forbidden"]
+
+
+@pytest.fixture
+def argo_kinds(plane):
+    """Without Argo's controller, and without its schemas."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    for kind in ARGO_KINDS:
+        spec = {
+            "group": "argoproj.io",
+            "scope": "Cluster" if kind.startswith("Cluster") else "Namespaced",
+            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        }
+        plane.call("POST", CRDS, {"metadata": {"name": f"{kind.lower()}s.argoproj.io"}, "spec": spec})
+    wait_for(lambda: len(plane.http.get("/apis/argoproj.io/v1").json().get("resources", ())) == 4, "the kinds")
+    wait_for(lambda: "argoproj.io" in plane.http.get("/apis").text, "the group")
+    yield
+    plane.tool("kubectl", "delete", "crd", *(f"{kind.lower()}s.argoproj.io" for kind in ARGO_KINDS))
+
+
+def test_it_reads_pipelines_between_their_runs_and_says_which_mode_would_do(plane, release, new_namespace, argo_kinds):
+    aimed, sound, dangling, miscounted = namespaces = [new_namespace() for _ in range(4)]
+    shared, on_gpus = {"workflowTemplateRef": {"name": "lib", "clusterScope": True}}, {"tolerations": [GPU_TOLERATION]}
+    over = argo("Workflow", "over", shared | on_gpus) | {"status": {"phase": "Failed"}}
+    contents = {
+        aimed: [argo("ClusterWorkflowTemplate", "lib", STEPS), argo("CronWorkflow", "nightly", shared | on_gpus)],
+        sound: [argo("Workflow", "run", shared), over],
+        dangling: [argo("CronWorkflow", "nightly", {"workflowTemplateRef": {"name": "gone"}})],
+        miscounted: [
+            argo("WorkflowTemplate", "t", STEPS | {"podMetadata": {"annotations": {"accelgate.io/gpu": "?"}}})
+        ],
+    }
+    for namespace, objects in contents.items():
+        for raw in objects:
+            scope = "" if raw["kind"].startswith("Cluster") else f"/namespaces/{namespace}"
+            plane.call("POST", f"/apis/argoproj.io/v1{scope}/{raw['kind'].lower()}s", raw)
+
+    _, report = preflight(plane.kubeconfig)
+    assert named(report, aimed, "rejected") == ["CronWorkflow/nightly"]
+    assert [report["namespaces"][name] for name in namespaces] == ["denials", "safe", "unsure", "denials"]
+    assert [report["modes"][name] for name in namespaces] == ["redirect", "enforce", "warn", "warn"]
+    status, report = preflight(plane.kubeconfig, "-n", aimed, "--mode=redirect")
+    assert (status, report["namespaces"], named(report, aimed, "redirected")) == (
+        0,
+        {aimed: "safe"},
+        ["CronWorkflow/nightly"],
+    )
+    assert (
+        f"The mode redirect would do for: {aimed}"
+        in accelgate("check", "--live", "--kubeconfig", plane.kubeconfig).stdout
+    )
+
+    # Who may read everything but the pipelines is not told that a namespace is safe.
+    groups = ["", "apps", "batch", "resource.k8s.io", "karpenter.sh", "admissionregistration.k8s.io"]
+    role, base = {"name": f"{sound}-no-argo"}, "/apis/rbac.authorization.k8s.io/v1/clusterrole"
+    rule = {"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]}
+    plane.call("POST", f"{base}s", {"metadata": role, "rules": [rule]})
+    subjects = [{"kind": "ServiceAccount", "namespace": sound, "name": "default"}]
+    plane.call(
+        "POST", f"{base}bindings", {"metadata": role, "roleRef": {"kind": "ClusterRole", **role}, "subjects": subjects}
+    )
+    status, report = preflight(plane.kubeconfig_of(sound, "default"), "-n", aimed)
+    assert (status, report["namespaces"], report["modes"]) == (2, {aimed: "unsure"}, {aimed: "warn"})
+    assert {"resource": "cronworkflows", "namespace": aimed} in report["forbidden"]

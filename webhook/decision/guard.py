@@ -24,6 +24,8 @@ from webhook.kube.wire import Toleration
 from webhook.policy.model import Policy
 from webhook.text import brief, listed
 
+TRY_REDIRECT = "In the mode redirect, it would be sent to CPU nodes instead."
+
 _REST_OF_A_RECORD = 1024  # bytes
 _FARGATE_SCHEDULER = "fargate-scheduler"  # it gives each pod a node of its own
 
@@ -48,7 +50,7 @@ class Stray(NamedTuple):
         if self.reasons[0].code is not Code.UNTAINTED_POOL:
             fix += _where_to_look(pod, self.reasons)
         if self.aimed and self.reasons[0].code is not Code.AIMED_NODE:
-            fix += " In the mode redirect, it would be sent to CPU nodes instead."
+            fix += f" {TRY_REDIRECT}"
         return [reason._replace(fix=fix) for reason in self.reasons]
 
 

@@ -10,6 +10,7 @@ from webhook import limits
 from webhook.capacity.accelerators import NO_DEVICE, OFF
 from webhook.capacity.instances import CATEGORY_KEYS, FAMILY_KEYS, HARDWARE_KEYS, HYPERPOD_PREFIX, TYPE_KEYS
 from webhook.decision.exemptions import ALLOW, KUEUE_LABELS, MOUNTPOINT_NAMESPACE, VALIDATOR, ask_to_be_allowed
+from webhook.decision.guard import TRY_REDIRECT
 from webhook.decision.record import RECORD
 from webhook.decision.view import DAEMONSET_REQUESTERS
 from webhook.kube import Json
@@ -51,7 +52,7 @@ def backstop(policy: Policy, class_resources: tuple[str, ...]) -> Json:
     ]
     if policy.settings.guard.aimed == "reject":
         rules.append((_aimed_toleration(policy), "spec.tolerations", "the pod tolerates an accelerator's taint"))
-    fix = f"The pod requests no accelerator: remove this, request one, or {ask_to_be_allowed(policy)}."
+    fix = f"The pod requests no accelerator: remove this, request one, or {ask_to_be_allowed(policy)}. {TRY_REDIRECT}"
     return {
         "denies": all_of(
             [any_of(rule for rule, _, _ in rules), f"!({any_of(_reasons_to_pass(policy, class_resources))})"]

@@ -142,6 +142,7 @@ def _log(request: Request, pod: Json, decision: Decision, mode: str, response: J
         reasons=[{"code": reason.code, "field": reason.field} for reason in decision.reasons[:8]],
         requester=request.requester[:253],
         uid=request.uid[:64],
+        **({"exemption": decision.reasons[-1].cause} if decision.verdict is Verdict.EXEMPT else {}),
     )
 
 
