@@ -1,10 +1,13 @@
 """What an author's annotations may and may not do: exemptions that end, and counts that a queue must see."""
 
+import json
 from datetime import datetime
 
 import pytest
 
 from tests.builders import EFA, EVERYTHING, GPU, GPU_TOLERATION, judge, pod, policy, workload
+from tests.in_process import accelgate
+from tests.scanned import AUTOSCALER, CPU, GROUP, gpu_node, running, scan
 from tests.test_check import custom, results
 from webhook.review import respond
 
@@ -62,6 +65,30 @@ def test_an_ended_exemption_is_nothing_to_a_pod_that_needs_none():
 def test_check_goes_by_the_clock():
     found = results(allowed(until="2001-01-01"), allowed(until="2999-01-01"))
     assert [each.verdict for each in found] == ["rejected", "exempt"]
+
+
+def holding(until, **more):
+    return running(
+        owner=None, annotations=allowed(until=until)["metadata"]["annotations"], tolerations=EVERYTHING, **more
+    )
+
+
+def test_the_scan_lists_the_exemptions_that_hold_a_node_with_their_reason_and_cost():
+    cluster = [CPU, gpu_node(GROUP), AUTOSCALER, exempt := holding("2999-01-01")]
+    report = scan(*cluster, holding("2001-01-01"))
+    assert report["exemptions"] == [
+        {
+            "workload": f"Pod team/{exempt['metadata']['name']}",
+            "code": "allowed",
+            "reason": 'allowed by its author until 2999-01-01: "debugging"',
+            "until": "2999-01-01",
+            "nodes": ["gpu"],
+            "hourlyCost": pytest.approx(report["nodes"][0]["hourlyCost"] / 2),
+        }
+    ]
+    assert scan(*cluster, running({GPU: 1}))["exemptions"] == []
+    text = accelgate("scan", "--from", "-", stdin=json.dumps({"kind": "List", "items": cluster})).stdout
+    assert '$5.67    allowed by its author until 2999-01-01: "debugging"' in text
 
 
 @pytest.mark.parametrize(

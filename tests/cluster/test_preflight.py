@@ -199,6 +199,7 @@ def argo_kinds(plane):
 
 
 def test_it_reads_pipelines_between_their_runs_and_says_which_mode_would_do(plane, release, new_namespace, argo_kinds):
+    release.forget_groups()
     aimed, sound, dangling, miscounted = namespaces = [new_namespace() for _ in range(4)]
     shared, on_gpus = {"workflowTemplateRef": {"name": "lib", "clusterScope": True}}, {"tolerations": [GPU_TOLERATION]}
     over = argo("Workflow", "over", shared | on_gpus) | {"status": {"phase": "Failed"}}

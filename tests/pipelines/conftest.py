@@ -42,4 +42,5 @@ def new_namespace(cluster):
 
     yield create
     for name in made:
-        cluster.plane.tool("kubectl", "delete", "-n", name, "workflows,jobs,pods", "--all")
+        # Kueue keeps the deleted pod of a group until it is replaced.
+        cluster.plane.tool("kubectl", "delete", "-n", name, "workflows,jobs,pods", "--all", "--wait=false")

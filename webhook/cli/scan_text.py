@@ -6,6 +6,7 @@ from webhook.cli.common import say
 from webhook.kube.times import written
 from webhook.scan.bill import CostCause, by_cause, by_owner
 from webhook.scan.findings import Finding, Fix, Saving
+from webhook.scan.pods import Exemption
 from webhook.scan.prices import dollars, rate
 from webhook.scan.report import Report, Row
 from webhook.scan.states import State
@@ -33,6 +34,7 @@ def print_report(report: Report) -> None:
         _print_headline(report)
         _print_nodes(report.rows)
         _print_namespaces(report.held_cost_by_namespace)
+        _print_exemptions(report.exemptions)
     elif not any(gap.kind == "Node" for gap in report.unchecked):
         say("No accelerator node is up.")
     _print_findings(report.findings)
@@ -145,6 +147,19 @@ def _print_namespaces(costs: dict[str, float]) -> None:
         table = [[name or "(the nodes' own settings)", rate(cost)] for name, cost in costs.items()]
         say("")
         _print_table([["HELD BY NAMESPACE", "COST"], *table])
+
+
+def _print_exemptions(exemptions: list[Exemption]) -> None:
+    table = [["EXEMPT, AND HOLDING A NODE", "NODES", "AN HOUR", "REASON"]]
+    for each in exemptions:
+        cost = "-" if each.hourly_cost is None else dollars(each.hourly_cost)
+        table.append([str(each.workload), listed(each.nodes, 2), cost, each.reason])
+    if exemptions:
+        header, *lines = aligned(table)
+        say("")
+        say((header, "bold"))
+        for line in lines:
+            say(line)
 
 
 def _cost(findings: Iterable[Finding]) -> float:

@@ -1,9 +1,12 @@
-"""Findings about running pods: strays, devices that do no work, and retired hardware."""
+"""What the scan says of running pods: strays, exemptions, devices that do no work, and retired hardware."""
 
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from webhook.decision.advice import elastic_inference
-from webhook.decision.result import Verdict
+from webhook.decision.exemptions import ALLOW_UNTIL
+from webhook.decision.result import Code, Verdict
 from webhook.kube.taints import Taint
 from webhook.kube.times import written
 from webhook.scan.cluster_autoscaler import spent_budgets
@@ -11,7 +14,7 @@ from webhook.scan.devices import device_cost
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Finding, advice, move_off
 from webhook.scan.states import Judged
-from webhook.scan.workloads import ScannedPod
+from webhook.scan.workloads import ScannedPod, Workload
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "")
 _UNREADY_SECONDS = 3600
@@ -41,6 +44,36 @@ def is_stuck(pod: ScannedPod, facts: Facts) -> bool:
     if not (trouble.crash_loops or facts.now - (trouble.unready_since or facts.now) > _UNREADY_SECONDS):
         return False
     return bool(pod.running.demand.accelerators) or not pod.running.view.from_daemonset
+
+
+class Exemption(NamedTuple):
+    workload: Workload
+    code: Code
+    reason: str
+    until: str | None
+    nodes: list[str]
+    hourly_cost: float | None  # None if one of the nodes has no price
+
+
+def exemptions(nodes: list[Judged]) -> list[Exemption]:
+    """Those whose pods hold an idle node, the dearest first. A node's cost is shared as in the bill."""
+    shares: dict[tuple[Workload, Code, str, str | None], dict[str, float | None]] = {}
+    for each, outlook in nodes:
+        holders = {it.pod.workload: it.pod for it in outlook.blockers if it.pod}
+        in_namespace = Counter(workload.namespace for workload in holders)
+        for workload, pod in holders.items():
+            verdict, reasons, _ = pod.replacement.decision
+            if verdict is Verdict.EXEMPT and pod in each.strays:
+                code, _, cause, _ = reasons[-1]
+                until = pod.annotations.get(ALLOW_UNTIL) if code is Code.ALLOWED else None
+                parts = len(in_namespace) * in_namespace[workload.namespace]
+                share = None if each.hourly_cost is None else each.hourly_cost / parts
+                shares.setdefault((workload, code, cause, until), {})[each.name] = share
+    found = [
+        Exemption(*key, sorted(costs), None if None in costs.values() else sum(filter(None, costs.values())))
+        for key, costs in shares.items()
+    ]
+    return sorted(found, key=lambda it: (-(it.hourly_cost or 0), it.workload, it.reason))
 
 
 def stuck(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:

@@ -79,6 +79,7 @@ class Report(NamedTuple):
     unchecked: list[Gap]
     savings: list[Saving]
     unused: list[Unused]
+    exemptions: list[pods.Exemption]
 
     @property
     def cost(self) -> float:
@@ -127,7 +128,8 @@ def build_report(facts: Facts, policy_source: str, billing: Billing = _BY_NAMESP
     gaps, unused = list(_unchecked(facts)), unused_workloads(activity, facts)
     gaps += [Gap("DeviceActivity", activity.forbidden, activity.note)] if activity.note else []
     savings = find_savings(all_judged, unused, facts)
-    return Report(facts.found.source, policy_source, facts.prices.source, rows, findings, gaps, savings, unused)
+    sources = facts.found.source, policy_source, facts.prices.source
+    return Report(*sources, rows, findings, gaps, savings, unused, pods.exemptions(all_judged))
 
 
 def _sharing(finding: Finding, shared: dict[Any, Any]) -> Finding:
@@ -200,6 +202,7 @@ def report_json(report: Report) -> Json:
             "hourlyCostByOwner": {owner: _causes_json(costs) for owner, costs in by_owner(report.charges).items()},
         },
         "savings": list(map(_saving_json, report.savings)),
+        "exemptions": list(map(_exemption_json, report.exemptions)),
         "nodes": list(map(_row_json, report.rows)),
         "unchecked": [gap._asdict() for gap in report.unchecked],
         "findings": list(map(finding_json, report.findings)),
@@ -227,6 +230,17 @@ def _saving_json(saving: Saving) -> Json:
 
 def _fix_json(fix: Fix) -> Json:
     return {"fix": fix_text(fix), "commands": [step.command for step in fix if step.words]}
+
+
+def _exemption_json(exemption: pods.Exemption) -> Json:
+    return {
+        "workload": str(exemption.workload),
+        "code": exemption.code,
+        "reason": exemption.reason,
+        "until": exemption.until,
+        "nodes": exemption.nodes,
+        "hourlyCost": _rounded(exemption.hourly_cost),
+    }
 
 
 def _row_json(row: Row) -> Json:
