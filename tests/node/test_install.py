@@ -1,6 +1,5 @@
 """One install of the pushed release, from `helm install` to `helm uninstall`. The tests run in order."""
 
-import os
 import subprocess
 import time
 from collections import Counter
@@ -24,7 +23,6 @@ from tests.node.cluster import TEAM
 from webhook import __version__
 
 VALUES = {"monitor": {"enabled": True, "interval": "2s"}}
-REST_SECONDS = int(os.environ.get("REST_SECONDS", "30"))
 
 
 def test_the_release_is_whole_and_small(cluster, record_property):
@@ -57,11 +55,11 @@ def test_the_monitor_reports_with_its_own_service_account(cluster):
 
 def test_at_rest_the_replicas_ask_little_of_the_api_server(cluster, record_property):
     before = len(cluster.replica_requests())
-    time.sleep(REST_SECONDS)
+    time.sleep(60)  # a shorter time could miss the renewal of the watches
     made = cluster.replica_requests()[before:]
-    record_property(f"API requests of two replicas in {REST_SECONDS} s at rest", len(made))
+    record_property("API requests of two replicas in a minute at rest", len(made))
     assert before
-    assert len(made) * 60 / REST_SECONDS <= 30, Counter(made)
+    assert len(made) <= 30, Counter(made)
 
 
 @pytest.mark.parametrize("field", ["caBundle", "matchConditions"])
