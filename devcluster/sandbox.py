@@ -32,7 +32,8 @@ class Sandbox:
 
     def command(self, *arguments: object) -> list[str]:
         """Runs as the sandbox's root."""
-        enter = ["nsenter", f"--target={self.pid}", *_NAMESPACES]
+        is_inside = Path(f"/proc/{self.pid}/ns/user").samefile("/proc/self/ns/user")  # and can't enter it again
+        enter = ["nsenter", f"--target={self.pid}", *(it for it in _NAMESPACES if not (it == "--user" and is_inside))]
         return [*enter, "env", "--ignore-environment", f"PATH={_PATH}", *map(str, arguments)]
 
     def on_its_network(self, *arguments: object) -> list[str]:
