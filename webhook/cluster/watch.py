@@ -54,7 +54,8 @@ class Watch(threading.Thread):
 
     def _follow(self) -> None:
         if not self._version:
-            pause = _FIRST_LOOK
+            # A custom kind is often installed together with us. A built-in one comes only with a cluster upgrade.
+            pause = _LONGEST_LOOK if self.kind.group.endswith(".k8s.io") else _FIRST_LOOK
             while not (path := self._cluster.path_of(self.kind)):
                 self._store.served.discard(self.kind.name)
                 self._store.replace(self.kind.name, {})
