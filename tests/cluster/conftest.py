@@ -42,10 +42,9 @@ def release(plane):
 @pytest.fixture
 def enforcing(release, new_namespace):
     """Sets the policy, and returns a namespace in which it is enforced."""
+    release.forget_groups()  # those of the tests before
 
     def set_up(policy=None):
-        if not release.plane.call("GET", "/api/v1/nodes")["items"]:
-            release.forget_groups()  # those of the tests before
         release.use_policy(policy or {}, FAIL_CLOSED)
         namespace = new_namespace("enforce")
         release.wait_until_called(namespace)

@@ -4,6 +4,7 @@ It is the data of a ConfigMap, and docs/policy.md describes its format. It is st
 """
 
 import re
+import threading
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -127,36 +128,44 @@ def _read_entry(key: str, text: str) -> Seen | None:
 
 
 class Memory:
-    """One replica's groups: those in the record, and those that it has seen since. Each field has one writer."""
+    """One replica's groups: those in the record, and those that it has seen since."""
 
     def __init__(self) -> None:
         self.stored, self._bytes = Record({}, []), 0
         self._present: dict[str, Seen] = {}
-        self._gone: dict[str, Seen] = {}
+        self._gone: dict[str, Seen] = {}  # and not yet in the record
+        self._lock = threading.Lock()
 
     def load(self, data: Mapping[str, str]) -> None:
-        self.stored, self._bytes = read_record(data), sum(len(key) + len(text) for key, text in data.items())
+        with self._lock:
+            self.stored, self._bytes = read_record(data), sum(len(key) + len(text) for key, text in data.items())
+            self._gone = self._unrecorded(self._gone)
 
     def note(self, nodes: Iterable[Node], nodepools: Mapping[str, NodePool], now: float) -> None:
-        before, self._present = self._present, seen_among(nodes, nodepools, now)
-        gone = self._gone | {key: seen._replace(last_seen=now) for key, seen in before.items()}
-        self._gone = {key: seen for key, seen in gone.items() if key not in self._present}
+        present = seen_among(nodes, nodepools, now)
+        with self._lock:
+            gone = self._gone | {key: seen._replace(last_seen=now) for key, seen in self._present.items()}
+            self._present, self._gone = (
+                present,
+                self._unrecorded({key: gone[key] for key in gone.keys() - present.keys()}),
+            )
+
+    def _unrecorded(self, gone: dict[str, Seen]) -> dict[str, Seen]:
+        """Once the record has a group, it alone speaks for it, so that removing the key forgets the group."""
+        stored = self.stored.entries
+        return {key: seen for key, seen in gone.items() if key not in stored or not stored[key].is_as_recent_as(seen)}
 
     def remembered(self, now: float) -> list[Seen]:
-        # Once the record has a group, it alone speaks for it, so that removing the key forgets the group.
-        stored = self.stored.entries
-        self._gone = {
-            key: seen
-            for key, seen in self._gone.items()
-            if now - seen.last_seen < KEPT_SECONDS and (key not in stored or not stored[key].is_as_recent_as(seen))
-        }
-        return Record(stored | self._gone, []).current(now)
+        with self._lock:
+            return Record(self.stored.entries | self._gone, []).current(now)
 
     def changes(self, now: float) -> dict[str, str | None]:
         """The keys that are due to be written. None removes one."""
         stored, room = self.stored.entries, _MOST_BYTES - self._bytes
         changes: dict[str, str | None] = {key: None for key, it in stored.items() if now - it.last_seen >= KEPT_SECONDS}
         for key, seen in (self._gone | {key: it._replace(last_seen=now) for key, it in self._present.items()}).items():
+            if now - seen.last_seen >= KEPT_SECONDS:
+                continue
             if old := stored.get(key):
                 newer = _next_entry(old, seen, is_gone=key in self._gone)
             else:
