@@ -42,5 +42,5 @@ def read_billing(
     if group_by and not is_label_key(group_by):
         raise InputError(f"--group-by {brief(group_by)}: write one label's key, such as team or example.com/team")
     if url is None and (token_file or ca_file):
-        raise InputError("a token or a CA for Prometheus needs its URL too; give --prometheus")
+        raise InputError("--prometheus-token-file and --prometheus-ca-file need a URL; give --prometheus too")
     return Billing(None if url is None else Prometheus(url, token_file, ca_file), seconds, group_by or "")

@@ -4,18 +4,18 @@ import re
 import ssl
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 import urllib3
 
+from webhook.documents.reader import read_text
 from webhook.errors import InputError
 from webhook.kube import dig
 from webhook.text import brief
 
 _CHUNK, _LARGEST_ANSWER = 2**16, 2**25  # bytes
-_TOKEN = re.compile(rb"[!-~]+")
+_TOKEN = re.compile(r"[!-~]+")
 
 
 class Unanswered(Exception):
@@ -48,12 +48,12 @@ class Prometheus:
         if self._token_file is None:
             return {}
         try:
-            token = Path(self._token_file).read_bytes().strip()
-        except OSError as error:
-            raise InputError(f"--prometheus-token-file {self._token_file}: {error.strerror}") from None
+            token = read_text(self._token_file).strip()
+        except InputError as error:
+            raise InputError(f"--prometheus-token-file {error}") from None
         if not _TOKEN.fullmatch(token):
             raise InputError(f"--prometheus-token-file {self._token_file}: it must hold the token alone, in ASCII")
-        return {"Authorization": f"Bearer {token.decode()}"}
+        return {"Authorization": f"Bearer {token}"}
 
     def query(self, expression: str, at: float, deadline: float) -> list[Sample]:
         """`deadline` is by the monotonic clock."""

@@ -1,0 +1,329 @@
+"""Causes, owners and savings. tests/autoscaler/test_savings.py applies the fixes beside Karpenter."""
+
+import json
+import shlex
+from collections import Counter
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.builders import (
+    CORE,
+    EVERYTHING,
+    GPU,
+    GPU_TOLERATION,
+    NEURON,
+    accelgate,
+    container,
+    families,
+    node,
+    nodepool,
+)
+from tests.scanned import (
+    CPU,
+    DO_NOT_DISRUPT,
+    GROUP,
+    KARPENTER,
+    PRICES,
+    SAFE,
+    TAINT,
+    budget,
+    facts_of,
+    gpu_node,
+    gpu_nodepool,
+    namespace_in,
+    running,
+    status,
+)
+from webhook.monitor.metrics import Metrics
+from webhook.scan.activity import Activity
+from webhook.scan.report import Billing, build_report, report_json
+
+SMALL, LARGE = "nvidia.com/mig-1g.5gb", "nvidia.com/mig-3g.20gb"
+CAPACITY, FOUR_GPUS, ONE_GPU = "karpenter.sh/capacity-type", 5.672, 1.006
+CLAIM = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
+POOL = gpu_nodepool(disruption={"consolidationPolicy": "WhenEmpty", "consolidateAfter": "30s"})
+SLOW_POOL = gpu_nodepool(disruption={"consolidationPolicy": "WhenEmpty", "consolidateAfter": "90m"})
+
+
+def user(on="gpu", gpus=1, name="w", kind="StatefulSet", quiet=False, labels=None, **more):
+    made = running(gpus if isinstance(gpus, dict) else {GPU: gpus}, kind, nodeName=on, **more)
+    made["spec"].setdefault("tolerations", [GPU_TOLERATION])
+    made["metadata"]["labels"] |= (labels or {}) | ({"quiet": "yes"} if quiet else {})
+    for owner in made["metadata"].get("ownerReferences", ()):
+        owner["name"] = name
+    return made
+
+
+def crashing(made):
+    made["status"]["containerStatuses"] = [{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]
+    return made
+
+
+def report_of(*objects, group_by=""):
+    """tests/test_activity.py shows which pods are unused. Here a label says it."""
+    quiet = [it["metadata"] for it in objects if "quiet" in it["metadata"].get("labels", ())]
+    activity = Activity(frozenset(f"{it['namespace']}/{it['name']}" for it in quiet), 7200)
+    with patch("webhook.scan.report.measure", return_value=activity):
+        return build_report(facts_of(*objects), "test", Billing(object(), group_by=group_by))
+
+
+def scan(*objects, **more):
+    return report_json(report_of(*objects, **more))
+
+
+def shares(*objects, **more):
+    totals = scan(*objects, **more)["totals"]
+    owners = totals["hourlyCostByOwner"]
+    return {(it, cause): cost / totals["hourlyCost"] for it in owners for cause, cost in owners[it].items()}
+
+
+def savings(*objects):
+    return [(it["code"], it["nodes"], round(it["hourlySaving"], 3)) for it in scan(*objects)["savings"]]
+
+
+def karpenters(*names, **labels):
+    return [gpu_node(KARPENTER | {"kubernetes.io/hostname": name} | labels, name=name) for name in names]
+
+
+def test_what_nobody_requests_is_charged_to_the_nodes_pods_by_their_devices():
+    pods = [user(namespace="a", gpus=2, quiet=True), crashing(user(namespace="b", quiet=True)), running(namespace="c")]
+    assert shares(gpu_node(), *pods) == pytest.approx(
+        {("a", "unused"): 2 / 4, ("a", "unallocated"): 1 / 6, ("b", "stuck"): 1 / 4, ("b", "unallocated"): 1 / 12}
+    )
+
+
+@pytest.mark.parametrize(
+    ("instance_type", "offered", "asked", "share"),
+    [
+        ("p4d.24xlarge", {SMALL: 7, LARGE: 2, GPU: 6}, {LARGE: 1}, 3 / 55),
+        ("p4d.24xlarge", {SMALL: 7, LARGE: 2, GPU: 6}, {GPU: 1}, 7 / 55),
+        ("g5.12xlarge", {GPU: 40}, {GPU: 1}, 1 / 40),
+        ("trn1.32xlarge", {NEURON: 16, CORE: 32}, {CORE: 1}, 1 / 32),
+        ("trn1.32xlarge", {NEURON: 16, CORE: 32}, {NEURON: 4}, 1 / 4),
+    ],
+)
+def test_a_share_of_the_devices(instance_type, offered, asked, share):
+    objects = [node("gpu", instance_type, devices=offered), crashing(user(gpus=asked))]
+    assert shares(*objects) == pytest.approx({("team", "stuck"): share, ("team", "unallocated"): 1 - share})
+    [finding] = [it for it in scan(*objects)["findings"] if it["code"] == "stuck-on-device"]
+    assert finding["hourlyCost"] == pytest.approx(share * PRICES.hourly[instance_type])
+
+
+def test_a_claim_takes_what_the_others_leave():
+    assert shares(gpu_node(), user(namespace="a"), running(namespace="b", **CLAIM)) == pytest.approx(
+        {("a", "requested"): 1 / 4, ("b", "requested"): 3 / 4}
+    )
+
+
+def test_idle_nodes_are_nobodys_unless_a_pod_holds_them():
+    objects = [POOL, *karpenters("free", "held"), gpu_node(name="unseen"), running(nodeName="held")]
+    assert shares(*objects) == pytest.approx({("", "waiting"): 1 / 3, ("team", "held"): 1 / 3, ("", "unknown"): 1 / 3})
+
+
+def test_the_owner_is_the_pods_label_or_its_namespaces_or_the_namespace():
+    labelled = {"kind": "Namespace", "metadata": {"name": "b", "labels": {"team": "vision"}}}
+    pods = [user(namespace="b", labels={"team": "speech"}, gpus=2), user(namespace="b"), user(namespace="c")]
+    assert shares(gpu_node(), labelled, *pods, group_by="team") == pytest.approx(
+        {("speech", "requested"): 1 / 2, ("vision", "requested"): 1 / 4, ("c", "requested"): 1 / 4}
+    )
+
+
+def test_pods_move_to_the_fuller_node_and_stay_off_idle_ones():
+    [saving] = scan(POOL, *karpenters("a", "b", "idle"), user("a"), user("b", 2, "other"))["savings"]
+    assert (saving["nodes"], saving["workloads"], saving["hourlySaving"]) == (["a"], ["StatefulSet team/w"], FOUR_GPUS)
+    assert saving["commands"] == [
+        "kubectl cordon node/a",
+        "kubectl cordon '--selector=kubernetes.io/hostname in (idle)'",
+        "kubectl drain node/a --ignore-daemonsets",
+        "kubectl rollout status -n team statefulset/w",
+        "kubectl delete node/a --ignore-not-found",
+        "kubectl uncordon '--selector=kubernetes.io/hostname in (idle)'",
+    ]
+
+
+def test_a_node_shrinks_to_the_cheapest_type_that_holds_all_its_pods():
+    def asking(cpus):
+        return user("a", containers=[container({GPU: 1}, requests={"cpu": cpus})])
+
+    assert savings(POOL, *karpenters("a"), asking(1)) == [("repack", ["a"], round(FOUR_GPUS - ONE_GPU, 3))]
+    assert savings(POOL, *karpenters("a"), asking(6)) == [("repack", ["a"], round(FOUR_GPUS - 1.212, 3))]
+    assert savings(POOL, *karpenters("a"), asking(1), asking(1)) == []
+
+
+def test_it_says_when_the_model_of_device_would_change():
+    both = nodepool("gpu", families("g5", "g4dn"), taints=[TAINT])
+    [saving] = scan(both, *karpenters("a"), user("a"))["savings"]
+    assert "1 new g4dn.xlarge node. Some would get another model" in saving["message"]
+
+
+VOLUME = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+STAYS = {
+    "a job": [POOL, *karpenters("a"), user("a", kind="Job")],
+    "no controller": [POOL, *karpenters("a"), user("a", kind=None)],
+    "do-not-disrupt": [POOL, *karpenters("a"), user("a", annotations={DO_NOT_DISRUPT: "true"})],
+    "not safe to evict": [POOL, *karpenters("a"), user("a", annotations={SAFE: "false"})],
+    "a spent budget": [POOL, *karpenters("a"), user("a"), budget(0)],
+    "a volume": [POOL, *karpenters("a"), user("a", volumes=VOLUME)],
+    "it crashes": [POOL, *karpenters("a"), crashing(user("a"))],
+    "it selects the type": [
+        POOL,
+        *karpenters("a"),
+        user("a", nodeSelector={"node.kubernetes.io/instance-type": "g5.12xlarge"}),
+    ],
+    "a stray that can't move": [POOL, CPU, *karpenters("a"), user("a"), running(nodeName="a", owner=None)],
+    "a stray that would be denied": [
+        *(POOL, CPU, *karpenters("a"), user("a"), namespace_in("enforce")),
+        running(nodeName="a", tolerations=[GPU_TOLERATION]),
+    ],
+    "reserved": [POOL, *karpenters("a", **{CAPACITY: "reserved"}), user("a")],
+    "spot, which may be cheaper already": [POOL, *karpenters("a", **{CAPACITY: "spot"}), user("a")],
+    "a NodePool at its limit": [
+        gpu_nodepool(limits={GPU: 4}) | {"status": {"resources": {GPU: 4}}},
+        *karpenters("a"),
+        user("a"),
+    ],
+    "a NodePool that removes nothing": [
+        gpu_nodepool(disruption={"consolidateAfter": "Never"}),
+        *karpenters("a"),
+        user("a"),
+    ],
+}
+
+
+@pytest.mark.parametrize("case", STAYS)
+def test_a_node_that_would_not_go_saves_nothing(case):
+    assert savings(*STAYS[case]) == []
+
+
+def test_a_stray_moves_too_and_its_new_node_counts_against_the_saving():
+    objects = [POOL, *karpenters("a", "b"), user("a"), user("b", 2), running(nodeName="a")]
+    assert savings(*objects) == []
+    assert savings(*objects, CPU) == [("repack", ["a"], FOUR_GPUS)]
+    assert savings(*objects, nodepool("cpu", families("m5"))) == [("repack", ["a"], round(FOUR_GPUS - 0.096, 3))]
+
+
+@pytest.mark.parametrize(("minimum", "going"), [(0, 2), (2, 1), (3, 0)])
+def test_a_node_group_shrinks_only_to_its_minimum(minimum, going):
+    objects = [each for name in "abc" for each in (gpu_node(GROUP, name=name), user(name))]
+    found = savings(status(("gpu", 3, minimum)), *objects)
+    assert sum(len(nodes) for _, nodes, _ in found) == going
+
+
+def test_a_long_delay():
+    nodes = [*karpenters("a", "b"), *karpenters("paid", **{CAPACITY: "reserved"})]
+    assert savings(POOL, *nodes) == []
+    assert savings(SLOW_POOL, *nodes) == [("shorter-delay", ["a", "b"], 2 * FOUR_GPUS)]
+    [saving] = scan(SLOW_POOL, *karpenters("a", **{CAPACITY: "spot"}))["savings"]
+    assert all(words in saving["message"] for words in ("for 1h30m", "1 spot node at the listed price"))
+
+
+def test_an_unused_device_saves_only_a_node_that_would_go():
+    notebook, nodes = user("a", 4, "notebook", quiet=True), karpenters("a")
+    assert savings(POOL, *nodes, notebook) == [("unused-device", ["a"], FOUR_GPUS)]
+    assert savings(POOL, *nodes, user("a", quiet=True), user("a", name="x", quiet=True)) == savings(
+        POOL, *nodes, notebook
+    )
+    nothing = [("unused-device", [], 0)]
+    assert savings(POOL, *nodes, user("a", 2, quiet=True), user("a", 2, "works")) == nothing
+    assert savings(POOL, *nodes, notebook, CPU, running(nodeName="a")) == nothing
+    assert savings(POOL, *karpenters("a", **{CAPACITY: "reserved"}), notebook) == nothing
+
+
+@pytest.mark.parametrize(
+    ("pods", "commands"),
+    [
+        ([user("a", 4, quiet=True), user("b", 4)], []),
+        ([user("a", 4, kind="Job", quiet=True)], ["patch"]),
+        ([user("a", 4, kind=None, quiet=True)], ["delete"]),
+        ([user("a", 4, kind="PyTorchJob", quiet=True)], []),
+        ([user("a", 4, name="--all", quiet=True)], []),
+    ],
+)
+def test_no_command_stops_a_pod_that_works(pods, commands):
+    [saving] = scan(POOL, *karpenters("a", "b"), *pods)["savings"]
+    assert [command.split()[1] for command in saving["commands"]] == commands
+
+
+def test_users_text_stays_text(tmp_path):
+    name = "a; touch $(x)\x1b[2J"
+    (tmp_path / "dump").write_text(json.dumps([POOL, *karpenters(name), user(name, labels={"team": "\x1b[2J"})]))
+    arguments = ["scan", "--from", tmp_path / "dump", "--context=my prod", "--group-by=team"]
+    [saving] = json.loads(accelgate(*arguments, "-o", "json").stdout)["savings"]
+    assert shlex.split(saving["commands"][0]) == ["kubectl", "cordon", f"node/{name}", "--context=my prod"]
+    done = accelgate(*arguments)
+    assert (done.returncode, "\x1b" in done.stdout) == (0, False)
+    assert done.stdout.startswith("The bill for 1 accelerator node: $5.67 an hour, $4,141 a month.\n")
+
+
+HARDWARE = [
+    ("g5.12xlarge", {GPU: 4}),
+    ("g5.48xlarge", {GPU: 8}),
+    ("g5.xlarge", {GPU: 1}),
+    ("g5.12xlarge", {GPU: 16}),  # time-sliced
+    ("g5.12xlarge", {}),  # DRA
+    ("p4d.24xlarge", {SMALL: 14, LARGE: 4, GPU: 4}),
+    ("trn1.32xlarge", {NEURON: 16, CORE: 32}),
+    ("g99.xlarge", {GPU: 4}),  # no price
+]
+
+
+@st.composite
+def a_pod(draw, on, offered):
+    more = {
+        "namespace": draw(st.sampled_from("ab")),
+        "labels": draw(st.sampled_from([{}, {"team": "x"}, {"team": "y"}])),
+        "kind": draw(st.sampled_from(["StatefulSet", "StatefulSet", "ReplicaSet", "Job", None])),
+        "name": draw(st.sampled_from("uvwxyz")),
+        "tolerations": EVERYTHING,
+    }
+    resource = draw(st.sampled_from([*offered, *offered, "claim", "stray"]))
+    if resource == "stray":
+        return user(on, {}, **more)
+    asks = {} if resource == "claim" else {resource: draw(st.sampled_from([1, 1, 2, 4]))}
+    made = user(on, asks, quiet=draw(st.booleans()), **more, **({} if asks else CLAIM))
+    return crashing(made) if draw(st.integers(0, 9)) == 9 else made
+
+
+@st.composite
+def clusters(draw):
+    objects = [CPU, draw(st.sampled_from([POOL, SLOW_POOL])), status(("gpu", 9, 0))]
+    for number, (instance_type, offered) in enumerate(draw(st.lists(st.sampled_from(HARDWARE), max_size=6))):
+        labels = draw(st.sampled_from([KARPENTER, KARPENTER, GROUP, {}]))
+        capacity = draw(st.sampled_from(["on-demand", "on-demand", "spot", "reserved"]))
+        objects.append(node(f"n{number}", instance_type, labels | {CAPACITY: capacity}, [TAINT], offered))
+        objects += draw(st.lists(a_pod(f"n{number}", offered), max_size=3))
+    return objects
+
+
+@settings(max_examples=200)
+@given(clusters(), st.sampled_from(["", "team"]))
+def test_the_causes_add_up_and_no_node_is_saved_twice(objects, group_by):
+    whole = report_of(*objects, group_by=group_by)
+    report, nodes = report_json(whole), {it["metadata"]["name"]: it for it in objects if it["kind"] == "Node"}
+    totals, prices = report["totals"], {row["name"]: row["hourlyCost"] or 0 for row in report["nodes"]}
+    by_node, by_owner = Counter(), Counter()
+    for row in report["nodes"]:
+        assert sum(row["hourlyCostByCause"].values()) == pytest.approx(prices[row["name"]])
+        assert min(row["hourlyCostByCause"].values(), default=1) > 0
+        by_node.update(row["hourlyCostByCause"])
+    for costs in totals["hourlyCostByOwner"].values():
+        by_owner.update(costs)
+    assert totals["hourlyCost"] == pytest.approx(sum(prices.values()))
+    for cause, cost in totals["hourlyCostByCause"].items():
+        assert (by_node[cause], by_owner[cause]) == pytest.approx((cost, cost))
+    assert totals["hourlyCostByCause"]["held"] == pytest.approx(totals["heldHourlyCost"])
+
+    metrics = Metrics()
+    metrics.accrue(whole, 3600)
+    samples = [it for family in metrics.registry.collect() for it in family.samples]
+    counted = sum(it.value for it in samples if it.name == "accelgate_cost_dollars_total")
+    assert counted == pytest.approx(totals["hourlyCost"])
+
+    saved = [name for saving in report["savings"] for name in saving["nodes"]]
+    assert len(saved) == len(set(saved))
+    assert all(prices[name] and nodes[name]["metadata"]["labels"][CAPACITY] != "reserved" for name in saved)
+    for saving in report["savings"]:
+        assert 0 <= saving["hourlySaving"] <= sum(map(prices.get, saving["nodes"])) + 1e-6
