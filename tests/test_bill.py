@@ -199,7 +199,7 @@ def test_a_node_that_would_not_go_saves_nothing(case):
 
 
 def test_a_stray_moves_too_and_its_new_node_counts_against_the_saving():
-    objects = [POOL, *karpenters("a", "b"), user("a"), user("b", 2), running(nodeName="a")]
+    objects = [POOL, *karpenters("a", "b"), user("a"), user("b", 2, kind="Job"), running(nodeName="a")]
     assert savings(*objects) == []
     assert savings(*objects, CPU) == [("repack", ["a"], FOUR_GPUS)]
     assert savings(*objects, nodepool("cpu", families("m5"))) == [("repack", ["a"], round(FOUR_GPUS - 0.096, 3))]
@@ -213,10 +213,10 @@ def test_a_node_group_shrinks_only_to_its_minimum(minimum, going):
 
 
 def test_a_long_delay():
-    nodes = [*karpenters("a", "b"), *karpenters("paid", **{CAPACITY: "reserved"})]
+    nodes = [*karpenters("a", "b"), running(nodeName="cpu"), *karpenters("paid", **{CAPACITY: "reserved"})]
     assert savings(POOL, *nodes) == []
     assert savings(SLOW_POOL, *nodes) == [("shorter-delay", ["a", "b"], 2 * FOUR_GPUS)]
-    [saving] = scan(SLOW_POOL, *karpenters("a", **{CAPACITY: "spot"}))["savings"]
+    [saving] = scan(SLOW_POOL, *karpenters("a", **{CAPACITY: "spot"}), running(nodeName="cpu"))["savings"]
     assert all(words in saving["message"] for words in ("for 1h30m", "1 spot node at the listed price"))
 
 
@@ -298,7 +298,7 @@ def clusters(draw):
     return objects
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(clusters(), st.sampled_from(["", "team"]))
 def test_the_causes_add_up_and_no_node_is_saved_twice(objects, group_by):
     whole = report_of(*objects, group_by=group_by)

@@ -70,6 +70,26 @@ def test_prices_arrive(render, prices, tmp_path):
     )
 
 
+def test_prometheus_token_and_ca_come_from_a_secret(render):
+    def pod_spec(**prometheus):
+        values = {"prices": {"g5.xlarge": 1}, "groupBy": "example.com/team", "unusedAfter": "4h"}
+        objects = render({"monitor": ON | values | {"prometheus": {"url": "https://prometheus", **prometheus}}})
+        return objects["Deployment", "accelgate-monitor"]["spec"]["template"]["spec"]
+
+    spec = pod_spec(secretName="reader", tokenKey="bearer", caKey="root.pem")
+    [container], [_, volume] = spec["containers"], spec["volumes"]
+    [folder] = [mount["mountPath"] for mount in container["volumeMounts"] if mount["name"] == volume["name"]]
+    files = {item["key"]: f"{folder}/{item['path']}" for item in volume["secret"]["items"]}
+    assert volume["secret"]["secretName"] == "reader"
+    assert container["args"][-5:] == [
+        *("--group-by=example.com/team", "--prometheus=https://prometheus", "--unused-after=4h"),
+        *(f"--prometheus-token-file={files['bearer']}", f"--prometheus-ca-file={files['root.pem']}"),
+    ]
+    assert len(pod_spec()["volumes"]) == 1
+    with pytest.raises(subprocess.CalledProcessError):
+        pod_spec(tokenKey="bearer")
+
+
 def test_the_dashboard_arrives_whole(render):
     data = render({"dashboard": ON})["ConfigMap", "accelgate-dashboard"]["data"]
     assert data == {"accelgate.json": (CHART / "files/dashboard.json").read_text()}

@@ -112,6 +112,12 @@ monitor:
   startupTime: 10m
   # Dollars an hour by instance type, as in {g5.xlarge: 0.63}, or the text of a CSV file.
   prices:
+  # The label of a pod, or else of its namespace, that names an owner in /report. Empty: the namespace.
+  groupBy: ""
+  # Where to read device activity. secretName is a Secret in this namespace; the keys say what to use of it.
+  prometheus: {url: "", secretName: "", tokenKey: "", caKey: ""}
+  # How long a pod's devices must be quiet to count as unused.
+  unusedAfter: 2h
   heldAlertAfter: 2h
   serviceAccount: {create: true, name: "", annotations: {}}
   resources:

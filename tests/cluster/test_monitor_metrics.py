@@ -12,10 +12,13 @@ from devcluster.monitor import running_monitor
 from devcluster.objects import add_nodes, apply, settled_pods
 from devcluster.process import Process, free_port, wait_for
 from devcluster.release import CHART, NAMESPACE, installed
-from tests.builders import EVERYTHING, GPU, node, pod
+from tests.backfilled import backfilled_prometheus, gpu_series
+from tests.builders import EVERYTHING, GPU, node, pod, workload
 from tests.cluster.helpers import NEURON_POD, create
+from webhook.kube.times import written
 
 INTERVAL, DOLLARS, READABLE = 0.5, "accelgate_held_cost_dollars_total", "accelgate_monitor_cluster_readable"
+BILL = "accelgate_cost_dollars_total"
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +79,38 @@ def test_nothing_accrues_while_the_cluster_cannot_be_read(plane, monitor, holder
     assert (after - before) / 55.04 * 3600 <= now - restored + INTERVAL
 
 
+def test_the_owner_of_an_unused_device_is_told_and_nothing_is_stopped(
+    plane, release, new_namespace, prometheus, tmp_path
+):
+    namespace, now = new_namespace(), time.time()
+    add_nodes(plane, [node("g5", "g5.xlarge", devices={GPU: "1"})])
+    apply(plane, namespace, [workload("StatefulSet", pod({GPU: "1"}, nodeName="g5"), "notebook")])
+    settled_pods(plane, namespace, 1)
+    path = f"/api/v1/namespaces/{namespace}/pods/notebook-0"
+    status = {
+        "phase": "Running",
+        "startTime": written(now - 86400),
+        "conditions": [{"type": "Ready", "status": "True"}],
+    }
+    before = plane.call("PATCH", f"{path}/status", {"status": status})["metadata"]["uid"]
+
+    def events():
+        return plane.call("GET", f"/api/v1/namespaces/{namespace}/events", fieldSelector="reason=DeviceUnused")["items"]
+
+    with (
+        backfilled_prometheus(prometheus, tmp_path, gpu_series(namespace, "notebook-0"), now) as url,
+        running_monitor(release, f"--interval={INTERVAL}s", f"--prometheus={url}") as measuring,
+    ):
+        wait_for(events, "the Event")
+        wait_for(lambda: measuring.metric(BILL, namespace=namespace, cause="unused"), "the next turn")
+        assert measuring.http.get("/report").json()["totals"]["hourlyCostByOwner"] == {namespace: {"unused": 1.006}}
+    [event] = events()
+    assert (event["involvedObject"]["kind"], event["involvedObject"]["name"]) == ("StatefulSet", "notebook")
+    assert event["message"].endswith(f"\nkubectl scale --replicas=0 -n {namespace} statefulset/notebook")
+    after = plane.call("GET", path)["metadata"]
+    assert (after["uid"], "deletionTimestamp" in after) == (before, False)
+
+
 def scrape_config(server, service, **more):
     """As the operator makes it from the chart's ServiceMonitor."""
     target = {"targets": [f"{server.host}:{server.port}"], "labels": {"namespace": NAMESPACE, "service": service}}
@@ -117,4 +152,7 @@ def test_every_query_of_the_dashboard_returns_data(
     assert {holder, "(own settings)"} <= {
         it["metric"]["namespace"] for it in data["Held dollars an hour, by namespace"]
     }
+    [held] = [it for it in data["Dollars an hour, by cause"] if it["metric"] == {"cause": "held"}]
+    assert float(held["value"][1]) > 0
+    assert {holder, "(nobody)"} <= {it["metric"]["namespace"] for it in data["Dollars an hour, by namespace"]}
     assert data["Nodes held now"][0]["value"][1] == "2"

@@ -1,7 +1,7 @@
 {{/* After `helm upgrade --reuse-values` from a release without the monitor, its keys are absent. */}}
 {{- define "accelgate.monitor.values" -}}
 {{- $resources := dict "requests" (dict "cpu" "50m" "memory" "128Mi") "limits" (dict "memory" "512Mi") -}}
-{{- $defaults := dict "interval" "60s" "startupTime" "10m" "heldAlertAfter" "2h" "resources" $resources -}}
+{{- $defaults := dict "interval" "60s" "startupTime" "10m" "unusedAfter" "2h" "heldAlertAfter" "2h" "resources" $resources -}}
 {{- merge (deepCopy (.Values.monitor | default dict)) $defaults | toJson -}}
 {{- end -}}
 

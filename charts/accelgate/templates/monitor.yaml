@@ -1,6 +1,11 @@
 {{- $monitor := include "accelgate.monitor.values" . | fromJson }}
 {{- if $monitor.enabled }}
 {{- $name := include "accelgate.monitor.name" . }}
+{{- $prometheus := $monitor.prometheus | default dict }}
+{{- $secret := and $prometheus.url $prometheus.secretName }}
+{{- if and $prometheus.url (ne (empty $secret) (empty (or $prometheus.tokenKey $prometheus.caKey))) }}
+{{- fail "monitor.prometheus: give secretName together with tokenKey, caKey or both" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -34,6 +39,19 @@ spec:
             {{- if $monitor.prices }}
             - --prices=/etc/accelgate/prices/prices.csv
             {{- end }}
+            {{- with $monitor.groupBy }}
+            - --group-by={{ . }}
+            {{- end }}
+            {{- with $prometheus.url }}
+            - {{ printf "--prometheus=%s" . | quote }}
+            - --unused-after={{ $monitor.unusedAfter }}
+            {{- end }}
+            {{- if and $secret $prometheus.tokenKey }}
+            - --prometheus-token-file=/etc/accelgate/prometheus/token
+            {{- end }}
+            {{- if and $secret $prometheus.caKey }}
+            - --prometheus-ca-file=/etc/accelgate/prometheus/ca.crt
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
           # It is ready without the cluster too, or the metric that says so would not be scraped.
@@ -45,12 +63,33 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {{ toJson $monitor.resources }}
-      {{- if $monitor.prices }}
+      {{- if or $monitor.prices $secret }}
           volumeMounts:
+            {{- if $monitor.prices }}
             - {name: prices, mountPath: /etc/accelgate/prices, readOnly: true}
+            {{- end }}
+            {{- if $secret }}
+            - {name: prometheus, mountPath: /etc/accelgate/prometheus, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $monitor.prices }}
         - name: prices
           configMap: {name: {{ $name }}}
+        {{- end }}
+        {{- if $secret }}
+        - name: prometheus
+          secret:
+            secretName: {{ quote $secret }}
+            items:
+              {{- with $prometheus.tokenKey }}
+              - {key: {{ quote . }}, path: token}
+              {{- end }}
+              {{- with $prometheus.caKey }}
+              - {key: {{ quote . }}, path: ca.crt}
+              {{- end }}
+        {{- end }}
+      {{- end }}
+{{- if $monitor.prices }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -66,7 +105,7 @@ data:
     {{ $type | replace "\n" " " }},{{ $price }}
     {{- end }}
   {{- end }}
-      {{- end }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service
