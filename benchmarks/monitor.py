@@ -1,9 +1,9 @@
 """`accelgate monitor` on a large cluster, which a stand-in for the API server makes up page by page."""
 
+import contextlib
 import json
 import os
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,14 +12,15 @@ from urllib.parse import parse_qs, urlsplit
 
 import orjson
 
-from benchmarks.common import print_table, resident_mib
-from benchmarks.scan import PODS_A_NODE, synthetic_budget, synthetic_node, synthetic_pod
+from benchmarks.common import print_table, programs_to_compare, resident_mib
+from benchmarks.scan import PODS_A_NODE, autoscaler_status, synthetic_budget, synthetic_node, synthetic_pod
 from devcluster.process import wait_for
 from devcluster.server import Server
 from webhook.kube import Json
 
-NODES, TURNS, INTERVAL = 5_000, 3, 20
-CHANGES_A_SECOND = 50
+NODES, TURNS, INTERVAL = 5_000, 3, 10
+CHANGES_A_TURN = NODES * PODS_A_NODE // 100
+_STRIDE = 7919  # a prime, which spreads the changes over the nodes
 _GROUPS = ("apps", "policy", "admissionregistration.k8s.io")
 
 
@@ -32,6 +33,7 @@ _KINDS: dict[str, tuple[Callable[[int], Json], int]] = {
     "pods": (synthetic_pod, NODES * PODS_A_NODE),
     "poddisruptionbudgets": (synthetic_budget, NODES // 10),
     "namespaces": (_namespace, 50),
+    "configmaps": (autoscaler_status, 1),
 }
 
 
@@ -39,6 +41,9 @@ class _StandIn(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.requests, self.stopped = Counter[str](), threading.Event()
+        self.changed = 0  # pods
+        self.turns_began: list[float] = []  # by the monitor's CPU time
+        self.monitor: Server | None = None
 
     def handle_error(self, request: object, client_address: object) -> None:
         """The monitor is killed with its watches open."""
@@ -53,6 +58,8 @@ class _Handler(BaseHTTPRequestHandler):
         name, query = url.path.rpartition("/")[2], {key: it[0] for key, it in parse_qs(url.query).items()}
         name = "replicasets" if "/replicasets/" in url.path else name
         self.server.requests[f"{'watch' if 'watch' in query else 'list' if 'limit' in query else 'get'} {name}"] += 1
+        if name == "version" and self.server.monitor:  # each turn starts with this
+            self.server.turns_began.append(_cpu_seconds(self.server.monitor))
         if "watch" in query:
             self._watch(name, int(query["timeoutSeconds"]))
         elif "limit" in query:
@@ -78,9 +85,11 @@ class _Handler(BaseHTTPRequestHandler):
         for _ in range(seconds):
             if self.server.stopped.wait(1):
                 break
-            for step in range(CHANGES_A_SECOND if plural == "pods" else 0):
-                pod = synthetic_pod((int(time.time()) * CHANGES_A_SECOND + step) % (NODES * PODS_A_NODE))
+            while plural == "pods" and self.server.changed < len(self.server.turns_began) * CHANGES_A_TURN:
+                self.server.changed += 1
+                pod = synthetic_pod(self.server.changed * _STRIDE % (NODES * PODS_A_NODE))
                 pod["metadata"] |= {"resourceVersion": "2", "uid": os.urandom(18).hex()}
+                pod["metadata"]["labels"]["change"] = str(self.server.changed)  # so that it is like no other
                 line = orjson.dumps({"type": "MODIFIED", "object": pod}) + b"\n"
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
         self.wfile.write(b"0\r\n\r\n")
@@ -111,34 +120,29 @@ def _kubeconfig(folder: Path, port: int) -> Path:
     return folder / "kubeconfig"
 
 
-def _measure(api: _StandIn, monitor: Server) -> None:
-    started = time.monotonic()
-    wait_for(lambda: monitor.check_alive() and monitor.events("reading"), "the first turn", 900)
-    first_turn, at_start, cpu = time.monotonic() - started, api.requests.copy(), _cpu_seconds(monitor)
-    wait_for(lambda: api.requests["get version"] > at_start["get version"] + TURNS, "more turns", 900)
-    later, cpu = api.requests - at_start, _cpu_seconds(monitor) - cpu
-    findings = len(monitor.http.get("/report", timeout=300).raise_for_status().json()["findings"])
-    print_table(
-        f"The monitor, with {CHANGES_A_SECOND} pod changes a second",
-        ["nodes", "pods", "findings", "seconds to the first report", "CPU seconds a turn", "peak MiB"],
-        [
-            [
-                *(f"{count:,}" for count in (NODES, NODES * PODS_A_NODE, findings)),
-                *(f"{first_turn:.0f}", f"{cpu / TURNS:.1f}", f"{resident_mib(monitor, 'VmHWM'):.0f}"),
-            ]
-        ],
-    )
-    rows = [[request, at_start[request], later[request]] for request in sorted(api.requests)]
-    print_table("Its requests", ["request", "up to the first report", f"in {TURNS} more turns"], rows)
+def _measure(program: list[str], folder: Path) -> tuple[float, list[str], Counter[str]]:
+    """The CPU seconds of a turn after the first, other figures, and the requests in those turns."""
+    with _StandIn() as api, contextlib.ExitStack() as stack:
+        threading.Thread(target=api.serve_forever, daemon=True).start()
+        stack.callback(api.shutdown)
+        stack.callback(api.stopped.set)
+        arguments = ["monitor", "--kubeconfig", _kubeconfig(folder, api.server_port), f"--interval={INTERVAL}s"]
+        monitor = api.monitor = stack.enter_context(Server(arguments, folder / "log", program=program))
+        wait_for(lambda: monitor.check_alive() and len(api.turns_began) > 1, "the first turn", 900)
+        at_start = api.requests.copy()
+        wait_for(lambda: monitor.check_alive() and len(api.turns_began) > 1 + TURNS, "more turns", 900)
+        later, began = api.requests - at_start, api.turns_began
+        findings = len(monitor.http.get("/report", timeout=300).raise_for_status().json()["findings"])
+        figures = [f"{findings:,}", f"{resident_mib(monitor, 'VmHWM'):.0f}", f"{began[1]:.0f}"]
+        return (began[1 + TURNS] - began[1]) / TURNS, figures, later
 
 
 def run(folder: Path) -> None:
-    with _StandIn() as api:
-        threading.Thread(target=api.serve_forever, daemon=True).start()
-        arguments = ["monitor", "--kubeconfig", _kubeconfig(folder, api.server_port), f"--interval={INTERVAL}s"]
-        try:
-            with Server(arguments, folder / "log") as monitor:
-                _measure(api, monitor)
-        finally:
-            api.stopped.set()
-            api.shutdown()
+    rows, seconds = [], []
+    for name, program in programs_to_compare(folder).items():
+        used, figures, requests = _measure(program, folder)
+        seconds.append(used)
+        rows.append([name, *figures, f"{used:.1f} ({used / seconds[0]:.2f})"])
+    title = f"The monitor at {NODES:,} nodes and {NODES * PODS_A_NODE:,} pods, with {CHANGES_A_TURN:,} changes a turn"
+    print_table(title, ["version", "findings", "peak MiB", "CPU seconds to start", "CPU seconds a turn"], rows)
+    print_table(f"Its requests in {TURNS} turns", ["request", "count"], sorted(requests.items()))

@@ -3,18 +3,18 @@
 import itertools
 import subprocess
 import sys
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
 import orjson
 
-from benchmarks.common import print_table
+from benchmarks.common import print_table, programs_to_compare
 from benchmarks.workloads import pod_spec
-from devcluster.server import ACCELGATE
 from webhook.kube import Json
 
 PODS_A_NODE = 30
+
+_APPS, _BUDGETS = 997, 500  # in the largest cluster, the first 500 apps have a disruption budget
 
 # Linux starts a child's peak memory at its parent's, so the scan gets a small parent that reports on it.
 _METER = """
@@ -34,6 +34,7 @@ def synthetic_node(number: int) -> Json:
     labels |= {
         "kubernetes.io/hostname": name,
         "node.kubernetes.io/instance-type": "g5.12xlarge" if gpus else "m6i.48xlarge",
+        "eks.amazonaws.com/nodegroup": "gpu" if gpus else "cpu",
     }
     return {
         "apiVersion": "v1",
@@ -55,9 +56,11 @@ def synthetic_node(number: int) -> Json:
 
 
 def synthetic_pod(number: int) -> Json:
-    """Half of the GPU nodes are idle, and all their pods are strays."""
-    node, app = number // PODS_A_NODE, f"app-{number % 997}"
-    gpus = int(node % 10 == 0 and number % PODS_A_NODE < 4)
+    """Half of the GPU nodes are idle, and all their pods are strays. A quarter use one GPU, and could be repacked."""
+    node = number // PODS_A_NODE
+    is_underused = node % 20 == 10
+    app_number = _BUDGETS + number % (_APPS - _BUDGETS) if is_underused else number % _APPS
+    app, gpus = f"app-{app_number}", int(node % 10 == 0 and number % PODS_A_NODE < (1 if is_underused else 4))
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{app}-5d", "controller": True}
     conditions = [
         {"type": each, "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}
@@ -68,7 +71,7 @@ def synthetic_pod(number: int) -> Json:
         "kind": "Pod",
         "metadata": {
             "name": f"{app}-5d-{number}",
-            "namespace": f"team-{number % 997 % 50}",
+            "namespace": f"team-{app_number % 50}",
             "uid": f"{number:036}",
             "creationTimestamp": "2026-01-01T00:00:00Z",
             # One pod in five has a label of its own, as those of Jobs and StatefulSets do.
@@ -93,6 +96,16 @@ def synthetic_budget(number: int) -> Json:
     }
 
 
+def autoscaler_status(_number: int) -> Json:
+    groups = [{"name": name, "health": {"cloudProviderTarget": 5_000, "minSize": 0}} for name in ("cpu", "gpu")]
+    metadata = {"name": "cluster-autoscaler-status", "namespace": "kube-system"}
+    return {
+        "kind": "ConfigMap",
+        "metadata": metadata,
+        "data": {"status": orjson.dumps({"nodeGroups": groups}).decode()},
+    }
+
+
 def _write_dump(path: Path, items: Iterable[Json]) -> None:
     with path.open("wb") as file:
         for position, item in enumerate(items):
@@ -101,22 +114,33 @@ def _write_dump(path: Path, items: Iterable[Json]) -> None:
         file.write(b"]}")
 
 
-def _measure(nodes: int, folder: Path) -> list[str]:
-    dump, report, pods = folder / "dump.json", folder / "report.json", nodes * PODS_A_NODE
-    # Pods first is the hard order: none can be dropped for being on a CPU node.
-    kinds = ((synthetic_pod, pods), (synthetic_budget, nodes // 10), (synthetic_node, nodes))
-    _write_dump(dump, itertools.chain.from_iterable(map(make, range(count)) for make, count in kinds))
-    started = time.monotonic()
+def _measure(program: list[str], dump: Path) -> tuple[float, list[str]]:
+    output = dump.with_name("report.json")
     used = subprocess.check_output(
-        [sys.executable, "-c", _METER, report, *ACCELGATE, "scan", "--from", dump, "-o", "json"]
+        [sys.executable, "-c", _METER, output, *program, "scan", "--from", dump, "-o", "json"]
     )
-    seconds = time.monotonic() - started
     cpu_seconds, peak_mib = map(float, used.split())
-    findings = len(orjson.loads(report.read_bytes())["findings"])
-    sizes = [f"{nodes:,}", f"{pods:,}", f"{dump.stat().st_size / 1e6:.0f} MB", f"{findings:,}"]
-    return [*sizes, f"{seconds:.1f}", f"{cpu_seconds:.1f}", f"{peak_mib:.0f}"]
+    report = orjson.loads(output.read_bytes())
+    saved = sum(len(saving["nodes"]) for saving in report.get("savings", ()))
+    return cpu_seconds, [f"{len(report['findings']):,}", str(saved), f"{peak_mib:.0f}"]
 
 
 def run(folder: Path) -> None:
-    header = ["nodes", "pods", "size", "findings", "seconds", "CPU seconds", "peak MiB"]
-    print_table("Scan of a JSON dump", header, [_measure(nodes, folder) for nodes in (500, 5_000)])
+    dump, programs, rows = folder / "dump.json", programs_to_compare(folder), []
+    for nodes in (500, 5_000):
+        pods, seconds = nodes * PODS_A_NODE, []
+        # Pods first is the hard order: none can be dropped for being on a CPU node.
+        kinds = (
+            (synthetic_pod, pods),
+            (synthetic_budget, nodes // 10),
+            (synthetic_node, nodes),
+            (autoscaler_status, 1),
+        )
+        _write_dump(dump, itertools.chain.from_iterable(map(make, range(count)) for make, count in kinds))
+        sizes = [f"{nodes:,}", f"{pods:,}", f"{dump.stat().st_size / 1e6:.0f} MB"]
+        for name, program in programs.items():
+            used, figures = _measure(program, dump)
+            seconds.append(used)
+            rows.append([*sizes, name, *figures, f"{used:.1f} ({used / seconds[0]:.2f})"])
+    header = ["nodes", "pods", "size", "version", "findings", "nodes saved", "peak MiB", "CPU seconds"]
+    print_table("Scan of a JSON dump", header, rows)

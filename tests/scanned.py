@@ -71,9 +71,9 @@ def status(*groups, namespace="kube-system"):
 GROUP, AUTOSCALER = {"eks.amazonaws.com/nodegroup": "gpu"}, status(("gpu", 9, 0))
 
 
-def facts_of(*objects, rules=DEFAULT, now=NOW):
+def facts_of(*objects, rules=DEFAULT, now=NOW, memory=None):
     dump = [Object("dump", 1, copy.deepcopy(each)) for each in objects]
-    return Facts(collect_dump("dump", dump, lambda *_: None), rules, PRICES, now)
+    return Facts(collect_dump("dump", dump, lambda *_: None), rules, PRICES, now, memory=memory)
 
 
 def scan(*objects, rules=DEFAULT):

@@ -15,7 +15,7 @@ from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.homes import Homes
 from webhook.scan.karpenter import DO_NOT_DISRUPT, forbids_disruption
 from webhook.scan.states import GroupSizes, outlook_of
-from webhook.scan.workloads import Constraints, ScannedPod, Workload
+from webhook.scan.workloads import ScannedPod, Workload
 from webhook.text import listed
 
 
@@ -74,7 +74,7 @@ class _Judge:
             yield "it came back to an accelerator node after an eviction"
         if verdict.is_fenced and not pod.replacement.is_patched:  # unlike our memory, this outlasts a restart
             yield "it got here although it was fenced"
-        if Constraints.of(pod.admitted_anew.view.spec).can_run_on(each.node):
+        if pod.could_return_to(each.node):
             yield "its replacement would not be kept off this node"
         if pod.workload in self._waiting:
             yield "another of its pods is waiting for a node"

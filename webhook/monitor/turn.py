@@ -19,6 +19,7 @@ from webhook.registration.groups import installed_record
 from webhook.scan.collect import Collected, choose_policy
 from webhook.scan.facts import STARTUP_SECONDS, Facts
 from webhook.scan.kinds import KINDS
+from webhook.scan.pod_reader import Memory
 from webhook.scan.prices import Prices
 from webhook.scan.report import Billing, Report, build_report
 
@@ -78,6 +79,7 @@ class Monitor:
         pause = _TURNS_AFTER_A_REFUSAL * settings.interval
         self._evictor = Evictor(cluster, self._events, self.metrics, pause)
         self._counted_until: float | None = None
+        self._memory = Memory()
         self.watching.store.listeners.append(self._clock.note)
 
     def turn(self) -> None:
@@ -94,7 +96,7 @@ class Monitor:
     def _turn(self) -> None:
         found, started = self.watching.collected(), time.monotonic()
         policy, source = choose_policy(self.settings.policy, self._cluster)
-        facts = Facts(found, policy, self.settings.prices, time.time(), self.settings.startup_seconds)
+        facts = Facts(found, policy, self.settings.prices, time.time(), self.settings.startup_seconds, self._memory)
         self._clock.observe(facts)
         report = build_report(facts, source, self.settings.billing)
         rows = [row._replace(idle_since=row.idle_since or self._clock.since(row.name)) for row in report.rows]

@@ -16,9 +16,10 @@ from webhook.policy.model import Policy, with_discovery
 from webhook.scan.autoscaler_records import Event, NodeClaim, NodeGroup
 from webhook.scan.collect import Collected
 from webhook.scan.kinds import REGISTRATION, Budget
+from webhook.scan.pod_reader import Memory, PodReader
 from webhook.scan.pod_summary import PodSummary
 from webhook.scan.prices import Prices
-from webhook.scan.workloads import Constraints, DaemonSet, PodReader, ScannedPod
+from webhook.scan.workloads import Constraints, DaemonSet, ScannedPod
 
 STARTUP_SECONDS = 600.0
 
@@ -78,9 +79,15 @@ class AcceleratorNode:
 
 class Facts:
     def __init__(
-        self, found: Collected, policy: Policy, prices: Prices, now: float, startup_seconds: float = STARTUP_SECONDS
+        self,
+        found: Collected,
+        policy: Policy,
+        prices: Prices,
+        now: float,
+        startup_seconds: float = STARTUP_SECONDS,
+        memory: Memory | None = None,
     ) -> None:
-        store = found.store
+        store, memory = found.store, memory or Memory()
         self.found, self.prices, self.now, self.startup_seconds = found, prices, now, startup_seconds
         self.nodes: dict[str, Node] = dict(sorted(store.all("Node").items()))
         self.nodepools: dict[str, NodePool] = store.all("NodePool")
@@ -96,8 +103,9 @@ class Facts:
         for event in store.all("Event").values():
             self.events[event.about].append(event)
         self.snapshot = Snapshot({kind.name: store.all(kind.name) for kind in KINDS} | {"Node": self.nodes})
-        self.policy = with_discovery(policy, self.snapshot, found.remembered.current(now))
-        self.reader = PodReader(self.policy, self.snapshot, self.mode_of, now)
+        discovered = with_discovery(policy, self.snapshot, found.remembered.current(now))
+        self.policy = memory.policy_for(discovered, self.snapshot)
+        self.reader = PodReader(self.policy, self.snapshot, self.mode_of, now, memory)
         self.daemonsets = [
             DaemonSet(*_split(key), spec, Constraints.of(spec)) for key, spec in sorted(store.all("DaemonSet").items())
         ]

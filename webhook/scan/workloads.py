@@ -1,27 +1,19 @@
 """Pods and DaemonSets as the scan's rules see them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-import jsonpatch
-import orjson
-
-from webhook.decision.exemptions import names_its_own_node
-from webhook.decision.existing import Running, read_running, resubmitted
+from webhook.decision.existing import Running
 from webhook.decision.record import RECORD, parse_record
-from webhook.decision.result import ENFORCE, Decision
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of, workload_of
 from webhook.kube.selectors import Selection, required_terms
-from webhook.kube.snapshot import Node, Snapshot
+from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint, Tolerations
 from webhook.kube.wire import Metadata, Owner, PodSpec
-from webhook.policy.model import Policy
+from webhook.scan.pod_reader import PodReader, Reading, Replacement, patched_spec
 from webhook.scan.pod_summary import PodSummary
-
-_MOST_UNPACKED = 1024  # more than a node has pods
-_MOST_JUDGED = 4096
 
 
 class Workload(NamedTuple):
@@ -68,55 +60,20 @@ class DaemonSet(NamedTuple):
         return Workload("DaemonSet", self.namespace, self.name)
 
 
-class Replacement(NamedTuple):
-    """What admission would do with a pod's replacement. The patch is left out: a fence is large."""
-
-    decision: Decision
-    is_patched: bool
-
-
-class PodReader:
-    """Unpacks pods as they are needed, and keeps only the latest."""
-
-    def __init__(self, policy: Policy, snapshot: Snapshot, mode_of: Callable[[str], str | None], now: float) -> None:
-        def unpack(key: str, summary: PodSummary) -> Running:
-            namespace, _, name = key.partition("/")
-            metadata = orjson.loads(summary.metadata) | {"name": name, "namespace": namespace}
-            spec = orjson.loads(summary.spec.packed) | ({"nodeName": summary.node} if summary.node else {})
-            return read_running({"metadata": metadata, "spec": spec}, namespace, policy, snapshot)
-
-        self._policy, self._snapshot, self._mode_of, self._now = policy, snapshot, mode_of, now
-        self.unpack: Callable[[str, PodSummary], Running] = lru_cache(_MOST_UNPACKED)(unpack)
-        self._judged: dict[object, Replacement] = {}
-        self._admitted: dict[object, Running] = {}
-
-    def replacement(self, pod: "ScannedPod") -> Replacement:
-        if (known := self._judged.get(key := pod.likeness)) is None:
-            if len(self._judged) >= _MOST_JUDGED:
-                self._judged.clear()
-            decision = self._decide(pod)
-            known = self._judged[key] = Replacement(decision._replace(patch=[]), bool(decision.patch))
-        return known
-
-    def _decide(self, pod: "ScannedPod") -> Decision:
-        mode = self._mode_of(pod.namespace) or ENFORCE
-        return pod.running.replacement(self._policy, self._snapshot, mode, self._now)
-
-    def admitted_anew(self, pod: "ScannedPod") -> Running:
-        if (known := self._admitted.get(key := pod.likeness)) is None:
-            if len(self._admitted) >= _MOST_UNPACKED:
-                self._admitted.clear()
-            raw = orjson.loads(orjson.dumps(resubmitted(pod.raw)[0]))
-            jsonpatch.apply_patch(raw, self._decide(pod).patch, in_place=True)
-            known = self._admitted[key] = read_running(raw, pod.namespace, self._policy, self._snapshot)
-        return known
-
-
 class ScannedPod:
-    __slots__ = ("_reader", "id", "summary")
+    __slots__ = ("_kept", "_reader", "id", "summary")
 
     def __init__(self, key: str, summary: PodSummary, reader: PodReader) -> None:
         self.id, self.summary, self._reader = key, summary, reader
+        self._kept: Reading | None = None
+
+    @property
+    def _reading(self) -> Reading:
+        if self._kept:
+            return self._kept
+        reading = self._reader.read(self.id, self.summary)
+        self._kept = reading if reading.is_kept else None
+        return reading
 
     @property
     def namespace(self) -> str:
@@ -128,16 +85,21 @@ class ScannedPod:
 
     @property
     def running(self) -> Running:
-        return self._reader.unpack(self.id, self.summary)
+        """It is shared with the pods that are like this one, so it has neither its name nor its node."""
+        return self._reading.running
 
     @property
     def replacement(self) -> Replacement:
-        return self._reader.replacement(self)
+        return self._reader.replacement(self._reading)
 
     @property
     def admitted_anew(self) -> Running:
-        """Its replacement, as `redirect` would patch it in a namespace of that mode, and `enforce` in any other."""
-        return self._reader.admitted_anew(self)
+        """With the spec that `redirect` would give its replacement in a namespace of that mode, or else `enforce`."""
+        return self._reader.admitted_anew(self._reading)
+
+    def could_return_to(self, node: Node) -> bool:
+        """Whether its replacement could run there."""
+        return _constraints_anew(self.replacement.spec, self.replacement.spec_patch).can_run_on(node)
 
     @property
     def metadata(self) -> Metadata:
@@ -173,15 +135,14 @@ class ScannedPod:
         return list(dig(self.spec, "volumes") or ())
 
     @property
-    def likeness(self) -> object:
-        """The same for pods that admission can't tell apart."""
-        is_special = self.running.is_mirror or names_its_own_node(self.metadata)
-        return self.id if is_special else (self.namespace, self.summary.metadata, self.summary.spec.packed)
-
-    @property
     def workload(self) -> Workload:
         kind, name = workload_of(self.metadata) or ("", "")
         return _shared_workload(kind or "Pod", self.namespace, name or self.name)
 
 
-_shared_workload = lru_cache(_MOST_JUDGED)(Workload)
+_shared_workload = lru_cache(4096)(Workload)
+
+
+@lru_cache(256)
+def _constraints_anew(spec: bytes, patch: bytes) -> Constraints:
+    return Constraints.of(patched_spec(spec, patch))

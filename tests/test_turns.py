@@ -1,0 +1,81 @@
+"""A turn of the monitor judges again only what changed, and says what a new monitor would."""
+
+import itertools
+from unittest.mock import patch
+
+import pytest
+
+from tests.builders import DEFAULT, EVERYTHING, GPU, container, families, need, node, nodepool, policy, required
+from tests.scanned import CPU, KARPENTER, NOW, facts_of, gpu_node, gpu_nodepool, namespace_in, running
+from webhook.decision.engine import decide
+from webhook.monitor.conditions import hindrances
+from webhook.scan import pod_reader
+from webhook.scan.pod_reader import Memory
+from webhook.scan.report import build_report, report_json
+
+ENDS_TODAY = {"accelgate.io/allow": "debugging", "accelgate.io/allow-until": "2026-01-02"}
+PODS = {
+    "plain": running(tolerations=EVERYTHING),
+    "exempt today": running(tolerations=EVERYTHING, annotations=ENDS_TODAY),
+    "pinned": running(tolerations=EVERYTHING, affinity=required([need("kubernetes.io/hostname", "In", "other")])),
+    "large": running(tolerations=EVERYTHING, containers=[container(requests={"cpu": "500"})]),
+    "claiming": running(resourceClaims=[{"name": "c", "resourceClaimName": "c"}]),
+    "custom resource": running({"example.com/card": 1}),
+    "accelerated": running({GPU: 1}, tolerations=EVERYTHING),
+    "pending": running({GPU: 16}, nodeName="", phase="Pending"),
+}
+
+
+def claim_of(device_class):
+    spec = {"devices": {"requests": [{"name": "r", "exactly": {"deviceClassName": device_class}}]}}
+    return {"kind": "ResourceClaim", "metadata": {"name": "c", "namespace": "team"}, "spec": spec}
+
+
+CPU_POOL = nodepool("cpu", families("m5"), limits={"cpu": 1000})
+START = {
+    "namespace": namespace_in("enforce"),
+    "cpu pool": CPU_POOL,
+    "other": gpu_node(KARPENTER | {"kubernetes.io/hostname": "other"}, name="other"),
+    "claim": claim_of("nic.example.com"),
+    "class": {"kind": "DeviceClass", "metadata": {"name": "gpu.nvidia.com"}},
+    "rules": DEFAULT,
+    "now": NOW,
+}
+CHANGES = {
+    "namespace": namespace_in("redirect"),
+    "cpu pool": nodepool("cpu", families("m5"), taints=["only=some:NoSchedule"]),
+    "other": node("other", "m5.large", {"kubernetes.io/hostname": "other", "karpenter.sh/nodepool": "cpu"}),
+    "claim": claim_of("gpu.nvidia.com"),
+    "class": START["class"] | {"spec": {"extendedResourceName": "example.com/card"}},
+    "rules": policy(exemptions=[{"name": "team", "namespaces": ["team"]}]),
+    "now": NOW + 2 * 86400,
+}
+FULL = CPU_POOL | {"status": {"resources": {"cpu": 1000}}}
+
+
+def turn(pods, memory=None, *, rules, now, **objects):
+    facts = facts_of(gpu_nodepool(), gpu_node(KARPENTER), *objects.values(), *pods, rules=rules, now=now, memory=memory)
+    return report_json(build_report(facts, "test")), hindrances(facts, {})
+
+
+@pytest.mark.parametrize("name", PODS)
+def test_it_says_what_a_new_monitor_would(name):
+    memory = Memory()
+    for change in [*({key: value} for key, value in CHANGES.items()), {"cpu pool": FULL}]:
+        for state in (START, START | change):
+            assert turn([PODS[name]], memory, **state) == turn([PODS[name]], **state), change
+
+
+def test_only_new_pods_are_judged_and_those_that_are_gone_are_forgotten():
+    pods, memory = [running(tolerations=EVERYTHING, annotations={"n": str(it)}) for it in range(11)], Memory()
+    turn(pods[:10], memory, **START)
+    with patch("webhook.decision.existing.decide", wraps=decide) as judged:
+        turn(pods[1:], memory, **START | {"now": NOW + 60})
+    assert (judged.call_count, len(memory.readings)) == (1, 10)
+
+
+def test_past_its_bound_it_keeps_no_more_and_says_the_same(monkeypatch):
+    pods, memory = [*itertools.islice(PODS.values(), 4)], Memory()
+    whole = turn(pods, cpu=CPU, **START)
+    monkeypatch.setattr(pod_reader, "_MOST_KEPT_BYTES", 1)
+    assert (turn(pods, memory, cpu=CPU, **START), len(memory.readings)) == (whole, 1)
