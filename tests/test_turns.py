@@ -47,7 +47,7 @@ CHANGES = {
     "other": node("other", "m5.large", {"kubernetes.io/hostname": "other", "karpenter.sh/nodepool": "cpu"}),
     "claim": claim_of("gpu.nvidia.com"),
     "class": START["class"] | {"spec": {"extendedResourceName": "example.com/card"}},
-    "rules": policy(exemptions=[{"name": "team", "namespaces": ["team"]}]),
+    "rules": policy(exemptions=[{"namespaces": ["team"]}]),
     "now": NOW + 2 * 86400,
 }
 FULL = CPU_POOL | {"status": {"resources": {"cpu": 1000}}}
