@@ -133,7 +133,7 @@ def scan(client, *objects):
 
 
 def notes(report):
-    return [gap["message"] for gap in report["unchecked"] if gap["kind"] == "DeviceActivity"]
+    return [gap["message"] for gap in report["unchecked"] if gap["kind"] in ("DeviceActivity", "Prometheus")]
 
 
 def assert_is(expected, report):

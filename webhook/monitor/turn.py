@@ -16,6 +16,7 @@ from webhook.monitor.evictor import Due, Evictor
 from webhook.monitor.idle import IdleClock
 from webhook.monitor.metrics import Metrics
 from webhook.registration.groups import installed_record
+from webhook.scan.activity import PROMETHEUS
 from webhook.scan.collect import Collected, choose_policy
 from webhook.scan.facts import STARTUP_SECONDS, Facts
 from webhook.scan.kinds import KINDS
@@ -79,7 +80,7 @@ class Monitor:
         pause = _TURNS_AFTER_A_REFUSAL * settings.interval
         self._evictor = Evictor(cluster, self._events, self.metrics, pause)
         self._counted_until: float | None = None
-        self._memory = Memory()
+        self._memory, self._prometheus_problem = Memory(), ""
         self.watching.store.listeners.append(self._clock.note)
 
     def turn(self) -> None:
@@ -105,6 +106,7 @@ class Monitor:
         self.metrics.accrue(report, 0 if self._counted_until is None else started - self._counted_until)
         self._counted_until = started
         self.metrics.show(report)
+        self._log_prometheus_problem(report)
 
         self._evictor.notice_returns(facts)
         why_not = hindrances(facts, self._evictor.returned)
@@ -117,6 +119,12 @@ class Monitor:
         self.latest = Outcome(report, why_not)
         self._events.tell_holders(report, facts)
         self._events.tell_of_unused_devices(report, facts)
+
+    def _log_prometheus_problem(self, report: Report) -> None:
+        problem = next((gap.message for gap in report.unchecked if gap.kind == PROMETHEUS), "")
+        if problem and problem != self._prometheus_problem:
+            log("warning", "prometheus-failed", error=problem, effect="no device counts as unused meanwhile")
+        self._prometheus_problem = problem
 
     def _evict(self, names: list[str], after: float, facts: Facts) -> dict[str, str]:
         """The dearest node first. Returns why it left nodes alone."""

@@ -11,11 +11,13 @@ from webhook.capacity.accelerators import MIG_PREFIX
 from webhook.capacity.instances import find_instance
 from webhook.scan.devices import requested_devices
 from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.findings import Gap
 from webhook.scan.pods import is_stuck
 from webhook.scan.prometheus import Prometheus, Unanswered
 from webhook.scan.workloads import ScannedPod
 from webhook.text import counted, listed
 
+PROMETHEUS = "Prometheus"  # the kind of the gap that its failure leaves
 PATIENCE_SECONDS = 20.0  # for all the queries together
 
 _ENGINE, _GPU = "DCGM_FI_PROF_GR_ENGINE_ACTIVE", "DCGM_FI_DEV_GPU_UTIL"
@@ -67,8 +69,7 @@ _Devices = dict[tuple[str, ...], _Device]
 class Activity(NamedTuple):
     unused: frozenset[str] = frozenset()  # pods' ids
     window: float = 0
-    note: str = ""  # what was not measured, and why
-    forbidden: bool = False
+    gap: Gap | None = None  # what was not measured, and why
 
 
 def measure(prometheus: Prometheus, window: float, facts: Facts) -> Activity:
@@ -89,7 +90,7 @@ def measure(prometheus: Prometheus, window: float, facts: Facts) -> Activity:
         }
     except Unanswered as error:
         note = f"device activity is not measured, as Prometheus at {prometheus.url} failed: {error}"
-        return Activity(note=note, forbidden=error.forbidden)
+        return Activity(gap=Gap(PROMETHEUS, error.forbidden, note))
     worked = {pod: _worked(pod, each, read.get(each.accelerator.name, {})) for pod, each in old_enough}
     unused = frozenset(pod.id for pod, answer in worked.items() if answer is False)
     unmeasured = [pod.id for pod, answer in worked.items() if answer is None]
@@ -99,7 +100,7 @@ def measure(prometheus: Prometheus, window: float, facts: Facts) -> Activity:
     if not any(read.values()):
         why = f"Prometheus at {prometheus.url} has no series of dcgm-exporter or neuron-monitor for them"
     note = f"device activity is not measured for {counted(len(unmeasured), 'pod')} ({listed(unmeasured, 3)}): {why}"
-    return Activity(unused, window, note)
+    return Activity(unused, window, Gap("DeviceActivity", False, note))
 
 
 def _read(

@@ -68,6 +68,14 @@ class Saving(NamedTuple):
     fix: Fix
 
 
+class Gap(NamedTuple):
+    """What the scan could not check."""
+
+    kind: str
+    forbidden: bool
+    message: str
+
+
 class Blocker(NamedTuple):
     pod: ScannedPod | None
     rule: str

@@ -148,7 +148,8 @@ class _Planner:
             return None
         by_pool: dict[int, tuple[Pool, list[Needs]]] = {}
         for needs in left:
-            if not (home := self._homes.launch_for(needs)) or not isinstance(home.place, Pool):
+            home = self._homes.launch_for(needs)
+            if not (home and home.fit.answer is Answer.YES and isinstance(home.place, Pool)):
                 return None
             by_pool.setdefault(id(home.place), (home.place, []))[1].append(needs)
         launches = [self._cheapest(pool, pods, each.hourly_cost or 0) for pool, pods in by_pool.values()]

@@ -12,7 +12,7 @@ from webhook.scan.autoscaler_records import AUTOSCALER_STATUS
 from webhook.scan.bill import Charge, CostCause, by_cause, by_owner, charges
 from webhook.scan.devices import Usage, usage
 from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Blocker, Finding, Fix, Saving
+from webhook.scan.findings import Blocker, Finding, Fix, Gap, Saving
 from webhook.scan.kinds import REGISTRATION
 from webhook.scan.pending import pending
 from webhook.scan.prometheus import Prometheus
@@ -62,12 +62,6 @@ class Row(NamedTuple):
     hourly_cost: float | None
     idle_since: float | None
     charges: list[Charge]
-
-
-class Gap(NamedTuple):
-    kind: str
-    forbidden: bool
-    message: str
 
 
 class Report(NamedTuple):
@@ -125,8 +119,7 @@ def build_report(facts: Facts, policy_source: str, billing: Billing = _BY_NAMESP
         rows.append(_row(judged, len(strays), charges(judged, facts, activity.unused, billing.group_by)))
     rows.sort(key=lambda row: (list(State).index(row.state), -(row.hourly_cost or 0), row.name))
     findings.sort(key=lambda it: (it.workload or ("Nodes",), it.code, it.node or "", it.pod or "", it.message))
-    gaps, unused = list(_unchecked(facts)), unused_workloads(activity, facts)
-    gaps += [Gap("DeviceActivity", activity.forbidden, activity.note)] if activity.note else []
+    gaps, unused = [*_unchecked(facts), *filter(None, [activity.gap])], unused_workloads(activity, facts)
     savings = find_savings(all_judged, unused, facts)
     sources = facts.found.source, policy_source, facts.prices.source
     return Report(*sources, rows, findings, gaps, savings, unused, pods.exemptions(all_judged))
