@@ -21,7 +21,7 @@ from devcluster.server import Server
 from webhook import limits
 from webhook.kube import Json
 
-SECONDS = 8
+SECONDS = 6
 TARGET_MS = 250
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]

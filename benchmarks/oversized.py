@@ -47,6 +47,7 @@ _POD = "{kind: Pod, spec: {containers: [{name: a}]}}"
 CASES = [
     Case("large body", _ADMIT, lambda: " " * (limits.BODY_BYTES + 1), 413, "larger than 8 MiB"),
     Case("large body, dry run", _DRY, lambda: " " * (limits.BODY_BYTES + 1), 413, "larger than 8 MiB"),
+    Case("long query", f"{_DRY}?{'a=1&' * 300}", lambda: _POD, 414, "query is longer"),
     Case("many JSON values", _ADMIT, lambda: "[" + "[]," * 2_500_000 + "1]", 413, "values"),
     Case("many YAML values", _DRY, lambda: "- 1\n" * 2_000_000, 413, "values"),
     Case("many YAML keys", _DRY, lambda: "".join(f"k{n}: 1\n" for n in range(600_000)), 413, "values"),

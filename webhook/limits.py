@@ -6,6 +6,7 @@ BODY_BYTES = 8 * MIB
 BUFFERED_BYTES = 4 * BODY_BYTES  # over all reviews that are arriving
 SMALL_BODY_BYTES = 256 * 1024  # always accepted, so that large reviews can't crowd out ordinary pods
 HEADER_BYTES = 64 * 1024
+QUERY_BYTES = 1024
 JSON_VALUES = 500_000  # in one request
 YAML_VALUES = 300_000  # keys included
 DOCUMENTS = 2_000  # in one request; also the pods in one

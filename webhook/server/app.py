@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import orjson
 from fastapi import FastAPI, Query, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import Receive, Scope, Send
 
@@ -23,6 +23,7 @@ from webhook.server.state import Metrics, State
 from webhook.text import printable
 
 ADMISSION_PATHS = {f"/{webhook}/{mode}": (webhook, mode) for webhook in (MUTATE, VALIDATE) for mode in MODES}
+_QUERY_TOO_LONG = JSONResponse({"detail": f"the query is longer than {limits.QUERY_BYTES:,} bytes"}, 414)
 _EXAMPLE_POD = {
     "apiVersion": "v1",
     "kind": "Pod",
@@ -52,7 +53,9 @@ class App(FastAPI):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = ADMISSION_PATHS.get(scope.get("path", ""))
         if route is None or scope["type"] != "http":
-            await super().__call__(scope, receive, send)
+            # FastAPI parses a query on the event loop, where reviews would wait for a long one.
+            is_too_long = len(scope.get("query_string", b"")) > limits.QUERY_BYTES
+            await (_QUERY_TOO_LONG if is_too_long else super().__call__)(scope, receive, send)
             return
         status, body = 405, b'{"detail":"POST an AdmissionReview"}'
         if scope["method"] == "POST":
