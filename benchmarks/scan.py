@@ -61,6 +61,7 @@ def synthetic_pod(number: int) -> Json:
     is_underused = node % 20 == 10
     app_number = _BUDGETS + number % (_APPS - _BUDGETS) if is_underused else number % _APPS
     app, gpus = f"app-{app_number}", int(node % 10 == 0 and number % PODS_A_NODE < (1 if is_underused else 4))
+    tolerations = [{"key": "nvidia.com/gpu", "operator": "Exists"}] * gpus if is_underused else [{"operator": "Exists"}]
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{app}-5d", "controller": True}
     conditions = [
         {"type": each, "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}
@@ -78,7 +79,7 @@ def synthetic_pod(number: int) -> Json:
             "labels": {"app": app, "pod-template-hash": "5d"} | ({} if number % 5 else {"index": str(number)}),
             "ownerReferences": [owner],
         },
-        "spec": pod_spec(gpus, containers=2, nodeName=f"node-{node}", tolerations=[{"operator": "Exists"}]),
+        "spec": pod_spec(gpus, containers=2, nodeName=f"node-{node}", tolerations=tolerations),
         "status": {"phase": "Running", "conditions": conditions},
     }
 

@@ -13,6 +13,7 @@ from webhook.kube import Json, dig
 
 _GPU, _GPU_PRESENT = "nvidia.com/gpu", "nvidia.com/gpu.present"
 NEVER_READY = "example.com/never-ready"  # a label, on a node whose pods start and fail their readiness probe
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 _PAUSE = 0.2  # seconds between rounds
 _OVERTAKEN = (404, 409)  # the object went or changed since it was listed; the next round sees that
 
@@ -56,6 +57,7 @@ class Kubelet:
             nodes = self._list("/api/v1/nodes")
             for node in nodes:
                 self._boot(node)
+                self._taint_if_cordoned(node)
             ready = {node["metadata"]["name"]: node for node in nodes if is_true(node, "Ready")}
             for pod in self._list("/api/v1/pods"):
                 self._tend(pod, ready)
@@ -69,6 +71,15 @@ class Kubelet:
         elif _lacks_gpu_label(node):
             # NVIDIA's operator adds it to a running node, so no autoscaler knows of it beforehand.
             self._send("PATCH", path, {"metadata": {"labels": {_GPU_PRESENT: "true"}}})
+
+    def _taint_if_cordoned(self, node: Json) -> None:
+        """As the node lifecycle controller would, which doesn't run here. Karpenter looks only at the taint."""
+        taints, is_cordoned = node["spec"].get("taints") or [], bool(node["spec"].get("unschedulable"))
+        others = [taint for taint in taints if taint["key"] != _CORDON["key"]]
+        if is_cordoned != (others != taints):
+            unchanged = {"resourceVersion": node["metadata"]["resourceVersion"]}
+            change = {"metadata": unchanged, "spec": {"taints": [*others, _CORDON] if is_cordoned else others}}
+            self._send("PATCH", f"/api/v1/nodes/{node['metadata']['name']}", change)
 
     def _tend(self, pod: Json, ready_nodes: dict[str, Json]) -> None:
         meta, node = pod["metadata"], pod["spec"].get("nodeName")

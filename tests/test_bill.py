@@ -166,6 +166,7 @@ STAYS = {
     "do-not-disrupt": [POOL, *karpenters("a"), user("a", annotations={DO_NOT_DISRUPT: "true"})],
     "not safe to evict": [POOL, *karpenters("a"), user("a", annotations={SAFE: "false"})],
     "a spent budget": [POOL, *karpenters("a"), user("a"), budget(0)],
+    "it tolerates a cordon": [POOL, *karpenters("a"), user("a", tolerations=EVERYTHING)],
     "a volume": [POOL, *karpenters("a"), user("a", volumes=VOLUME)],
     "it crashes": [POOL, *karpenters("a"), crashing(user("a"))],
     "it selects the type": [
@@ -258,6 +259,7 @@ def test_users_text_stays_text(tmp_path):
     assert done.stdout.startswith("The bill for 1 accelerator node: $5.67 an hour, $4,141 a month.\n")
 
 
+OWN_TAINT = [GPU_TOLERATION]
 HARDWARE = [
     ("g5.12xlarge", {GPU: 4}),
     ("g5.48xlarge", {GPU: 8}),
@@ -277,7 +279,7 @@ def a_pod(draw, on, offered):
         "labels": draw(st.sampled_from([{}, {"team": "x"}, {"team": "y"}])),
         "kind": draw(st.sampled_from(["StatefulSet", "StatefulSet", "ReplicaSet", "Job", None])),
         "name": draw(st.sampled_from("uvwxyz")),
-        "tolerations": EVERYTHING,
+        "tolerations": draw(st.sampled_from([OWN_TAINT, OWN_TAINT, EVERYTHING])),
     }
     resource = draw(st.sampled_from([*offered, *offered, "claim", "stray"]))
     if resource == "stray":

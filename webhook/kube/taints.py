@@ -103,3 +103,6 @@ class Tolerations:
 
     def stopped_by(self, taints: Iterable[Taint]) -> list[Taint]:
         return [taint for taint in self.lacking(taints) if taint.blocks]
+
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "")

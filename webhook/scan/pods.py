@@ -7,7 +7,7 @@ from typing import NamedTuple
 from webhook.decision.advice import elastic_inference
 from webhook.decision.exemptions import ALLOW_UNTIL
 from webhook.decision.result import Code, Verdict
-from webhook.kube.taints import Taint
+from webhook.kube.taints import CORDON
 from webhook.kube.times import written
 from webhook.scan.cluster_autoscaler import spent_budgets
 from webhook.scan.devices import device_cost
@@ -16,7 +16,6 @@ from webhook.scan.findings import Finding, advice, move_off
 from webhook.scan.states import Judged
 from webhook.scan.workloads import ScannedPod, Workload
 
-_CORDON = Taint("node.kubernetes.io/unschedulable", "")
 _UNREADY_SECONDS = 3600
 
 
@@ -32,7 +31,7 @@ def strays(judged: Judged, facts: Facts) -> Iterator[Finding]:
         if pod in delaying:
             spent = next(spent_budgets(pod, facts), None)
             message += f"; {spent.rule}, so evicting it fails" if spent else "; it delays scale-down until it is moved"
-        if pod.running.view.tolerations.tolerate(_CORDON):
+        if pod.running.view.tolerations.tolerate(CORDON):
             message += ". Its toleration with no key can bring it back after an eviction, even to a cordoned node"
         outcome, fix = move_off(pod, facts)
         yield Finding.on_pod("stray-pod", pod, f"{message}. Its replacement would be {outcome}", fix)

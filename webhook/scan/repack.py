@@ -16,6 +16,7 @@ from webhook.kube.device_signs import device_sign
 from webhook.kube.pods import REPLACING_KINDS
 from webhook.kube.selectors import HOSTNAME
 from webhook.kube.snapshot import Node
+from webhook.kube.taints import CORDON
 from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT
 from webhook.scan.devices import device_share
 from webhook.scan.facts import AcceleratorNode, Facts
@@ -87,12 +88,14 @@ class _Planner:
         return moves
 
     def _can_be_drained(self, each: AcceleratorNode) -> bool:
-        if "PodDisruptionBudget" in self._facts.found.forbidden or not all(map(self._can_move, each.users)):
-            return False
-        are_movable = all(self._can_move(pod) and not device_sign(pod.spec) for pod in each.strays)
-        return are_movable and self._departures.could_go(_drained(each))
+        return (
+            "PodDisruptionBudget" not in self._facts.found.forbidden
+            and all(self._can_move(pod, each.node) for pod in each.users)
+            and all(self._can_move(pod, each.node) and not device_sign(pod.spec) for pod in each.strays)
+            and self._departures.could_go(_drained(each))
+        )
 
-    def _can_move(self, pod: ScannedPod) -> bool:
+    def _can_move(self, pod: ScannedPod, node: Node) -> bool:
         """Its controller replaces it with no work lost, it is healthy, and nobody has asked that it stay."""
         facts, budgets = self._facts, self._facts.budgets_of(pod)
         return (
@@ -103,7 +106,11 @@ class _Planner:
             and len(budgets) <= 1
             and all(budget.allowed > 0 for budget in budgets)
             and not (self._is_fenced(pod) and pod.replacement.decision.verdict is Verdict.REJECTED)
+            and not self._ignores_a_cordon(pod, node)
         )
+
+    def _ignores_a_cordon(self, pod: ScannedPod, node: Node) -> bool:
+        return pod.running.view.tolerations.tolerate(CORDON) and (not self._is_fenced(pod) or pod.could_return_to(node))
 
     def _is_fenced(self, pod: ScannedPod) -> bool:
         return self._facts.mode_of(pod.namespace) in FENCING_MODES
