@@ -26,8 +26,9 @@ PODS = {
 }
 
 
-def claim_of(device_class):
-    spec = {"devices": {"requests": [{"name": "r", "exactly": {"deviceClassName": device_class}}]}}
+def claim(is_admin):
+    request = {"name": "r", "exactly": {"deviceClassName": "gpu.nvidia.com", "adminAccess": is_admin}}
+    spec = {"devices": {"requests": [request]}}
     return {"kind": "ResourceClaim", "metadata": {"name": "c", "namespace": "team"}, "spec": spec}
 
 
@@ -36,7 +37,7 @@ START = {
     "namespace": namespace_in("enforce"),
     "cpu pool": CPU_POOL,
     "other": gpu_node(KARPENTER | {"kubernetes.io/hostname": "other"}, name="other"),
-    "claim": claim_of("nic.example.com"),
+    "claim": claim(is_admin=False),
     "class": {"kind": "DeviceClass", "metadata": {"name": "gpu.nvidia.com"}},
     "rules": DEFAULT,
     "now": NOW,
@@ -45,7 +46,7 @@ CHANGES = {
     "namespace": namespace_in("redirect"),
     "cpu pool": nodepool("cpu", families("m5"), taints=["only=some:NoSchedule"]),
     "other": node("other", "m5.large", {"kubernetes.io/hostname": "other", "karpenter.sh/nodepool": "cpu"}),
-    "claim": claim_of("gpu.nvidia.com"),
+    "claim": claim(is_admin=True),
     "class": START["class"] | {"spec": {"extendedResourceName": "example.com/card"}},
     "rules": policy(exemptions=[{"namespaces": ["team"]}]),
     "now": NOW + 2 * 86400,
