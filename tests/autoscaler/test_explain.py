@@ -170,6 +170,16 @@ def test_with_a_namespaces_rights_it_quotes_karpenter_and_names_what_it_could_no
     assert "off accelerator nodes" in run_explain(pending, "our-fence", kubeconfig=kubeconfig)["added"][0]
 
 
+def test_the_namespace_is_the_contexts_and_a_wrong_name_is_one_line(pending):
+    kubeconfig = pending.plane.kubeconfig_of("default", "default")  # it may read nothing
+    pending.plane.tool("kubectl", "config", "--kubeconfig", kubeconfig, "set-context", "local", "--namespace=guarded")
+    forbidden = accelgate("explain", "first", "--kubeconfig", kubeconfig)
+    absent = accelgate("explain", "first", "--kubeconfig", pending.plane.kubeconfig)
+    assert [(it.returncode, it.stderr.count("\n")) for it in (forbidden, absent)] == [(2, 1)] * 2
+    assert 'cannot get resource "pods" in API group "" in the namespace "guarded"' in forbidden.stderr
+    assert "no pod first in the namespace default" in absent.stderr
+
+
 def test_with_karpenter_stopped_it_names_no_cause(pending):
     with pending.karpenter.paused():
         apply(pending.plane, pending.guarded, [named("fits", gpu_pod("plain"))])
