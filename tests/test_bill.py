@@ -292,7 +292,9 @@ def a_pod(draw, on, offered):
 @st.composite
 def clusters(draw):
     objects = [CPU, draw(st.sampled_from([POOL, SLOW_POOL])), status(("gpu", 9, 0))]
-    for number, (instance_type, offered) in enumerate(draw(st.lists(st.sampled_from(HARDWARE), min_size=3, max_size=7))):
+    for number, (instance_type, offered) in enumerate(
+        draw(st.lists(st.sampled_from(HARDWARE), min_size=3, max_size=7))
+    ):
         labels = draw(st.sampled_from([KARPENTER, KARPENTER, GROUP, {}]))
         capacity = draw(st.sampled_from(["on-demand", "on-demand", "spot", "reserved"]))
         objects.append(node(f"n{number}", instance_type, labels | {CAPACITY: capacity}, [TAINT], offered))

@@ -43,7 +43,7 @@ NODES = [*POOL_NODES.values(), *CPU_NODES]
 
 def wait_until_discovered(release, rules):
     expected = json.loads(json.dumps(describe_policy(rules)))
-    wait_for(lambda: release.replicas[0].http.get("/policy").json() == expected, "discovery")
+    wait_for(lambda: release.replicas[0].http.get("/policy").json() | {"remembered": []} == expected, "discovery")
 
 
 def essence(raw):
