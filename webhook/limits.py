@@ -1,16 +1,16 @@
-"""Bounds on what one input may cost. docs/limits.md compares them with Kubernetes' own."""
+"""Bounds on what one input may cost. docs/limits.md lists those that a user may meet."""
 
 MIB = 1024 * 1024
 
-BODY_BYTES = 8 * MIB
+BODY_BYTES = 8 * MIB  # the API server takes 3 MiB in a request, and etcd stores 1.5 MiB in an object
 BUFFERED_BYTES = 4 * BODY_BYTES  # over all reviews that are arriving
 SMALL_BODY_BYTES = 256 * 1024  # always accepted, so that large reviews can't crowd out ordinary pods
 HEADER_BYTES = 64 * 1024
 QUERY_BYTES = 1024
-JSON_VALUES = 500_000  # in one request
+JSON_VALUES = 500_000  # in one request; a pod of 100 KB has about 7,000
 YAML_VALUES = 300_000  # keys included
 DOCUMENTS = 2_000  # in one request; also the pods in one
-NESTING = 128
+NESTING = 128  # a pod has under 20 levels
 ALIASED_VALUES = 500_000  # what YAML aliases may expand to
 ALIASED_TEXT = 16 * MIB
 AFFINITY_TERMS = 100  # that a patch may write
@@ -23,7 +23,7 @@ CEL_SENT_CHARACTERS = 60_000  # of all replicas' conditions together, which a re
 BOARD_BYTES = 900_000  # a ConfigMap holds 1 MiB
 
 STALL_SECONDS = 1.5
-UPLOAD_SECONDS = 30
+UPLOAD_SECONDS = 30  # the longest that the API server waits for a webhook
 KEEP_ALIVE_SECONDS = 120  # the API server reuses a connection for 90
 
 LOG_LINES = 10_000  # waiting for a reader
