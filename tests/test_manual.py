@@ -1,14 +1,20 @@
 """The manual's examples do what it says."""
 
+import json
 import re
+from unittest.mock import patch
 
 import pytest
 import yaml
 
-from tests.builders import GPU, ROOT, discovered, families, judge, nodepool
+from tests.builders import GPU, ROOT, discovered, families, judge, node, nodepool
+from tests.in_process import accelgate
+from tests.scanned import CPU, KARPENTER, TAINT, gpu_node, running
+from tests.test_bill import POOL, user
 from tests.test_check import verdicts
 from webhook.decision.result import Code, Verdict
 from webhook.policy.load import parse_policy
+from webhook.scan.activity import Activity
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -19,6 +25,31 @@ def page(name):
 
 def blocks(text, language="yaml"):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def assert_shows(name, output):
+    """The page's first console block is this output, with ... for what it leaves out."""
+    for part in blocks(page(name), "console")[0].partition("\n")[2].split("...\n"):
+        assert part in output, output
+
+
+def test_the_dry_runs_example_is_real_output(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    assert_shows("dry-run", accelgate("check", "examples/demo/leftover.yaml").stdout)
+
+
+@pytest.mark.parametrize("name", ["bill", "scan"])
+def test_the_scans_examples_are_real_output(name):
+    nodes = [gpu_node(KARPENTER, name=f"gpu-{number}") for number in (1, 2, 3)]
+    nodes.append(node("gpu-4", "g5.xlarge", KARPENTER, [TAINT], {GPU: 1}))
+    notebook = user("gpu-4", 1, "notebook", namespace="research")
+    pods = [user("gpu-1", 1, "search", namespace="shop"), user("gpu-2", 3, "train", namespace="research"), notebook]
+    stray = running(owner=None, namespace="shop", nodeName="gpu-3")
+    stray["metadata"]["name"] = "web"
+    quiet = Activity(frozenset([f"research/{notebook['metadata']['name']}"]), 7200)
+    with patch("webhook.scan.report.measure", return_value=quiet):  # so Prometheus is never called
+        dump = json.dumps([POOL, CPU, *nodes, *pods, stray])
+        assert_shows(name, accelgate("scan", "--from", "-", "--prometheus", "http://unused.invalid", stdin=dump).stdout)
 
 
 @pytest.mark.parametrize("verdict", Verdict)
