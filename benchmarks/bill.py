@@ -8,11 +8,12 @@ from pathlib import Path
 
 from benchmarks.common import print_table
 from benchmarks.jobs import MINUTE, Job, floor, generated, read_jobs, strays
-from benchmarks.replay import ARMS, Lane, replay
+from benchmarks.replay import ARMS, Lane, Settings, replay
 from devcluster.karpenter_build import karpenter_tools
 from devcluster.tools import Unavailable
 from webhook.capacity.instances import InstanceType, instance_table
 from webhook.errors import InputError
+from webhook.kube.times import parse_duration
 from webhook.scan.prices import dollars
 from webhook.text import listed, quoted
 
@@ -40,8 +41,8 @@ def main(arguments: list[str]) -> None:
             for number, (title, jobs) in enumerate(workloads[names].items())
         }
         lanes = [lane for row in rows.values() for lane in row]
-        replay(lanes, [it.name for it in types], options.speed, options.consolidate)
-        report(f"{names}, {'default consolidation' if options.consolidate else 'WhenEmpty'}", rows, types)
+        replay(lanes, [it.name for it in types], Settings(options.speed, options.consolidate, options.remove_after))
+        report(names, rows, types)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -49,6 +50,11 @@ def _parser() -> argparse.ArgumentParser:
         if not 1 <= float(text) <= 1000:
             raise argparse.ArgumentTypeError("give a number from 1 to 1000")
         return float(text)
+
+    def duration(text: str) -> float:
+        if (seconds := parse_duration(text)) is None:
+            raise argparse.ArgumentTypeError("give a duration such as 5m")
+        return seconds
 
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bill", description=__doc__)
     source = parser.add_mutually_exclusive_group()
@@ -59,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--strays", action="store_true", help="add ten CPU pods that tolerate every taint")
     parser.add_argument("--consolidate", action="store_true", help="Karpenter's default, in place of WhenEmpty")
+    parser.add_argument("--remove-after", type=duration, metavar="5m", help="remove a node that has been empty so long")
     parser.add_argument("--speed", type=speed, default=120, help="the jobs' seconds in a real one (120)")
     return parser
 
@@ -110,7 +117,7 @@ def report(title: str, rows: dict[str, list[Lane]], types: Sequence[InstanceType
     print(
         f"\nIn the jobs' time, a node stood empty for a median of {statistics.median(empty_for) / MINUTE:.0f} min."
         f" The replay was late by a median of {statistics.median(lags):.0f} s,"
-        f" and {lags[len(lags) * 99 // 100]:.0f} s at the 99th percentile; if that is minutes, lower --speed.",
+        f" and {lags[len(lags) * 99 // 100]:.0f} s at the 99th percentile. A lower --speed shortens both.",
         flush=True,
     )
 
@@ -132,7 +139,7 @@ def _summary(lanes: Sequence[Lane], unguarded: list[float], floors: list[float])
 def ratio(bills: list[float], others: list[float]) -> str:
     """Of the means, and the range of the single ratios."""
     each = [bill / other for bill, other in zip(bills, others, strict=True)]
-    spread = f" ({min(each):.2f} to {max(each):.2f})" if len(each) > 1 else ""
+    spread = f" ({min(each):.2f} to {max(each):.2f})" if min(each) < max(each) else ""
     return f"{sum(bills) / sum(others):.2f}{spread}"
 
 

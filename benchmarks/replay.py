@@ -66,6 +66,13 @@ ARMS = (
 )
 
 
+class Settings(NamedTuple):
+    speed: float  # the jobs' seconds in a real one
+    consolidates: bool  # Karpenter's default policy, in place of WhenEmpty
+    # Karpenter's own timers don't run fast, so it keeps an empty node for about 30 real seconds.
+    remove_after: float | None  # the jobs' seconds after which the replay asks it to remove one
+
+
 @dataclass
 class Lane:
     """What it replays, and what came of that. Times are the jobs' seconds, not real ones."""
@@ -144,13 +151,15 @@ class _Node:
     hourly: float
     launched_at: float
     used_at: float
+    pods: int = 0
 
 
 class Replay:
     """Bills each node from when it appears until Karpenter starts to remove it."""
 
-    def __init__(self, plane: Plane, lanes: list[Lane], speed: float) -> None:
-        self._lanes, self._speed = {lane.name: lane for lane in lanes}, speed
+    def __init__(self, plane: Plane, lanes: list[Lane], settings: Settings) -> None:
+        self._lanes = {lane.name: lane for lane in lanes}
+        self._speed, self._remove_after = settings.speed, settings.remove_after
         self._pods: dict[str, _Pod] = {}
         self._nodes: dict[str, _Node] = {}
         self._numbers, self._began = itertools.count(), time.monotonic()
@@ -202,16 +211,27 @@ class Replay:
         lane.lags.append(self._now() - due)
 
     def _on_pod(self, event: str, raw: Json) -> None:
-        pod, node = self._pods[raw["metadata"]["name"]], raw["spec"].get("nodeName")
+        pod, name = self._pods[raw["metadata"]["name"]], raw["spec"].get("nodeName", "")
+        node = self._nodes.get(name)
         if event == "ADDED":
             pod.created_at = self._now()
-        if node and not pod.bound.is_set():
+        if name and not pod.bound.is_set():
             pod.bound_at = self._now()
             pod.bound.set()
+            if node:
+                node.pods += 1
         if event == "DELETED":
             pod.gone.set()
-            if node in self._nodes:
-                self._nodes[node].used_at = self._now()
+            if node:
+                node.used_at, node.pods = self._now(), node.pods - 1
+                if self._remove_after is not None and not node.pods:
+                    self._start(self._remove_if_unused(name, node, self._remove_after))
+
+    async def _remove_if_unused(self, name: str, node: _Node, seconds: float) -> None:
+        empty_since = node.used_at
+        await asyncio.sleep(seconds / self._speed)
+        if not node.pods and node.used_at == empty_since:
+            await self._send("DELETE", f"/api/v1/nodes/{name}")
 
     def _on_node(self, event: str, raw: Json) -> None:
         name, labels, now = raw["metadata"]["name"], raw["metadata"]["labels"], self._now()
@@ -226,7 +246,7 @@ class Replay:
             node.lane.empty_for.append(now - node.used_at)
 
     async def _watch(self, plural: str, handle: Callable[[str, Json], None]) -> None:
-        version = ""
+        version = "0"
         while True:  # the API server ends a watch after half an hour or more
             query = {"watch": "true", "resourceVersion": version}
             async with self._http.stream("GET", f"/api/v1/{plural}", params=query) as response:
@@ -251,12 +271,12 @@ async def _happens(event: asyncio.Event, within: float) -> bool:
     return event.is_set()
 
 
-def replay(lanes: list[Lane], types: Sequence[str], speed: float, consolidates: bool) -> None:
+def replay(lanes: list[Lane], types: Sequence[str], settings: Settings) -> None:
     """Fills in the lanes. Karpenter consolidates one thing at a time, so for that no lanes share a cluster."""
-    groups = [[lane] for lane in lanes] if consolidates else [lanes]
+    groups = [[lane] for lane in lanes] if settings.consolidates else [lanes]
 
     async def side_by_side(planes: list[Plane]) -> None:
-        await asyncio.gather(*(Replay(*each, speed).run() for each in zip(planes, groups, strict=True)))
+        await asyncio.gather(*(Replay(*each, settings).run() for each in zip(planes, groups, strict=True)))
 
     with contextlib.ExitStack() as stack:
-        asyncio.run(side_by_side([start_cluster(stack, group, types, consolidates) for group in groups]))
+        asyncio.run(side_by_side([start_cluster(stack, group, types, settings.consolidates) for group in groups]))

@@ -73,7 +73,7 @@ def _schedule(plane: Plane, pod: Json) -> str:
     """The pods wait for a scheduler that starts afresh. It is timed from its first binding to its last."""
     labels = pod["metadata"].get("labels", {}) | {"new": "true"}
     _create(plane, [pod | {"metadata": pod["metadata"] | {"labels": labels}}] * _NEW)
-    bound = {"watch": "true", "labelSelector": "new", "fieldSelector": "spec.nodeName!="}
+    bound = {"watch": "true", "resourceVersion": "0", "labelSelector": "new", "fieldSelector": "spec.nodeName!="}
     with plane.http.stream("GET", _PODS, params=bound) as watch, plane.start_scheduler([]) as scheduler:
         events = watch.raise_for_status().iter_lines()
         next(events)
