@@ -36,7 +36,7 @@ MOST_ALLOCATED = "most-allocated"
 
 _LANE = "example.com/lane"
 _CPU_TYPES = ("m5.large", "m5.xlarge", "m5.4xlarge")
-_PATIENCE = 120  # real seconds for a job to start, or for the last node to go
+_PATIENCE = 300  # real seconds for a job to start, or for the last node to go
 _STRATEGY = {
     "type": "MostAllocated",
     "resources": [{"name": "cpu", "weight": 1}, {"name": "memory", "weight": 1}, {"name": GPU, "weight": 10}],
@@ -92,9 +92,9 @@ def _node_pools(lane: Lane, types: Sequence[str], consolidates: bool) -> list[Js
         needs = [{"key": INSTANCE_TYPE, "operator": "In", "values": list(names)}, ON_DEMAND]
         node = {"nodeClassRef": NODE_CLASS, "requirements": needs, "taints": taints}
         spec: Json = {"template": {"metadata": {"labels": {_LANE: lane.name}}, "spec": node}, "weight": weight}
-        if not consolidates:
-            at_once = {"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]}
-            spec["disruption"] = {"consolidationPolicy": "WhenEmpty", **at_once}
+        # The default budget lets one node go at a time, which on our clock would be one an hour.
+        policy = "WhenEmptyOrUnderutilized" if consolidates else "WhenEmpty"
+        spec["disruption"] = {"consolidationPolicy": policy, "consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]}
         metadata = {"name": f"{lane.name}-{kind}"}
         return {"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": metadata, "spec": spec}
 
