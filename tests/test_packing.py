@@ -76,6 +76,8 @@ def test_each_accelerator_packs_with_its_own(raw, accelerator):
     [
         pod({GPU: 1}, annotations={"accelgate.io/pack": "false"}),
         pod({GPU: 1}, annotations={"accelgate.io/pack": " False\n"}),
+        pod({GPU: 1}, annotations={"accelgate.io/pack": "Off"}),
+        pod(resourceClaims=[{"name": "c", "resourceClaimName": "not-created-yet"}]),
         pod({GPU: 1}, affinity={"podAffinity": {REQUIRED: [BESIDE_WEB]}}),
         pod({GPU: 1}, affinity={"podAffinity": {PREFERRED: RATHER}}),
         pod({GPU: 1}, affinity={"podAntiAffinity": {REQUIRED: [BESIDE_WEB]}}),

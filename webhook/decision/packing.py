@@ -47,7 +47,8 @@ def _term(accelerator: str) -> Json:
 
 
 def _keeps_its_placement(pod: PodView) -> Reason | None:
-    if not is_on((pod.annotations.get(PACK_ANNOTATION) or "true").strip()):
+    says = (pod.annotations.get(PACK_ANNOTATION) or "true").strip().lower()
+    if says == "off" or not is_on(says):
         return Reason(Code.PACKING_LIMITED, annotation_field(PACK_ANNOTATION), "is not packed, as its author asks")
     together, apart = dig(pod.spec, "affinity", "podAffinity"), dig(pod.spec, "affinity", "podAntiAffinity")
     wishes = {
