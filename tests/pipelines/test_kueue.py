@@ -109,7 +109,7 @@ def test_no_pod_runs_with_more_devices_than_its_queue_was_charged(cluster, with_
     assert {name: count for name, count in devices.items() if count} == {"small": "1"}
     charged = {
         it["metadata"]["ownerReferences"][0]["name"]: it["status"]["admission"]["podSetAssignments"][0]["resourceUsage"]
-        for it in cluster.items(f"/apis/{KUEUE_VERSION}/namespaces/{namespace}/workloads")
+        for it in json.loads(plane.tool("kubectl", "get", "-n", namespace, "workloads", "-o", "json"))["items"]
         if is_true(it, "Admitted")
     }
     assert {name: usage[GPU] for name, usage in charged.items() if GPU in usage} == {"small": "1"}
