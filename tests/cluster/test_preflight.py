@@ -11,13 +11,14 @@ from tests.builders import EVERYTHING, GPU, GPU_TOLERATION, node, pod, pool, wor
 from tests.cluster.helpers import AIMED, create, wait_for_snapshot
 from tests.in_process import accelgate
 from tests.test_check_operators import STEPS, argo
-from webhook.check.argo import KINDS as ARGO_KINDS
+from webhook.check.find import OPERATOR_KINDS
 
 POLICY = {
     "steering": "open",
     "pools": [pool(labels={"hardware": "big"}, taints=[f"{GPU}:NoSchedule"])],
     "exemptions": [{"labels": {"app": "excused"}}],
 }
+ARGO_KINDS = OPERATOR_KINDS["argoproj.io"]
 OPERATOR = "/apis/preflight.example.com/v1"
 
 
@@ -192,7 +193,9 @@ def argo_kinds(plane):
             "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
         }
         plane.call("POST", CRDS, {"metadata": {"name": f"{kind.lower()}s.argoproj.io"}, "spec": spec})
-    wait_for(lambda: len(plane.http.get("/apis/argoproj.io/v1").json().get("resources", ())) == 4, "the kinds")
+    wait_for(
+        lambda: len(plane.http.get("/apis/argoproj.io/v1").json().get("resources", ())) == len(ARGO_KINDS), "the kinds"
+    )
     wait_for(lambda: "argoproj.io" in plane.http.get("/apis").text, "the group")
     yield
     plane.tool("kubectl", "delete", "crd", *(f"{kind.lower()}s.argoproj.io" for kind in ARGO_KINDS))
@@ -243,3 +246,11 @@ def test_it_reads_pipelines_between_their_runs_and_says_which_mode_would_do(plan
     status, report = preflight(plane.kubeconfig_of(sound, "default"), "-n", aimed)
     assert (status, report["namespaces"], report["modes"]) == (2, {aimed: "unsure"}, {aimed: "warn"})
     assert {"resource": "cronworkflows", "namespace": aimed} in report["forbidden"]
+
+
+def test_an_operators_object_that_shows_no_pod_is_judged_by_the_workload_that_it_made(plane, new_namespace, argo_kinds):
+    namespace, rollout = new_namespace(), argo("Rollout", "web", {"workloadRef": {"name": "elsewhere"}})
+    stored = plane.call("POST", f"/apis/argoproj.io/v1/namespaces/{namespace}/rollouts", rollout)
+    assert named(preflight(plane.kubeconfig, "-n", namespace)[1], namespace, "unknown") == ["Rollout/web"]
+    apply(plane, namespace, [owned(workload("ReplicaSet", pod()), stored)])
+    assert preflight(plane.kubeconfig, "-n", namespace)[1]["namespaces"] == {namespace: "safe"}

@@ -292,7 +292,7 @@ def _judge(sources: list[Object], owners: Owners, assume: Assumptions, library: 
         top, inputs = owners.top(each.raw), Inputs([each], [])
         named = each._replace(raw={"kind": top["kind"], "metadata": {"name": top["name"]}})
         key = each.namespace, top["uid"]
-        is_shown_better = top["uid"] in built and not is_built_in(each) and each.group != argo.GROUP
+        is_shown_better = top["uid"] in built and not is_built_in(each) and each.kind not in argo.KINDS
         for result in judge_all(inputs, assume, library):
             if is_shown_better and result.verdict is Verdict.UNKNOWN:
                 continue
