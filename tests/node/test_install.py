@@ -54,6 +54,12 @@ def test_the_monitor_reports_with_its_own_service_account(cluster):
 
 
 def test_at_rest_the_replicas_ask_little_of_the_api_server(cluster, record_property):
+    def is_quiet():
+        count = len(cluster.replica_requests())
+        time.sleep(4)
+        return count == len(cluster.replica_requests())
+
+    wait_for(is_quiet, "the replicas to finish starting")
     before = len(cluster.replica_requests())
     time.sleep(60)  # a shorter time could miss the renewal of the watches
     made = cluster.replica_requests()[before:]
