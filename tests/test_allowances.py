@@ -5,10 +5,12 @@ from datetime import datetime
 
 import pytest
 
-from tests.builders import EFA, EVERYTHING, GPU, GPU_TOLERATION, judge, pod, policy, workload
+from tests.builders import EFA, EVERYTHING, GPU, GPU_TOLERATION, judge, pod, policy, pool, workload
 from tests.in_process import accelgate
 from tests.scanned import AUTOSCALER, CPU, GROUP, gpu_node, running, scan
 from tests.test_check import custom, results
+from webhook.decision.existing import decide_update
+from webhook.kube.snapshot import Snapshot
 from webhook.review import respond
 
 NOON = datetime.fromisoformat("2031-05-10T12:00:00Z").timestamp()
@@ -37,7 +39,7 @@ def test_an_exemption_holds_until_its_time_or_the_end_of_its_day(until):
         (allowed(until="0001-01-01T00:00:00+14:00"), "ended with"),
         *(
             (allowed(until=text), "is no date or time")
-            for text in ("friday", "10/05/2032", "2032-02-30", "20320101", "")
+            for text in ("friday", "10/05/2032", "2032-02-30", "20320101", "2032-01-01-08:00", "")
         ),
         *((allowed(text), "allows nothing") for text in ("false", "No", "0", "off")),
     ],
@@ -60,6 +62,13 @@ def test_an_admitted_pods_author_is_told_that_its_exemption_has_ended(mode, tole
 def test_an_ended_exemption_is_nothing_to_a_pod_that_needs_none():
     assert judge(allowed(until="2031-01-01", limits={GPU: 1}), now=NOON).codes == ["resource"]
     assert judge(allowed(until="2031-01-01", tolerations=()), now=NOON).codes == []
+
+
+def test_a_pod_that_was_created_in_time_stays_exempt_in_an_update():
+    old = allowed(until="2031-01-01")
+    old["metadata"]["creationTimestamp"] = "2030-12-30T00:00:00Z"
+    new = old | {"spec": old["spec"] | {"nodeSelector": {"kubernetes.io/os": "linux"}}}
+    assert decide_update(old, new, "team", "someone", policy(), Snapshot(), now=NOON).verdict == "exempt"
 
 
 def test_check_goes_by_the_clock():
@@ -97,7 +106,7 @@ def test_the_scan_lists_the_exemptions_that_hold_a_node_with_their_reason_and_co
         (pod(annotations=EIGHT, metadata=ADMITTED), f"{GPU}: 8"),
         (pod(annotations=EIGHT, metadata=ADMITTED, schedulingGates=GATE), f"{GPU}: 8"),
         (pod(annotations=EIGHT, metadata={"labels": {f"{KUEUE}pod-group-name": "g"}}, schedulingGates=GATE), GPU),
-        (pod(annotations=EIGHT | {f"{KUEUE}pod-suspending-parent": "statefulset"}, schedulingGates=GATE), GPU),
+        (pod(annotations=EIGHT | {f"{KUEUE}pod-suspending-parent": "statefulset"}), GPU),
         (pod({GPU: 8}, annotations={"accelgate.io/efa": "4"}, metadata=ADMITTED), f"{EFA}: 4"),
         (pod({GPU: 8}, annotations={"accelgate.io/efa": "auto"}, metadata=ADMITTED), EFA),
     ],
@@ -123,6 +132,21 @@ def test_check_knows_which_workloads_kueue_charges_for_their_templates():
     torch = custom("PyTorchJob", {"worker": {"template": template}}, "kubeflow.org") | {"metadata": QUEUED}
     pod_by_pod = workload("Deployment", template) | {"metadata": {"name": "d", **QUEUED}}
     assert [each.verdict for each in results(job, cron, torch, pod_by_pod)] == [*["rejected"] * 3, "accelerated"]
+
+
+def test_a_pools_efa_is_not_added_behind_the_queues_back():
+    rules = policy(pool(instanceTypes=["p5.48xlarge"], taints=[f"{GPU}:NoSchedule"], efa="auto"))
+    result = judge(pod({GPU: 8}, metadata=ADMITTED), rules)
+    assert (result.verdict, result.limits()) == ("accelerated", {GPU: 8})
+    assert any(f"{EFA}: 32" in reason.fix for reason in result.decision.reasons)
+
+
+def test_check_says_that_a_flavor_may_aim_a_queued_job_with_no_device():
+    job = workload("Job", pod()) | {"apiVersion": "batch/v1", "metadata": {"name": "j", **QUEUED}}
+    assert [[it.code for it in results(job, mode=mode)[0].reasons] for mode in ("enforce", "redirect")] == [
+        ["kueue"],
+        [],
+    ]
 
 
 def test_a_policy_can_switch_count_annotations_off():

@@ -176,3 +176,8 @@ def test_a_pod_that_its_operator_completes_is_unknown_unless_it_shows_a_device()
 @pytest.mark.parametrize("group", ["kyverno.io", "policies.kyverno.io", "mutations.gatekeeper.sh"])
 def test_a_policy_about_pods_makes_none(group):
     assert verdicts(custom("Policy", {"patch": pod({GPU: "?*"})}, group)) == []
+
+
+def test_a_count_that_argo_fills_in_is_unknown():
+    step = {"container": {}, "metadata": {"annotations": {"accelgate.io/gpu": "{{inputs.parameters.n}}"}}}
+    assert verdicts(argo("Workflow", "run", {"templates": [step]})) == ["unknown"]

@@ -92,6 +92,8 @@ def beside(app):
         ({"affinity": required({"matchFields": [need("metadata.name", "In", "gpu-1")]})}, "pinned"),
         ({"affinity": beside("trainer")}, "tied-to-a-pod"),
         ({"affinity": beside("run"), "metadata": {"labels": {"app": "run"}}}, "tied-to-a-pod"),
+        ({"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": "nvidia.com/gpu.clique"}]}}}, "tied-to-a-pod"),
+        ({"topologySpreadConstraints": [{"topologyKey": "nvidia.com/gpu.product"}]}, "tied-to-a-pod"),
         ({"runtimeClassName": "nvidia"}, "device-sign"),
         ({"containers": [container(env=[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}])]}, "device-sign"),
         ({"volumes": [{"name": "a", "hostPath": {"path": "/dev/nvidia0"}}]}, "device-sign"),
@@ -121,6 +123,14 @@ def test_any_label_that_only_an_accelerator_group_has_is_taken_out(taints):
     tolerations = [{"key": each.partition(":")[0].partition("=")[0], "operator": "Exists"} for each in taints]
     result = redirected(pod(nodeSelector={"work": "training", "team": "ml"}, tolerations=tolerations), rules)
     assert (result.verdict, result.pod["spec"]["nodeSelector"]) == ("redirected", {"team": "ml"})
+    assert redirected(pod(affinity=required([need("work", "Exists")]), tolerations=tolerations), rules).admits(
+        "m5.large"
+    )
+
+
+def test_with_no_node_known_a_label_that_stays_is_named():
+    result = redirected(pod(nodeSelector={"work": "training"}, tolerations=[GPU_TOLERATION]))
+    assert warned(result) == ["may-stay-pending", "aimed-toleration"]
 
 
 @pytest.mark.parametrize(

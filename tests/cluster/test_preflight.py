@@ -254,3 +254,12 @@ def test_an_operators_object_that_shows_no_pod_is_judged_by_the_workload_that_it
     assert named(preflight(plane.kubeconfig, "-n", namespace)[1], namespace, "unknown") == ["Rollout/web"]
     apply(plane, namespace, [owned(workload("ReplicaSet", pod()), stored)])
     assert preflight(plane.kubeconfig, "-n", namespace)[1]["namespaces"] == {namespace: "safe"}
+
+
+def test_a_namespace_where_kueue_places_a_job_with_no_device_is_pointed_to_redirect(plane, new_namespace):
+    namespace, raw = new_namespace(), cron_job("queued", pod())
+    raw["spec"]["jobTemplate"]["metadata"] = {"labels": {"kueue.x-k8s.io/queue-name": "q"}}
+    apply(plane, namespace, [raw])
+    text = accelgate("check", "--live", "--kubeconfig", plane.kubeconfig, "-n", namespace).stdout
+    assert ("CronJob/queued" in text, f"The mode redirect would do for: {namespace}" in text) == (True, True)
+    plane.tool("kubectl", "delete", "-n", namespace, "cronjob/queued", "--wait=false")

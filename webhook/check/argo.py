@@ -9,6 +9,7 @@ import orjson
 
 from webhook.check.submit import clone
 from webhook.check.template import SCHEDULING_FIELDS, Template, mapping, mappings, merged_metadata, pick
+from webhook.decision.exemptions import ALLOW
 from webhook.documents.reader import read_documents
 from webhook.errors import InputError
 from webhook.kube import Json, dig
@@ -173,11 +174,12 @@ def _pod(step: Json, path: str, from_caller: Json, workflow: Json, parameters: d
                 spec = _merge(spec, document.value)
     except InputError:
         return Template(path, unknown="its podSpecPatch can't be read until the workflow runs")
-    spec = _fill(spec, parameters)
-    if _depends_on_run_time(spec):
+    spec, metadata = _fill(spec, parameters), _fill(metadata, parameters)
+    ours = [value for key, value in metadata["annotations"].items() if key.startswith("accelgate.io/") and key != ALLOW]
+    if _depends_on_run_time(spec) or "{{" in " ".join(map(str, ours)):
         return Template(path, unknown="its devices or nodes depend on a parameter that is set when the workflow runs")
     homes = {str(each.get("name")): each for each in [*in_set, *mappings(step.get("sidecars"))]} | {"main": own}
-    return Template(path, _fill(metadata, parameters), spec, spec_home=step, metadata_home=step, container_homes=homes)
+    return Template(path, metadata, spec, spec_home=step, metadata_home=step, container_homes=homes)
 
 
 def _mounted(containers: list[Json], volumes: list[Json]) -> list[Json]:

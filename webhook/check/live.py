@@ -12,7 +12,7 @@ from webhook.check.find import OPERATOR_KINDS, is_built_in
 from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, Library, Result, judge_all
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.decision.result import ENFORCE, FENCING_MODES, WARN, Code, Verdict
+from webhook.decision.result import ENFORCE, FENCING_MODES, REDIRECT, WARN, Code, Verdict
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of, metadata_of
@@ -239,7 +239,7 @@ class Readiness(StrEnum):
 class Preflight(NamedTuple):
     results: list[Result]  # in the mode that was asked about, as `namespaces` is
     namespaces: dict[str, Readiness]
-    modes: dict[str, str]  # for each namespace that isn't excluded, the strictest mode that is safe
+    modes: dict[str, str]  # for each namespace that isn't excluded, the best mode that is safe
     forbidden: list[Forbidden]
     errors: list[str]
 
@@ -249,6 +249,7 @@ class _Judged(NamedTuple):
     errors: list[str]
     denied: set[str]  # namespaces
     unsure: set[str]
+    queued: set[str]  # those where Kueue places a pod that requests no device
 
 
 def preflight(reader: Reader, policy: Policy, toleration_plugin: bool, mode: str = ENFORCE) -> Preflight:
@@ -273,12 +274,13 @@ def preflight(reader: Reader, policy: Policy, toleration_plugin: bool, mode: str
         is_unsure = reader.errors or unread & {name, ""} or name in judged[mode].unsure
         return Readiness.UNSURE if is_unsure else Readiness.SAFE
 
+    def best_mode(name: str) -> str:
+        # `enforce` denies none of Kueue's pods, but it lets them onto accelerator nodes.
+        choices = (REDIRECT, ENFORCE) if name in judged[ENFORCE].queued else (ENFORCE, REDIRECT)
+        return next((each for each in choices if readiness(name, each) is Readiness.SAFE), WARN)
+
     present = sorted(name for name, raw in reader.namespaces.items() if not dig(raw, "metadata", "deletionTimestamp"))
-    modes = {
-        name: next((each for each in FENCING_MODES if readiness(name, each) is Readiness.SAFE), WARN)
-        for name in present
-        if name not in policy.excluded_namespaces
-    }
+    modes = {name: best_mode(name) for name in present if name not in policy.excluded_namespaces}
     namespaces = {name: readiness(name, mode) for name in present}
     return Preflight(judged[mode].results, namespaces, modes, forbidden, reader.errors + judged[mode].errors)
 
@@ -287,7 +289,7 @@ def _judge(sources: list[Object], owners: Owners, assume: Assumptions, library: 
     # Once an operator has made a built-in workload, that shows what the operator's own object may not.
     built = {owners.top(each.raw)["uid"] for each in sources if is_built_in(each) and each.kind != "Pod"}
     worst: dict[tuple[str, str], Result] = {}
-    errors, denied, unsure = list[str](), set[str](), set[str]()
+    errors, denied, unsure, queued = list[str](), set[str](), set[str](), set[str]()
     for each in sources:
         top, inputs = owners.top(each.raw), Inputs([each], [])
         named = each._replace(raw={"kind": top["kind"], "metadata": {"name": top["name"]}})
@@ -298,12 +300,13 @@ def _judge(sources: list[Object], owners: Owners, assume: Assumptions, library: 
                 continue
             denied |= {each.namespace} if result.fails else set()
             unsure |= {each.namespace} if _is_in_doubt(result) else set()
+            queued |= {each.namespace} if any(it.code is Code.KUEUE for it in result.reasons) else set()
             result = replace(result, object=named)
             worst[key] = min(worst.get(key, result), result, key=_rank)
         errors += inputs.errors
         unsure |= {each.namespace} if inputs.errors else set()
     results = sorted(worst.values(), key=lambda it: (it.namespace, _rank(it), it.object.kind, it.object.name))
-    return _Judged(results, errors, denied, unsure)
+    return _Judged(results, errors, denied, unsure, queued)
 
 
 def preflight_json(report: Preflight) -> Json:
@@ -314,8 +317,8 @@ def preflight_json(report: Preflight) -> Json:
     }
 
 
-def _rank(result: Result) -> tuple[bool, int, bool]:
-    return not result.fails, _WORST_FIRST.index(result.verdict), not _is_in_doubt(result)
+def _rank(result: Result) -> tuple[bool, int, bool, bool]:
+    return not result.fails, _WORST_FIRST.index(result.verdict), not _is_in_doubt(result), not result.has_warnings
 
 
 def _is_in_doubt(result: Result) -> bool:

@@ -29,6 +29,12 @@ from webhook.text import brief, listed
 
 _PHRASES = {"In": "whose {} is {}", "NotIn": "whose {} is not {}", "Exists": "with {}", "DoesNotExist": "without {}"}
 _MOST_VALUES = 3
+_FLAVOR_NOT_KNOWN = Reason(
+    Code.KUEUE,
+    "metadata.labels",
+    "the pod requests no device, and its queue's flavor may still send it to an accelerator node",
+    "The mode redirect prevents that.",
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,10 @@ class Result:
         return self.verdict is Verdict.REJECTED or any(
             reason.code == Code.API_SERVER_REFUSES for reason in self.reasons
         )
+
+    @property
+    def has_warnings(self) -> bool:
+        return any(reason.fix for reason in self.reasons)
 
     def as_json(self) -> Json:
         return {
@@ -154,7 +164,7 @@ def _judge_template(each: Object, template: Template, namespace: str, assume: As
         requester = submit.submit_as_controller(pod, each.kind, each.name)
         faults += submit.refusals(pod["spec"], f"the {each.kind} before any pod exists")
         _assume_limits(pod)
-    submit.submit_through_kueue(pod, each.raw)
+    is_queued = submit.submit_through_kueue(pod, each.raw)
     submit.apply_defaults(pod, assume.toleration_plugin)
 
     result = _judge(each, template, pod, namespace, requester, assume)
@@ -166,6 +176,8 @@ def _judge_template(each: Object, template: Template, namespace: str, assume: As
         faults += submit.refusals(result.pod["spec"], "the pod")
     if built_in and not is_pod:
         result.reasons += _misplaced_annotations(each, pod)
+    if is_queued and assume.mode == ENFORCE and result.verdict in (Verdict.UNTOUCHED, Verdict.FENCED):
+        result.reasons.insert(0, _FLAVOR_NOT_KNOWN)
     if faults:
         result.reasons = faults + [reason for reason in result.reasons if reason.code is not Code.UNEQUAL_AMOUNTS]
     return result

@@ -46,11 +46,13 @@ def submit_as_controller(pod: Json, kind: str, name: str) -> str:
     return CONTROLLERS.get(owner, "")
 
 
-def submit_through_kueue(pod: Json, workload: Json) -> None:
-    """Marks the pod as Kueue would, if its workload names a queue. Which flavor it gets isn't predicted."""
+def submit_through_kueue(pod: Json, workload: Json) -> bool:
+    """Whether its workload names a queue. If so, the pod is marked as Kueue would. Its flavor isn't predicted."""
     queued = dig(workload, "spec", "jobTemplate") if workload["kind"] == "CronJob" else workload
     if dig(queued, "metadata", "labels", kueue.QUEUE_LABEL) and workload["kind"].endswith(_QUEUED_WHOLE):
         pod["metadata"]["labels"] = {kueue.PODSET_LABEL: "main"} | (pod["metadata"].get("labels") or {})
+        return True
+    return False
 
 
 def was_created_with_its_node(pod: Json) -> bool:

@@ -62,7 +62,7 @@ def _policy(cluster: Cluster, path: str | None) -> tuple[Policy, str]:
 
 
 def _print_results(report: Preflight) -> None:
-    shown = (each for each in report.results if each.verdict in _LISTED or each.fails)
+    shown = (each for each in report.results if each.verdict in _LISTED or each.fails or each.has_warnings)
     for namespace, results in groupby(shown, lambda each: each.namespace):
         say("")
         say((f"Namespace {namespace}" if namespace else "In each namespace that runs it", "bold"))

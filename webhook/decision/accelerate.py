@@ -7,6 +7,7 @@ from webhook.capacity.fit import Answer, Why, best_fit, running_node_for
 from webhook.capacity.index import Shape, Shapes
 from webhook.capacity.instances import EFA, NEURON_CORE
 from webhook.capacity.pools import Pool
+from webhook.decision import kueue
 from webhook.decision.demand import (
     EFA_ANNOTATION,
     MODEL_ANNOTATION,
@@ -190,7 +191,11 @@ def efa_share(pod: PodView, demand: Demand, placement: Placement, policy: Policy
             or placement.usable & ~policy.with_automatic_efa
         ):
             raise unsized("it may also run on other nodes")
-        return Ask(target_container(pod, demand, EFA_ANNOTATION), EFA, _share(shapes, placement.amounts))
+        count = _share(shapes, placement.amounts)
+        if kueue.misses_added_devices(pod):
+            fix = f"Write it in the container, as resources: {{limits: {{{EFA}: {count}}}}}."
+            raise UnmetRequest(Code.COUNT_REFUSED, EFA_ANNOTATION, "Kueue would not charge its queue for it", fix)
+        return Ask(target_container(pod, demand, EFA_ANNOTATION), EFA, count)
     except UnmetRequest as unmet:
         # The pod didn't ask, so it is admitted. Without a warning its job would fall back to TCP in silence.
         return unmet.reason._replace(cause=f"no EFA was added: {unmet.reason.cause}")

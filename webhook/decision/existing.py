@@ -23,6 +23,7 @@ from webhook.kube.patch import Patch
 from webhook.kube.pods import CONTROLLERS, MIRROR_ANNOTATION, claims_of, controller_of, metadata_of
 from webhook.kube.selectors import PREFERRED, REQUIRED, Selection, required_terms
 from webhook.kube.snapshot import Snapshot
+from webhook.kube.times import timestamp
 from webhook.kube.wire import NodeSelectorTerm, PodSpec, Toleration
 from webhook.policy.model import Policy
 
@@ -140,6 +141,7 @@ def decide_update(
     now: float = 0,
 ) -> Decision:
     """As at creation, except that only a gated pod can still be fenced, and nothing else can be added."""
+    now = timestamp(metadata_of(old).get("creationTimestamp")) or now  # an exemption ends only for new pods
     pod = view_of(new, namespace, creator_of(old), mode, now)
     judgement = judge(pod, policy, snapshot)
     verdict, reasons, plan = judgement

@@ -17,7 +17,7 @@ from webhook.decision.record import FENCE, Affinity, has_room
 from webhook.decision.result import Code, Reason, Verdict
 from webhook.decision.view import PodView
 from webhook.kube import dig
-from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, TERMS_FIELD, Requirement, Selection, Term
+from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, REQUIRED, TERMS_FIELD, Requirement, Selection, Term
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.taints import Tolerations, tolerations_of
 from webhook.kube.wire import Toleration
@@ -122,7 +122,7 @@ def fence(
         affinity = allowing(labels, affinity.alternatives[0], policy)
     if not affinity.alternatives[0]:
         return Judgement(Verdict.UNTOUCHED, reasons, plan)
-    if hindrance := _hindrance(pod, affinity):
+    if hindrance := _hindrance(pod, affinity) or _topology_of_accelerators(pod, policy):
         return Judgement(Verdict.UNTOUCHED, [*reasons, hindrance], plan)
     if policy.inventory.seen and (stray.reachable & policy.index.in_pools or (pod.redirects and stray.aimed)):
         may_fence, warnings = _somewhere_to_go(pod, demand, stray, affinity, policy, snapshot)
@@ -187,6 +187,20 @@ def _hindrance(pod: PodView, affinity: Affinity) -> Reason | None:
     if not has_room(pod.annotations, len(affinity.signature) + _REST_OF_A_RECORD):
         cause = f"have no room for a record, {effect}"
         return Reason(Code.ANNOTATIONS_FULL, "metadata.annotations", cause, "Make them smaller.")
+    return None
+
+
+def _topology_of_accelerators(pod: PodView, policy: Policy) -> Reason | None:
+    """The scheduler refuses a node that lacks the topologyKey of a required pod affinity or spread."""
+    spreads = dig(pod.spec, "topologySpreadConstraints")
+    terms = [
+        *(dig(pod.spec, "affinity", "podAffinity", REQUIRED) or ()),
+        *(spreads if isinstance(spreads, list) else ()),
+    ]
+    for key in [str(dig(term, "topologyKey")) for term in terms if dig(term, "whenUnsatisfiable") != "ScheduleAnyway"]:
+        if policy.accelerators.of_label(key) and key not in policy.inventory.markers_on_cpu_nodes:
+            cause = f"only accelerator nodes have the topologyKey {brief(key)}, so the pod was not kept off them"
+            return Reason(Code.TIED_TO_A_POD, "spec", cause, "It may keep one up; see that it ends with its job.")
     return None
 
 

@@ -40,8 +40,6 @@ def has_a_topology(pod: PodView) -> bool:
 
 def misses_added_devices(pod: PodView) -> bool:
     """Whether its queue would not be charged for a device that we add. Only a pod that waits alone is read after us."""
-    if not waits_in_a_queue(pod):
-        return is_admitted(pod)
     keys = {*(pod.metadata.get("labels") or ()), *pod.annotations}
-    waits_alone = keys.isdisjoint(_CHARGED_ELSEWHERE) and pod.annotations.get(PARENT_ANNOTATION) in (None, "deployment")
-    return is_admitted(pod) or not waits_alone
+    is_alone = keys.isdisjoint(_CHARGED_ELSEWHERE) and pod.annotations.get(PARENT_ANNOTATION) in (None, "deployment")
+    return is_admitted(pod) or not is_alone

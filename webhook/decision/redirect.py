@@ -16,6 +16,7 @@ from webhook.kube.device_signs import device_sign
 from webhook.kube.selectors import ANYWHERE, Requirement, Selection, Term
 from webhook.kube.snapshot import Snapshot
 from webhook.policy.model import Policy
+from webhook.text import listed
 
 _REST_OF_A_RECORD = 4096  # bytes
 # A pod's images or its data may depend on these, whichever nodes have them.
@@ -47,12 +48,10 @@ def _no_cpu_node_meets(need: Requirement, policy: Policy, known: Snapshot) -> bo
     if guard.only_accelerator_nodes_meet(need, policy, known):
         return True
     seen = policy.derived(_labels_of_discovered_pools).get(need.key)
-    return bool(
-        seen
-        and need.operator == "In"
-        and need.values
-        and all(value in seen and policy.derived(_no_cpu_place_has, need.key, value) for value in need.values)
-    )
+    if not seen or need.operator not in ("In", "Exists") or not seen.issuperset(need.values):
+        return False
+    each_value = [need._replace(values=(value,)) for value in need.values] or [need._replace(values=())]
+    return all(policy.derived(_no_cpu_place_meets, each) for each in each_value)
 
 
 def _labels_of_discovered_pools(policy: Policy) -> Mapping[str, set[str]]:
@@ -64,8 +63,8 @@ def _labels_of_discovered_pools(policy: Policy) -> Mapping[str, set[str]]:
     return labels
 
 
-def _no_cpu_place_has(policy: Policy, key: str, value: str) -> bool:
-    return bool(policy.cpu_places) and not cpu_places_within(policy, Affinity.of([Requirement(key, "In", (value,))]))
+def _no_cpu_place_meets(policy: Policy, need: Requirement) -> bool:
+    return bool(policy.cpu_places) and not cpu_places_within(policy, Affinity.of([need]))
 
 
 def redirect(
@@ -105,7 +104,11 @@ def redirect(
         fenced = plan
     fix = f"Redirected to CPU nodes; to run on accelerator nodes, request a device or {ask_to_be_allowed(policy)}."
     aims = [reason._replace(fix=fix) for reason in aims]
-    return Judgement(Verdict.REDIRECTED, [*reasons, *warnings, *aims], fenced._replace(taken_out=taken_out))
+    return Judgement(
+        Verdict.REDIRECTED,
+        [*reasons, *warnings, *_unchecked_labels(freed, policy), *aims],
+        fenced._replace(taken_out=taken_out),
+    )
 
 
 def _without(pod: PodView, is_aim: Callable[[Requirement], bool]) -> tuple[PodView, TakenOut]:
@@ -150,6 +153,16 @@ def _use_of_a_device(pod: PodView) -> Reason | None:
         return None
     cause = f"the pod has {sign.what} and may use a device without requesting it, {_STAYS}"
     return Reason(Code.DEVICE_SIGN, sign.field, cause, "Request the device, or remove this.")
+
+
+def _unchecked_labels(pod: PodView, policy: Policy) -> list[Reason]:
+    kept = [str(it) for it in pod.selection.requirements if not (it.accepts(None) or _BINDS_ANY_POD.search(it.key))]
+    if policy.inventory.seen or not kept:
+        return []
+    cause = f"no node is known, so the pod keeps {listed(kept, 2)}"
+    return [
+        Reason(Code.MAY_STAY_PENDING, "spec", cause, "See that CPU nodes have that; check takes them with --nodes.")
+    ]
 
 
 def _no_fence(warnings: list[Reason]) -> Reason:

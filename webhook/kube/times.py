@@ -22,12 +22,14 @@ def timestamp(value: object) -> float | None:
 
 
 def deadline(text: str) -> float | None:
-    """When a time has passed, or a date: at the end of that day. Both are in UTC unless they name a zone."""
+    """When a time has passed, or a date: at the end of that day. Both are in UTC, unless the time names a zone."""
+    if not _DAY.match(text) or text[10:11] not in ("", "T", " "):  # Python would take any sign there, a zone's too
+        return None
     try:
         moment = datetime.fromisoformat(f"{text}T23:59:59.999" if _DAY.fullmatch(text) else text)
     except ValueError:
         return None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() if _DAY.match(text) else None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def written(seconds: float) -> str:

@@ -8,7 +8,7 @@ from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, judge_all
 from webhook.decision.existing import decide_update, moves, restoring_patch
 from webhook.decision.plan import mark_as_seen
-from webhook.decision.result import AUDIT, ENFORCE, WARN, Code, Decision, Verdict
+from webhook.decision.result import AUDIT, ENFORCE, REDIRECT, WARN, Code, Decision, Verdict
 from webhook.documents.reader import check_value_count
 from webhook.errors import InputError
 from webhook.kube import Json, dig
@@ -155,7 +155,7 @@ def workload_warnings(workload: Json, namespace: str, mode: str, policy: Policy,
         fate = "would be denied in enforce mode" if mode == WARN else "will be denied"
     elif result.verdict is Verdict.REDIRECTED:
         fate = "will be redirected"
-    elif result.verdict is Verdict.UNTOUCHED and any(it.code in _LET_IN for it in result.reasons):
+    elif (mode, result.verdict) == (REDIRECT, Verdict.UNTOUCHED) and any(it.code in _LET_IN for it in result.reasons):
         fate = "will be left on accelerator nodes"
     else:
         return []
