@@ -166,6 +166,21 @@ CAUSES = {
         "no instance type is left",
         "Loosen",
     ),
+    "a limit that was reached after a failed launch": (
+        [
+            waiting(),
+            gpu_nodepool(limits={GPU: 4}) | {"status": {"resources": {GPU: "4"}}},
+            event("InsufficientCapacityError", NO_CAPACITY, "NodeClaim", "gpu-zzzzz"),
+        ],
+        "at its limit",
+        "limits",
+    ),
+    "an unhealthy device": ([waiting({GPU: 4}), gpu_node(GROUP, devices=3)], "only 3 of its 4 devices", "unhealthy"),
+    "no such MIG profile": (
+        [waiting({"nvidia.com/mig-1g.5gb": 1}), gpu_node(GROUP)],
+        "advertises nvidia.com/mig",
+        "MIG",
+    ),
     "Kueue": ([waiting(schedulingGates=[{"name": "kueue.x-k8s.io/admission"}])], "scheduling gate", "workloads"),
 }
 
@@ -216,6 +231,18 @@ def test_it_says_so_when_accelgate_is_the_cause():
     assert fenced["cause"].startswith(
         "accelgate fenced it off accelerator nodes, and no known CPU pool or node can take it now"
     )
+
+
+def test_the_fence_is_not_blamed_for_a_pod_that_no_accelerator_node_would_take():
+    plain = waiting({}, nodeSelector={"disk": "ssd"}, tolerations=EVERYTHING)
+    before = [node("cpu", "m5.large", {"disk": "ssd"}), gpu_node({"disk": "ssd"})]
+    explanation = explained(judge(plain, discovered(*before)).pod, CPU, gpu_node())
+    assert explanation["verdict"] == "fenced"
+    assert explanation["cause"].startswith("it selects the label disk=ssd")
+
+
+def test_a_gangs_shortage_makes_no_node_full():
+    assert explained(waiting(schedulerName="volcano"), gpu_node(GROUP))["cause"] is None
 
 
 def test_what_was_added_is_said_in_words():

@@ -255,6 +255,15 @@ ARM = node("arm", "m7g.large", {ARCH: "arm64"})
         ([NO_CPU_NODE, XLARGE], workload("DaemonSet", pod(containers=[container(requests={"cpu": 2})]))),
         ([AMD64, node("cpu", "m5.large", {ARCH: "amd64"})], ARM),
         ([AMD64, NO_CPU_NODE, M5], nodepool("graviton", families("m7g"), weight=10)),
+        ([AMD64, NO_CPU_NODE, M5], nodepool("m5", families("m6i", "m6g"))),
+        (
+            [
+                AMD64,
+                NO_CPU_NODE,
+                nodepool("m5", need("karpenter.k8s.aws/instance-category", "In", "m"), need(ARCH, "In", "amd64")),
+            ],
+            nodepool("m5", need("karpenter.k8s.aws/instance-category", "In", "m")),
+        ),
     ],
 )
 def test_room_that_only_seems_to_be_there(cluster, obstacle):

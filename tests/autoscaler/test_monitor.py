@@ -7,12 +7,14 @@ import pytest
 from devcluster.monitor import running_monitor, why_not_evicted
 from devcluster.objects import clear_namespace, create_namespace, pods_in
 from devcluster.release import FAIL_CLOSED, NAMESPACE
-from tests.autoscaler.builders import cpu_pool, deployment, gpu_pool, is_accelerated, node_pool
+from tests.autoscaler.builders import CATEGORY, deployment, gpu_pool, is_accelerated, node_pool
 from tests.builders import EVERYTHING, GPU, need
-from webhook.kube.selectors import INSTANCE_TYPE
+from webhook.kube.selectors import ARCH, INSTANCE_TYPE
 
 # No two jobs fit one node, nor two strays, so each stray lands beside its own job.
 JOB, WEB = deployment("job", {GPU: 1}, cpu="1"), deployment("web", cpu="2", tolerations=EVERYTHING)
+# The monitor evicts no pod that a NodePool could move to another architecture.
+AMD64_POOL = node_pool("cpu", need(CATEGORY, "In", "c", "m", "r"), need(ARCH, "In", "amd64"))
 EVICTIONS, HALTED = "accelgate_evictions_total", "accelgate_eviction_halted"
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 _numbers = itertools.count()
@@ -51,7 +53,7 @@ def phases(cluster, namespace):
 
 def test_eviction_frees_a_node_that_an_old_stray_holds(cluster, later, report):
     namespaces = (cluster.without, later)
-    cluster.add_pools(cpu_pool(), gpu_pool("g5"))
+    cluster.add_pools(AMD64_POOL, gpu_pool("g5"))
     held = []
     for namespace in namespaces:
         [node] = cluster.run(namespace, JOB)["job"].node_names
@@ -73,7 +75,7 @@ def test_eviction_frees_a_node_that_an_old_stray_holds(cluster, later, report):
 
 
 def test_an_old_stray_with_a_gpu_toleration_moves_under_redirect_and_its_node_goes(cluster, later):
-    cluster.add_pools(cpu_pool(), gpu_pool("g5"))
+    cluster.add_pools(AMD64_POOL, gpu_pool("g5"))
     stray = deployment("board", cpu="2", tolerations=[{"key": GPU, "operator": "Exists"}])
     node = leave_behind(cluster, later, stray)
     opt_in(cluster, later)
@@ -97,7 +99,7 @@ def test_nothing_is_evicted_while_the_limit_has_room_for_the_pods_but_not_for_a_
 
 
 def test_with_karpenter_stopped_one_pod_is_evicted_and_the_others_follow_once_it_is_back(cluster, later):
-    cluster.add_pools(cpu_pool(), gpu_pool("g5"))
+    cluster.add_pools(AMD64_POOL, gpu_pool("g5"))
     node, events = leave_behind(cluster, later, *services("500m")), f"/api/v1/namespaces/{later}/events"
     waiting = f"eviction waits for Deployment {later}/a"
     with running_monitor(cluster.release) as first, cluster.karpenter.paused():

@@ -113,7 +113,7 @@ def lacks_a_home(replacement: Running, source: Node, homes: Homes) -> str:
         return "its replacement would wait for a scheduling gate"
     arch = source.labels.get(ARCH, "")
     if arch and (other := homes.other_architecture(replacement, arch)):
-        return f"its replacement may land on {other}, which is not {arch}; give it a nodeSelector for {ARCH}"
+        return f"its replacement may land on {other} with another architecture; have it select {ARCH}={arch}"
     needs = homes.needs_of(replacement, arch)
     node = homes.take(needs)
     found = [home for home in (homes.launch_cpu_node(needs, reserve=not node), node) if home]

@@ -98,7 +98,8 @@ class Homes:
                 (f"node {node.name}" for node in foreign if fit(needs, node).answer is not Answer.NO), ""
             )
         launch = next(self._cpu_launches(needs), None)
-        if launch and fit(self.needs_of(pod, arch), launch.place).answer is Answer.NO:
+        others = (self.needs_of(pod, other) for other in ("amd64", "arm64") if other != arch)
+        if launch and any(fit(elsewhere, launch.place).is_likely for elsewhere in others):
             return f"NodePool {launch.place.name}"
         return self._foreign[key]
 

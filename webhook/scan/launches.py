@@ -27,7 +27,7 @@ _WIDEN = "Allow more instance types, zones or capacity types, or wait for capaci
 # Each has a fix for the messages that a pattern is found in. The first that is found counts.
 _AFTER_A_FAILED_LAUNCH = {
     r"(?i)vcpu.?limit|quota|CountExceeded|InstanceLimitExceeded": "Raise the account's quota for these instance types.",
-    r"InsufficientFreeAddresses": "Give the node class a subnet that has free addresses.",
+    r"InsufficientFreeAddresses": "Give its nodes a subnet that has free addresses.",
     r"(?i)node.?class": "Mend the NodePool's node class; its status says what is wrong.",
     r"(?i)unauthorized|not authorized|AccessDenied": "Give the autoscaler's IAM role the permission that is named.",
     r"(?i)capacity|OutOfResource": _WIDEN,
@@ -72,7 +72,8 @@ def refusal(event: Event, nodepools: set[str], facts: Facts) -> Cause:
     message = f"its autoscaler adds no node for it. {in_its_words(event)}"
     failed = [group for group in facts.node_groups if group.failure]
     if failed and "backoff" in event.message:
-        message += f". The last launch of {failed[0].name} failed: {brief(failed[0].failure, 300)}"
+        message += "".join(f". The last launch of {it.name} failed: {brief(it.failure, 300)}" for it in failed[:4])
+    if len(failed) == 1 and "backoff" in event.message:  # of several, nothing shows which is the pod's
         return Cause(message, _fix(_AFTER_A_FAILED_LAUNCH, failed[0].failure, "Mend what is named."))
     return Cause(message, _fix(_AFTER_A_REFUSAL, event.message, "Change the pod, or a pool, so that they match."))
 
@@ -83,7 +84,7 @@ def _is_about_another(clause: str, nodepools: set[str]) -> bool:
     return clause.startswith(("incompatible requirements", "did not tolerate", "no instance type has enough resources"))
 
 
-def failed_launch(pod: ScannedPod, nodepools: set[str], facts: Facts) -> Cause | None:
+def failed_launch(pod: ScannedPod, nodepools: set[str], at_their_limit: set[str], facts: Facts) -> Cause | None:
     """`nodepools` are those that could launch a node for the pod."""
     said = last_word(pod, facts)
     if said and is_refusal(said) and not _ABOUT_LAUNCHING.search(said.message):
@@ -93,7 +94,9 @@ def failed_launch(pod: ScannedPod, nodepools: set[str], facts: Facts) -> Cause |
     if cause := next(filter(None, (_trouble_of(claim, facts) for claim in claims)), None):
         return cause
     # Karpenter deletes a NodeClaim that can't be launched or whose node doesn't join, and tries again.
-    if any(claim.awaits in ("Registered", "Initialized") for claim in claims):
+    # Such a failure is past once the pod has a new NodeClaim, or the NodePool has filled up.
+    nodepools = nodepools - at_their_limit
+    if named in facts.nodeclaims or any(claim.awaits in ("Registered", "Initialized") for claim in claims):
         failures = []
     else:
         failures = [

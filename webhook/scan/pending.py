@@ -42,6 +42,7 @@ _FIXES = {
     Why.UNCOUNTED: launches.DECLARE_IT,
 }
 _DOUBTS_OF_THE_AUTOSCALER = (Why.UNCOUNTED, Why.NO_KNOWN_TYPE)  # once it has had its time, these are the cause
+_ADVERTISE_IT = "Set up the device plugin or the MIG profile that offers it, or ask for another resource."
 _MOST_NAMED = 3
 
 
@@ -96,7 +97,7 @@ def cause_of(pod: ScannedPod, facts: Facts) -> Cause | None:
     nodepools = {place.name for place in places if place.kind == "NodePool" and _is_an_option(place)}
     said = launches.last_word(pod, facts)
     return (
-        launches.failed_launch(pod, nodepools, facts)
+        launches.failed_launch(pod, nodepools, {it.name for it in places if it.fit.code is Why.AT_LIMIT}, facts)
         or launches.node_on_its_way(pod, facts)
         or _devices_missing(pod, needs, facts)
         or _our_own_doing(pod, needs, places, facts)
@@ -121,6 +122,11 @@ def _not_yet_schedulable(pod: ScannedPod, facts: Facts) -> Cause | None:
             fix = advice("See the queue or controller that owns the gate.")
         return Cause(f"it waits for the scheduling gate {listed(gates)}", fix)
     said = pod.summary.trouble.scheduler_says
+    if (node := pod.summary.trouble.nominated) and said:
+        return Cause(
+            f"it is nominated for the node {brief(node)}, and waits for room there",
+            advice("Wait for the preempted pods to end."),
+        )
     if lacking := _LACKS_AN_OBJECT.search(said):
         fix = advice("Create what is missing. A volume claim that stays unbound has the reason in its own Events.")
         return Cause(f"something that it mounts or claims isn't there: {brief(lacking[0], 300)}", fix)
@@ -140,9 +146,13 @@ def _devices_missing(pod: ScannedPod, needs: Needs, facts: Facts) -> Cause | Non
             node = each.node
             if each.accelerator is not accelerator or not facts.is_past_startup(node.started_at):
                 continue
+            instance, offered = find_instance(node.instance_type), node.devices.get(accelerator.resource, 0)
+            whole = (instance and instance.devices) or 0
+            if 0 < offered < asked.get(accelerator.resource, 0) <= whole and fit(others, node).is_likely:
+                message = f"the node {node.name} would take it, but advertises only {offered:g} of its {whole} devices"
+                return Cause(message, advice("Read the device plugin's log on that node: a device may be unhealthy."))
             if any(amount and accelerator.is_resource(name) for name, amount in node.devices.items()):
                 continue
-            instance = find_instance(node.instance_type)
             has_enough = not instance or asked.get(accelerator.resource, 0) <= (instance.devices or 1)
             if has_enough and fit(others, node).is_likely:
                 message = f"the node {node.name} is up and would take it, but advertises no {listed(asked)}"
@@ -166,7 +176,7 @@ def _our_own_doing(pod: ScannedPod, needs: Needs, places: list[Place], facts: Fa
     is_shut_out, obstacles = not any(map(_is_an_option, places)), _obstacles(pod, places, facts)
     opened_anew = opened_by(Needs.of(pod.admitted_anew.view.spec))
     opened_without = opened_by(needs._replace(selection=pod.running.view.selection))
-    if FENCE in pod.record and (opened_without or is_shut_out):
+    if FENCE in pod.record and opened_without:
         fix = advice(
             "accelgate would not fence it now."
             if opened_anew
@@ -237,7 +247,9 @@ def _no_place_by_nature(pod: ScannedPod, places: list[Place], facts: Facts) -> C
     has_had_its_time = facts.is_past_startup(pod.summary.created) or launches.is_refusal(said)
     if not places:
         accelerators = listed(it.name for it in pod.running.demand.accelerators)
-        if not (accelerators and has_had_its_time and facts.knows("Node")):
+        # A dump doesn't show a node group at zero, and the scheduler may never have looked at the pod.
+        would_show = facts.found.live or facts.policy.inventory.karpenter
+        if not (accelerators and has_had_its_time and would_show and pod.summary.trouble.scheduler_says):
             return None
         message = f"no node has the accelerator {accelerators}, and no known pool launches one"
         return Cause(message, advice("Add a NodePool or node group that has it."))
@@ -250,7 +262,8 @@ def _no_place_by_nature(pod: ScannedPod, places: list[Place], facts: Facts) -> C
     message = _obstacles(pod, places, facts)
     if said and said.reason == NO_SCALE_UP:
         message += f". {launches.in_its_words(said)}"
-    return Cause(message, advice(_FIXES.get(nearest, "Change the pod, or that pool.")), is_lasting=is_lasting)
+    fix = _ADVERTISE_IT if _is_unadvertised(places) else _FIXES.get(nearest, "Change the pod, or that pool.")
+    return Cause(message, advice(fix), is_lasting=is_lasting)
 
 
 def _no_place_for_now(pod: ScannedPod, places: list[Place], facts: Facts) -> Cause | None:
@@ -274,6 +287,11 @@ def _no_place_for_now(pod: ScannedPod, places: list[Place], facts: Facts) -> Cau
 
 def _obstacles(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
     """Of the places that come nearest. Those that the pod doesn't select count only if there are no others."""
+    cpu_places = [place for place in places if not place.is_accelerated(facts)]
+    if FENCE in pod.record:  # the others only repeat the fence
+        places = cpu_places
+    if not places:
+        return "no known CPU pool or node can take it"
     against = [place for place in places if not place.fit.is_likely]
     opening = f"no known {'CPU ' if FENCE in pod.record else ''}pool or node can take it"
     if waits := [place for place in against if place.fit.for_now]:
@@ -282,7 +300,7 @@ def _obstacles(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
         return f"no node has come from {next(place for place in places if place.fit.is_likely)}"
     else:
         nearest = [place for place in against if place.fit.code is not Why.SELECTOR] or against
-        if len({place.fit for place in nearest}) == 1 and FENCE not in pod.record:
+        if len({place.fit for place in nearest}) == 1:
             opening = _common_obstacle(pod, nearest, facts) or opening
             if nearest[0].fit.code is Why.SELECTOR:  # that says it all
                 return opening
@@ -306,6 +324,8 @@ def _common_obstacle(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
         return f"no instance type is left for it by NodePool {nodepool.name}, which requires {' and '.join(hardware)}"
     if code is Why.UNCOUNTED and accelerator and about == accelerator.resource:
         return "its pools have only fractional GPUs, such as g6f, which the autoscaler counts as none"
+    if _is_unadvertised(places):
+        return f"no node that it may run on advertises {brief(about)}"
     if code is Why.TOO_LARGE and accelerator:
         return "no node that it may run on has as many devices as it asks for, and autoscalers don't count time slices"
     most = max((node.allocatable.get(about, 0) for place in places for node in place.nodes), default=0)
@@ -313,6 +333,13 @@ def _common_obstacle(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
     if code is Why.TOO_LARGE and most and pod.running.demand.accelerators and not can_launch_others:
         return f"it asks for {detail}, and the largest node with its accelerator has {amount_in_words(about, most)}"
     return ""
+
+
+def _is_unadvertised(places: list[Place]) -> bool:
+    """Whether the nearest place lacks an extended resource that none of these nodes has any of."""
+    code, _, about = places[0].fit
+    nodes = [node for place in places for node in place.nodes]
+    return code is Why.TOO_LARGE and "/" in about and bool(nodes) and not any(it.devices.get(about) for it in nodes)
 
 
 def _in_words(place: Place) -> str:

@@ -35,6 +35,10 @@ class Place(NamedTuple):
     def nodes(self) -> list[Node]:
         return [member for member in self.members if isinstance(member, Node)]
 
+    def is_accelerated(self, facts: Facts) -> bool:
+        first = self.members[0]
+        return first.name in facts.accelerator_nodes if isinstance(first, Node) else bool(first.accelerator)
+
     @property
     def kind(self) -> str:
         if isinstance(first := self.members[0], Node):
@@ -54,7 +58,9 @@ class Place(NamedTuple):
 def ties_of(pod: ScannedPod) -> list[str]:
     """What ruled out nodes besides their labels, taints and room, as the scheduler says."""
     said = _before_preemption(pod)
-    return list(dict.fromkeys(ours for theirs, ours in _TIES.items() if theirs in said))
+    ties = list(dict.fromkeys(ours for theirs, ours in _TIES.items() if theirs in said))
+    # Ports are checked before room, so the node with the port in use may be one that wouldn't suit the pod anyway.
+    return [*ties, "or a lack of room"] if "free ports" in said and "Insufficient" in said else ties
 
 
 def _before_preemption(pod: ScannedPod) -> str:
@@ -66,6 +72,7 @@ def places_for(pod: ScannedPod, needs: Needs, facts: Facts, *, everywhere: bool 
     wanted = [accelerator.name for accelerator in pod.running.demand.accelerators]
     out_of_room = ["Too many pods", *(f"Insufficient {resource}" for resource in needs.requests)]
     are_full = any(words in _before_preemption(pod) for words in out_of_room) and not ties_of(pod)
+    are_full &= "scheduler" not in needs.unmodelled  # another one may speak of the pod's whole gang
 
     def judged(place: Node | Pool, accelerator: str) -> Fit | None:
         has_the_device = not wanted or accelerator in wanted

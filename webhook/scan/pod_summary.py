@@ -43,6 +43,7 @@ class Trouble(NamedTuple):
     ended: bool = False
     ended_at: float | None = None
     terminating: bool = False
+    nominated: str = ""  # the node on which the scheduler has preempted for it
 
 
 class PodSummary(NamedTuple):
@@ -140,6 +141,7 @@ def _trouble(status: Json, began: float | None, terminating: bool) -> Trouble:
         any(map(_crash_loops, [*states, *(status.get("initContainerStatuses") or ())])),
         str(dig(conditions, "PodScheduled", "message") or ""),
         terminating=terminating,
+        nominated=str(status.get("nominatedNodeName") or ""),
     )
 
 

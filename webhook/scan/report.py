@@ -178,7 +178,11 @@ def _unchecked(facts: Facts) -> Iterator[Gap]:
     if not facts.node_groups and any(each.nodepool is None and not each.busy for each in on_nodes):
         forbidden = "ConfigMap" in found.forbidden
         message = f"{'may not read' if forbidden else 'found no groups in'} the ConfigMap {AUTOSCALER_STATUS}"
-        yield Gap("ConfigMap", forbidden, f"{message}, so cluster-autoscaler is not known to remove a node")
+        yield Gap(
+            "ConfigMap",
+            forbidden,
+            f"{message}, so cluster-autoscaler is not known to remove a node; a dump needs it too",
+        )
 
 
 def report_json(report: Report) -> Json:
