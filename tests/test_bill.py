@@ -159,6 +159,17 @@ def test_it_says_when_the_model_of_device_would_change():
     assert "1 new g4dn.xlarge node. Some would get another model" in saving["message"]
 
 
+def test_no_pod_is_moved_to_another_architecture():
+    mixed, amd64 = nodepool("gpu", families("g5", "g5g"), taints=[TAINT]), {"kubernetes.io/arch": "amd64"}
+    graviton = [node("arm", "g5g.16xlarge", taints=[TAINT], devices={GPU: 2}), user("arm", kind="Job")]
+    for objects in ([mixed], [POOL, *graviton]):
+        [saving] = scan(*objects, *karpenters("a", **amd64), user("a"))["savings"]
+        assert (saving["nodes"], saving["hourlySaving"], saving["commands"]) == ([], 0, [])
+        assert "kubernetes.io/arch" in saving["fix"]
+        pinned = savings(*objects, *karpenters("a", **amd64), user("a", nodeSelector=amd64))
+        assert pinned == [("repack", ["a"], round(FOUR_GPUS - ONE_GPU, 3))]
+
+
 VOLUME = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
 STAYS = {
     "a job": [POOL, *karpenters("a"), user("a", kind="Job")],
@@ -167,6 +178,8 @@ STAYS = {
     "not safe to evict": [POOL, *karpenters("a"), user("a", annotations={SAFE: "false"})],
     "a spent budget": [POOL, *karpenters("a"), user("a"), budget(0)],
     "it tolerates a cordon": [POOL, *karpenters("a"), user("a", tolerations=EVERYTHING)],
+    "data on the host": [POOL, *karpenters("a"), user("a", volumes=[{"name": "d", "hostPath": {"path": "/mnt"}}])],
+    "a pod waits for such a node": [POOL, *karpenters("a"), user("a"), user("", 4, "waits", phase="Pending")],
     "a volume": [POOL, *karpenters("a"), user("a", volumes=VOLUME)],
     "it crashes": [POOL, *karpenters("a"), crashing(user("a"))],
     "it selects the type": [

@@ -4,30 +4,31 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
-from webhook.capacity.fit import Answer, fit, shortage
+from webhook.capacity.fit import Answer, Why, fit, shortage
 from webhook.capacity.instances import COUNTED, InstanceType, Types, find_instance, instance_table
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool
 from webhook.decision.result import FENCING_MODES, Verdict
 from webhook.kube.device_signs import device_sign
 from webhook.kube.pods import REPLACING_KINDS
-from webhook.kube.selectors import HOSTNAME
+from webhook.kube.selectors import ARCH, HOSTNAME
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import CORDON
-from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT
+from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
 from webhook.scan.devices import device_share
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Fix, Saving, advice, on_owner, rolling_owner
 from webhook.scan.homes import Homes
 from webhook.scan.karpenter import forbids_disruption
 from webhook.scan.states import Departures
-from webhook.scan.workloads import ScannedPod
+from webhook.scan.workloads import ScannedPod, Workload
 from webhook.text import counted, listed
 
 _MOST_TRIED = 250  # nodes of one accelerator, which bounds the work and the length of the fix
+_ARCHITECTURES = frozenset({"amd64", "arm64"})
 _LEAST_SAVING = 0.01  # dollars an hour
 
 
@@ -59,6 +60,11 @@ def repacks(facts: Facts, departures: Departures, leaving: Collection[str]) -> I
         if moves := planner.plan([each for each in nodes if each.busy and each.name not in leaving]):
             idle = [each.node for each in nodes if not each.busy or each.name in leaving]
             yield _saving(moves, planner.would_attract(idle, moves))
+    if workloads := sorted(planner.without_architecture):
+        message = f"{listed(map(str, workloads), 3)} may fit on less, but could land on another CPU architecture"
+        yield Saving(
+            "repack", [], workloads, 0, message, advice(f"Give each a nodeSelector for {ARCH}, and scan again.")
+        )
 
 
 class _Planner:
@@ -66,6 +72,11 @@ class _Planner:
         self._facts, self._departures = facts, departures
         self._taken: dict[str, Counter[str]] = {}  # of each node with room
         self._launched = {name: Counter(nodepool.used) for name, nodepool in facts.nodepools.items()}
+        self._by_architecture: dict[str, list[Node]] = {}
+        for node in facts.nodes.values():
+            self._by_architecture.setdefault(_architecture(node), []).append(node)
+        self._is_unpinned: dict[tuple[int, str], bool] = {}  # by the id of a pod's needs, and its node's architecture
+        self.without_architecture: set[Workload] = set()  # whose moves were given up for that
 
     @property
     def _homes(self) -> Homes:
@@ -103,6 +114,7 @@ class _Planner:
             and not (pod.summary.trouble.unready_since or pod.summary.trouble.crash_loops)
             and not forbids_disruption(pod, facts.now)
             and pod.annotations.get(SAFE_TO_EVICT) not in ("false", "on-completion")
+            and not _would_lose_host_data(pod)
             and len(budgets) <= 1
             and all(budget.allowed > 0 for budget in budgets)
             and not (self._is_fenced(pod) and pod.replacement.decision.verdict is Verdict.REJECTED)
@@ -131,7 +143,8 @@ class _Planner:
             home = self._homes.take(needs)
             strays += [(home.place.name, needs)] if home else []
             left += [] if home and home.fit.answer is Answer.YES else [needs]
-        if move and (move := self._move(each, onto, left)) and self._departures.goes(_drained(each)):
+        move = move and self._move(each, onto, left)
+        if move and self._keeps_its_architecture(each) and self._departures.goes(_drained(each)):
             for pool, instance, _ in move.launches:
                 self._launched[pool.name].update(_counted_against_limits(instance, pool))
             return move
@@ -140,6 +153,24 @@ class _Planner:
         for name, needs in strays:
             self._homes.give_back(name, needs)
         return None
+
+    def _keeps_its_architecture(self, each: AcceleratorNode) -> bool:
+        """Nothing says what a pod's images are built for, and Graviton types are often the cheapest."""
+        own = _architecture(each.node)
+        pods = [pod for pod in (*each.users, *each.strays) if own and self._may_leave(own, self._needs(pod))]
+        self.without_architecture.update(pod.workload for pod in pods)
+        return not pods
+
+    def _may_leave(self, architecture: str, needs: Needs) -> bool:
+        """For a node that is there, or one that its first NodePool could launch."""
+        if (key := (id(needs), architecture)) not in self._is_unpinned:
+            others, launch = _ARCHITECTURES - {architecture}, self._homes.launch_for(needs)
+            fits = chain(
+                (fit(needs._replace(arch=other), launch.place) for other in others if launch),
+                (fit(needs, node) for other in others for node in self._by_architecture.get(other, ())),
+            )
+            self._is_unpinned[key] = any(it.is_worth_waiting_for and it.code is not Why.NO_KNOWN_TYPE for it in fits)
+        return self._is_unpinned[key]
 
     def _take(self, needs: Needs, nodes: list[Node]) -> Node | None:
         for node in nodes:
@@ -178,6 +209,16 @@ class _Planner:
         """The scheduler prefers an empty node, and a pod that landed on one would keep it up."""
         moved = {id(needs): needs for move in moves for needs in map(self._needs, move.source.users)}.values()
         return [it for it in idle if it.takes_pods and any(fit(needs, it).answer is not Answer.NO for needs in moved)]
+
+
+def _architecture(node: Node) -> str:
+    row = find_instance(node.instance_type)
+    return node.labels.get(ARCH) or (row.arch if row else "")
+
+
+def _would_lose_host_data(pod: ScannedPod) -> bool:
+    on_the_host = {volume.get("name") for volume in pod.volumes if "hostPath" in volume}
+    return pod.annotations.get(SAFE_TO_EVICT) != "true" and not on_the_host.isdisjoint(unsafe_local_volumes(pod))
 
 
 def _drained(each: AcceleratorNode) -> AcceleratorNode:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from webhook.capacity.fit import Answer
+from webhook.capacity.fit import Answer, fit
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool
 from webhook.kube.nodepools import CAPACITY_TYPE
@@ -180,12 +180,23 @@ class Departures:
     def homes(self) -> Homes:
         return Homes(self._facts)
 
+    @cached_property
+    def _waiting(self) -> list[Needs]:
+        pods = (pod for pod in self._facts.pending if pod.running.uses_device and not pod.spec.get("schedulingGates"))
+        return list({id(needs): needs for needs in (self.homes.needs_of(pod.running) for pod in pods)}.values())
+
+    def _is_awaited(self, each: AcceleratorNode) -> bool:
+        """A pod that waits for devices would take the node, or one like it."""
+        return any(fit(needs, each.node).is_likely for needs in self._waiting)
+
     def could_go(self, each: AcceleratorNode) -> bool:
         """By its own pods and settings."""
-        return Judged(each, outlook_of(each, self._facts)).state is State.FREE
+        return Judged(each, outlook_of(each, self._facts)).state is State.FREE and not self._is_awaited(each)
 
     def goes(self, each: AcceleratorNode) -> bool:
         """If it does, its pods take their room, and its group shrinks."""
+        if self._is_awaited(each):
+            return False
         judged = Judged(each, outlook_of(each, self._facts))
         if judged.state is State.FREE and judged.outlook.to_move:
             _find_homes(each, judged.outlook, self.homes, self._facts)
