@@ -76,3 +76,5 @@ if __name__ == "__main__":
         sys.exit(CANNOT_RUN)
     except subprocess.CalledProcessError as error:
         sys.exit(f"{error.output or ''}\nnode-test could not build the images; the cause is above.")
+    except KeyboardInterrupt:
+        sys.exit("node-test was interrupted, and has cleaned up.")
