@@ -18,14 +18,18 @@ from tests.builders import (
     accelgate,
     container,
     families,
+    need,
     node,
     nodepool,
+    required,
 )
 from tests.scanned import (
     CPU,
     DO_NOT_DISRUPT,
     GROUP,
+    JUST_NOW,
     KARPENTER,
+    OLD,
     PRICES,
     SAFE,
     TAINT,
@@ -37,6 +41,7 @@ from tests.scanned import (
     running,
     status,
 )
+from webhook.kube.selectors import INSTANCE_TYPE, PREFERRED
 from webhook.monitor.metrics import Metrics
 from webhook.scan.activity import Activity
 from webhook.scan.report import Billing, build_report, report_json
@@ -59,6 +64,11 @@ def user(on="gpu", gpus=1, name="w", kind="StatefulSet", quiet=False, labels=Non
 
 def crashing(made):
     made["status"]["containerStatuses"] = [{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]
+    return made
+
+
+def unready(made):
+    made["status"]["conditions"] = [{"type": "Ready", "status": "False"}]
     return made
 
 
@@ -118,6 +128,48 @@ def test_a_claim_takes_what_the_others_leave():
     )
 
 
+@pytest.mark.parametrize(
+    ("request_", "annotations", "share"),
+    [
+        ({}, None, 1 / 4),
+        ({"count": 3}, None, 3 / 4),
+        ({"allocationMode": "All"}, None, 1),
+        (None, {"gpu-fraction": "0.5"}, 1 / 4),
+        (None, {"gpu-fraction": "0.5", "gpu-fraction-num-devices": "2"}, 2 / 4),
+    ],
+)
+def test_a_claim_or_a_fraction_hides_no_idle_device(request_, annotations, share):
+    spec = {"devices": {"requests": [{"exactly": {"deviceClassName": "gpu.nvidia.com", **(request_ or {})}}]}}
+    claim = {"kind": "ResourceClaim", "metadata": {"name": "gpu", "namespace": "team"}, "spec": spec}
+    holder = running(annotations=annotations) if annotations else running(**CLAIM)
+    assert shares(gpu_node(), claim, holder)["team", "requested"] == pytest.approx(share)
+
+
+WORKS, UNREADY = {"ready": True, "state": {"running": {}}}, {"ready": False, "state": {"running": {}}}
+CRASHES = {"state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+DONE = {"state": {"terminated": {"exitCode": 0, "finishedAt": OLD}}}
+
+
+@pytest.mark.parametrize("group", ["containerStatuses", "initContainerStatuses"])
+@pytest.mark.parametrize(
+    ("main", "helper", "cause"),
+    [
+        (WORKS, CRASHES, "requested"),
+        (WORKS, UNREADY, "requested"),
+        (WORKS, DONE, "requested"),
+        (UNREADY, DONE, "stuck"),
+        (CRASHES, WORKS, "stuck"),
+        (DONE, WORKS, "stuck"),
+    ],
+)
+def test_a_pod_is_stuck_by_the_container_that_has_the_device(main, helper, cause, group):
+    made = user(containers=[container({GPU: 4}), container(name="helper")])
+    made["status"] |= {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": OLD}]}
+    made["status"]["containerStatuses"] = [main | {"name": "main"}]
+    made["status"].setdefault(group, []).append(helper | {"name": "helper"})
+    assert shares(gpu_node(), made) == {("team", cause): 1}
+
+
 def test_idle_nodes_are_nobodys_unless_a_pod_holds_them():
     objects = [POOL, *karpenters("free", "held"), gpu_node(name="unseen"), running(nodeName="held")]
     assert shares(*objects) == pytest.approx({("", "waiting"): 1 / 3, ("team", "held"): 1 / 3, ("", "unknown"): 1 / 3})
@@ -159,6 +211,42 @@ def test_it_says_when_the_model_of_device_would_change():
     assert "1 new g4dn.xlarge node. Some would get another model" in saving["message"]
 
 
+def test_it_says_when_a_pod_could_get_a_spot_node():
+    def message(*objects, **spec):
+        return scan(*objects, *karpenters("a", **{CAPACITY: "on-demand"}), user("a", **spec))["savings"][0]["message"]
+
+    on_demand = nodepool("gpu", families("g5"), need(CAPACITY, "In", "on-demand"), taints=[TAINT])
+    assert "spot" in message(POOL)
+    assert "spot" in message(on_demand, *karpenters("b", **{CAPACITY: "spot"}), user("b", 2, kind="Job"))
+    assert "spot" not in message(on_demand) + message(POOL, nodeSelector={CAPACITY: "on-demand"})
+
+
+@pytest.mark.parametrize(("labels", "offered"), [({}, 16), ({"nvidia.com/gpu.sharing-strategy": "mps"}, 4)])
+def test_a_whole_gpu_is_not_traded_for_a_slice(labels, offered):
+    def saved(source, target):
+        nodes = [
+            gpu_node(GROUP | source[0], devices=source[1], name="a"),
+            gpu_node(GROUP | target[0], devices=target[1]),
+        ]
+        return savings(status(("gpu", 2, 0)), *nodes, user("a"), user(kind="Job"))
+
+    assert saved(({}, 4), (labels, offered)) == []
+    assert saved((labels, offered), (labels, offered)) == [("repack", ["a"], FOUR_GPUS)]
+
+
+@pytest.mark.parametrize(("cores", "going"), [(32, []), (30, [["a"]])])
+def test_neuron_devices_and_cores_are_the_same_room(cores, going):
+    nodes = [node(name, "trn1.32xlarge", GROUP, devices={NEURON: 16, CORE: 32}) for name in "ab"]
+    pods = [user("a", {NEURON: 1}), user("b", {CORE: cores - 1}, kind="Job")]
+    assert [names for _, names, _ in savings(status(("gpu", 2, 0)), *nodes, *pods)] == going
+
+
+def test_idle_reserved_capacity_is_used_before_a_node_is_bought():
+    [saving] = scan(POOL, *karpenters("a"), *karpenters("paid", **{CAPACITY: "reserved"}), user("a"))["savings"]
+    assert (saving["hourlySaving"], "would fit on paid" in saving["message"]) == (FOUR_GPUS, True)
+    assert "paid" not in saving["fix"]
+
+
 def test_no_pod_is_moved_to_another_architecture():
     mixed, amd64 = nodepool("gpu", families("g5", "g5g"), taints=[TAINT]), {"kubernetes.io/arch": "amd64"}
     graviton = [node("arm", "g5g.16xlarge", taints=[TAINT], devices={GPU: 2}), user("arm", kind="Job")]
@@ -171,7 +259,12 @@ def test_no_pod_is_moved_to_another_architecture():
 
 
 VOLUME = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+SAME_TYPE, SMALLER_TYPE = (need(INSTANCE_TYPE, "In", name) for name in ("g5.12xlarge", "g5.xlarge"))
+PREFERENCE = {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": {"matchExpressions": [SAME_TYPE]}}]}}
 STAYS = {
+    "it prefers the type": [POOL, *karpenters("a"), user("a", affinity=PREFERENCE)],
+    "its first term has the type": [POOL, *karpenters("a"), user("a", affinity=required([SAME_TYPE], [SMALLER_TYPE]))],
+    "the node isn't Ready": [POOL, unready(*karpenters("a")), user("a")],
     "a job": [POOL, *karpenters("a"), user("a", kind="Job")],
     "no controller": [POOL, *karpenters("a"), user("a", kind=None)],
     "do-not-disrupt": [POOL, *karpenters("a"), user("a", annotations={DO_NOT_DISRUPT: "true"})],
@@ -232,6 +325,25 @@ def test_a_long_delay():
     assert savings(SLOW_POOL, *nodes) == [("shorter-delay", ["a", "b"], 2 * FOUR_GPUS)]
     [saving] = scan(SLOW_POOL, *karpenters("a", **{CAPACITY: "spot"}), running(nodeName="cpu"))["savings"]
     assert all(words in saving["message"] for words in ("for 1h30m", "1 spot node at the listed price"))
+
+
+def terminating(made):
+    made["metadata"]["deletionTimestamp"] = OLD
+    return made
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        [gpu_node({"karpenter.sh/nodepool": "gpu"}, created=JUST_NOW)],
+        [terminating(gpu_node(KARPENTER))],
+        [gpu_node(KARPENTER), terminating(user())],
+        [gpu_node(KARPENTER), user("", phase="Pending")],
+    ],
+    ids=["starting", "going", "its last pod is ending", "a pod waits for it"],
+)
+def test_a_shorter_delay_saves_no_node_that_is_not_waiting_for_it(objects):
+    assert savings(SLOW_POOL, running(nodeName="cpu"), *objects) == []
 
 
 def test_an_unused_device_saves_only_a_node_that_would_go():

@@ -32,9 +32,11 @@ from tests.scanned import (
     found,
     gpu_node,
     gpu_nodepool,
+    plugin,
     running,
     status,
 )
+from webhook.kube.selectors import INSTANCE_TYPE
 from webhook.scan.explain import explain, explanation_json, find_pod
 
 CASES = MANIFESTS.parent / "cases"
@@ -62,11 +64,11 @@ def event(reason, message, kind="Pod", name="job", at=JUST_NOW, **about):
     }
 
 
-def claim(stage, reason, message, created=OLD, pool="gpu", requests=(GPU,)):
+def claim(stage, reason, message, created=OLD, pool="gpu", requests=(GPU,), requirements=()):
     return {
         "kind": "NodeClaim",
         "metadata": {"name": f"{pool}-abcde", "creationTimestamp": created, "labels": {"karpenter.sh/nodepool": pool}},
-        "spec": {"resources": {"requests": dict.fromkeys(requests, "1")}},
+        "spec": {"resources": {"requests": dict.fromkeys(requests, "1")}, "requirements": list(requirements)},
         "status": {
             "nodeName": "n",
             "conditions": [{"type": stage, "status": "Unknown", "reason": reason, "message": message}],
@@ -76,6 +78,10 @@ def claim(stage, reason, message, created=OLD, pool="gpu", requests=(GPU,)):
 
 def not_triggered(why):
     return event("NotTriggerScaleUp", f"pod didn't trigger scale-up: 1 {why}")
+
+
+def nominated(made):
+    return made | {"status": made["status"] | {"nominatedNodeName": "gpu"}}
 
 
 def explained(*objects, **more):
@@ -140,6 +146,46 @@ CAUSES = {
         ],
         "VcpuLimitExceeded",
         "quota",
+    ),
+    "a group at zero in back-off, beside smaller nodes": (
+        [waiting({GPU: 8}), gpu_node(GROUP), not_triggered(f"Insufficient {GPU}, 1 in backoff after failed scale-up")],
+        "backoff",
+        "last launch",
+    ),
+    "no room beside the DaemonSets": (
+        [
+            waiting(said="0/1 nodes are available: 1 Insufficient cpu.", containers=[container({GPU: 1, "cpu": 47})]),
+            node("gpu", "g5.12xlarge", GROUP, devices={GPU: 4, "cpu": 48}),
+            plugin(nodeSelector={}, containers=[container({"cpu": 2})]),
+        ],
+        "beside its DaemonSets",
+        "Ask for less",
+    ),
+    "a volume for one pod": (
+        [
+            waiting(said=f"{FULL[:-1]}, 1 node(s) unavailable due to ReadWriteOncePod access mode."),
+            CPU,
+            gpu_node(GROUP),
+        ],
+        "ReadWriteOncePod volume",
+        "Loosen",
+    ),
+    "preemption": ([nominated(waiting()), gpu_node(GROUP)], "nominated for the node gpu", "preempted"),
+    "a volume that isn't made in time": (
+        [
+            nominated(waiting(said='running PreBind plugin "VolumeBinding": binding volumes: timed out')),
+            gpu_node(GROUP),
+        ],
+        "volume could not be made",
+        "pvc",
+    ),
+    "DRA nodes that are full": (
+        [
+            waiting({}, "1 cannot allocate all claims", resourceClaims=[{"name": "a", "resourceClaimName": "c"}]),
+            *(DRA, gpu_nodepool(), gpu_node(KARPENTER, devices=0)),
+        ],
+        "lack of a free device",
+        "Wait",
     ),
     "a template without the device": (
         [waiting(), CPU, not_triggered(f"Insufficient {GPU}")],
@@ -207,6 +253,36 @@ def test_explain_and_the_scan_give_one_cause(name):
 def test_no_cause_is_named_from_what_concerns_other_pods(others):
     explanation = explained(waiting(), gpu_nodepool(), *others)
     assert (explanation["cause"], explanation["said"]) == (None, [f"The scheduler says: {FULL}"])
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        [claim("Launched", "LaunchFailed", "quota")],  # for one GPU
+        [
+            claim(
+                "Launched", "LaunchFailed", "quota", requests=(), requirements=[need(INSTANCE_TYPE, "In", "g5.xlarge")]
+            )
+        ],
+        [
+            event("Nominated", "Pod should schedule on: nodeclaim/gpu-own"),
+            event("InsufficientCapacityError", NO_CAPACITY, "NodeClaim", "gpu-other"),
+        ],
+    ],
+)
+def test_another_pods_launch_is_no_cause(others):
+    large = waiting({GPU: 4}, nodeSelector={INSTANCE_TYPE: "g5.12xlarge"})
+    assert explained(large, gpu_nodepool(), *others)["cause"] is None
+
+
+def test_a_node_is_not_called_full_when_something_unknown_ruled_it_out():
+    said = f"0/2 nodes are available: 1 Insufficient {GPU}, 1 node(s) failed a plugin of our own."
+    assert explained(waiting(said=said), CPU, gpu_node(GROUP))["cause"] is None
+
+
+def test_a_pod_is_not_called_too_large_once_a_group_has_been_found_for_it():
+    triggered = event("TriggeredScaleUp", "pod triggered scale-up: [{big 0->1 (max: 2)}]")
+    assert explained(waiting({GPU: 8}), gpu_node(GROUP), triggered)["cause"] is None
 
 
 def test_a_node_on_its_way_outweighs_the_known_pools():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from webhook.capacity.accelerators import Accelerator, Accelerators, is_on
 from webhook.capacity.instances import Types
-from webhook.kube.nodepools import NODEPOOL_LABEL, NodePool
+from webhook.kube.nodepools import CAPACITY_TYPE, NODEPOOL_LABEL, NodePool
 from webhook.kube.selectors import INSTANCE_TYPE, OS, Term
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint
@@ -90,6 +90,10 @@ class Pool:
     @cached_property
     def is_windows(self) -> bool:
         return not all(need.accepts("linux") for need in self.requirements.get(OS, ()))
+
+    @property
+    def allows_spot(self) -> bool:
+        return all(need.accepts("spot") for need in self.requirements.get(CAPACITY_TYPE, ()))
 
     def ambiguities(self, accelerators: Accelerators) -> Iterator[tuple[str, str]]:
         """The key and the reason, if its nodes can't be told from CPU nodes."""

@@ -27,7 +27,14 @@ from webhook.policy.model import Policy, with_discovery
 from webhook.review import read_review
 from webhook.text import brief, listed
 
-_PHRASES = {"In": "whose {} is {}", "NotIn": "whose {} is not {}", "Exists": "with {}", "DoesNotExist": "without {}"}
+_PHRASES = {
+    "In": "whose {} is {}",
+    "NotIn": "whose {} is not {}",
+    "Exists": "with {}",
+    "DoesNotExist": "without {}",
+    "Gt": "whose {} is above {}",
+    "Lt": "whose {} is below {}",
+}
 _MOST_VALUES = 3
 _FLAVOR_NOT_KNOWN = Reason(
     Code.KUEUE,

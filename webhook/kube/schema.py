@@ -46,7 +46,7 @@ POD_SPEC = {
     "tolerations": [{"key": str, "operator": str, "value": str, "effect": str}],
     "runtimeClassName": str,
     "affinity": {
-        "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [_TERM]}, PREFERRED: [{"preference": _TERM}]},
+        "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [_TERM]}, PREFERRED: [{"weight": int, "preference": _TERM}]},
         "podAffinity": {REQUIRED: [_POD_TERM], PREFERRED: [{"podAffinityTerm": _POD_TERM}]},
         "podAntiAffinity": {REQUIRED: [_POD_TERM]},
     },

@@ -125,6 +125,12 @@ def requirements_of(term: NodeSelectorTerm) -> Term:
     ]
 
 
+def strongest_preference(spec: PodSpec) -> Term:
+    preferred = dig(spec, "affinity", "nodeAffinity", PREFERRED) or ()
+    strongest = max(preferred, key=lambda it: it.get("weight") or 0, default=None)
+    return requirements_of(dig(strongest, "preference") or {})
+
+
 class Selection(NamedTuple):
     """Where a pod may run: on nodes that meet all of `selector` and any one of `terms`."""
 

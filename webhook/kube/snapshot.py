@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from webhook.kube import Json, condition, dig
 from webhook.kube.nodepools import NodePool, read_nodepool
 from webhook.kube.pods import slim_spec
-from webhook.kube.quantity import parse_amounts
+from webhook.kube.quantity import parse_amounts, parse_quantity
 from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, NODE_NAME, OLD_INSTANCE_TYPE
 from webhook.kube.store import Kind, Store
 from webhook.kube.taints import Taint
@@ -102,6 +102,7 @@ def _interned(strings: Mapping[str, str | None]) -> dict[str, str]:
 class Claim(NamedTuple):
     requests: DeviceRequests
     is_admin: bool  # with adminAccess it watches devices, and takes none from other pods
+    most_devices: float
 
     @classmethod
     def of(cls, spec: Any) -> "Claim":
@@ -110,7 +111,12 @@ class Claim(NamedTuple):
         return cls(
             [[option.get("deviceClassName") or "" for option in each] for each in options],
             bool(options) and all(each[0].get("adminAccess") is True for each in options),
+            sum(max(map(_most_devices, each)) for each in options),
         )
+
+
+def _most_devices(request: Json) -> float:
+    return math.inf if request.get("allocationMode") == "All" else max(1, parse_quantity(request.get("count")))
 
 
 class DeviceClass(NamedTuple):
@@ -192,6 +198,11 @@ class Snapshot(Store):
     def is_admin_claim(self, kind: str, namespace: str, name: str) -> bool:
         found: Claim | None = self.get(kind, f"{namespace}/{name}")
         return found is not None and found.is_admin
+
+    def claimed_count(self, kind: str, namespace: str, name: str) -> float:
+        """At most."""
+        found: Claim | None = self.get(kind, f"{namespace}/{name}")
+        return found.most_devices if found else math.inf
 
     def class_hints(self, name: str) -> list[str]:
         found: DeviceClass | None = self.get("DeviceClass", name)

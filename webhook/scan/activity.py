@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from webhook.capacity.accelerators import MIG_PREFIX
-from webhook.capacity.instances import find_instance
-from webhook.scan.devices import requested_devices
+from webhook.scan.devices import is_time_shared, overcount, requested_devices
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Gap
 from webhook.scan.pods import is_stuck
@@ -164,15 +163,5 @@ def _covers_the_gpus(pod: ScannedPod, each: AcceleratorNode, devices: _Devices) 
     # Under MIG the GPU's utilisation reads 0, whatever it does.
     telling = {_ENGINE} if is_mig else {_ENGINE, _GPU}
     has_each = len(devices) == sum(asked.values()) and all(telling & device.seen for device in devices.values())
-    return has_each and not _shares_gpus(each, is_mig)
-
-
-def _shares_gpus(each: AcceleratorNode, is_mig: bool) -> bool:
-    """With time-slicing or MPS, one of a GPU's pods gets its series, and the others get none."""
-    labels, row = each.node.labels, find_instance(each.node.instance_type)
-    if labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1"):
-        return True
-    if labels.get("nvidia.com/gpu.sharing-strategy", "none") != "none":
-        return True
-    fitted = row.devices if row and row.devices else math.inf
-    return not is_mig and each.node.devices.get(each.accelerator.resource, 0) > fitted
+    # With time-slicing or MPS, one of a GPU's pods gets its series, and the others get none.
+    return has_each and not is_time_shared(each) and (is_mig or overcount(each) == 1)

@@ -1,12 +1,15 @@
 """What the autoscalers write down about their own work: Events, NodeClaims and cluster-autoscaler's status."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from webhook.documents.reader import read_documents
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.nodepools import NODEPOOL_LABEL
+from webhook.kube.quantity import parse_amounts
 from webhook.kube.schema import conform
+from webhook.kube.selectors import Requirement, Term
 from webhook.kube.times import timestamp
 
 AUTOSCALER_STATUS = "cluster-autoscaler-status"
@@ -42,7 +45,8 @@ class NodeClaim(NamedTuple):
     node: str
     created: float | None
     last_pod_event: float | None
-    resources: frozenset[str]  # that its pods request
+    requests: Mapping[str, float]  # of its pods
+    allowed: Term  # those of its requirements that list a label's values
     awaits: str  # the first of its conditions that isn't true yet
     reason: str  # of that condition
     message: str
@@ -78,13 +82,15 @@ def read_nodeclaim(raw: Json) -> NodeClaim:
     metadata, status = raw.get("metadata") or {}, raw.get("status") or {}
     conditions = {each.get("type"): each for each in status.get("conditions") or ()}
     awaits = next((stage for stage in _STAGES if dig(conditions, stage, "status") not in ("True", None)), "")
+    spec = raw.get("spec") if awaits else None  # most NodeClaims have their node, and may be thousands
     return NodeClaim(
         metadata.get("name") or "",
         dig(metadata, "labels", NODEPOOL_LABEL) or "",
         status.get("nodeName") or "",
         timestamp(metadata.get("creationTimestamp")),
         timestamp(status.get("lastPodEventTime")),
-        frozenset(dig(raw, "spec", "resources", "requests") or () if awaits else ()),
+        parse_amounts(dig(spec, "resources", "requests")),
+        [Requirement.of(each) for each in dig(spec, "requirements") or () if each.get("operator") == "In"],
         awaits,
         str(dig(conditions, awaits, "reason") or ""),
         str(dig(conditions, awaits, "message") or ""),

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from webhook.scan.devices import device_share
+from webhook.scan.devices import device_share, largest_share
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.pods import is_stuck
 from webhook.scan.states import Judged, State
@@ -95,7 +95,7 @@ def _of_a_held_node(judged: Judged, facts: Facts, group_by: str) -> Iterator[_Pa
 
 
 def _of_a_busy_node(each: AcceleratorNode, facts: Facts, unused: Collection[str]) -> Iterator[_Part]:
-    shares = _shares(each)
+    shares = _shares(each, facts)
     taken = sum(shares.values())
     for pod, share in shares.items():
         cause = CostCause.UNUSED if pod.id in unused else CostCause.REQUESTED
@@ -104,9 +104,9 @@ def _of_a_busy_node(each: AcceleratorNode, facts: Facts, unused: Collection[str]
             yield CostCause.UNALLOCATED, pod, (1 - taken) * share / taken
 
 
-def _shares(each: AcceleratorNode) -> dict[ScannedPod, float]:
-    """Pods whose share isn't known split what the others leave, so no device is called unallocated on a guess."""
-    shares = {pod: device_share(pod, each) for pod in each.users}
-    left = max(0, 1 - sum(filter(None, shares.values())))
-    unsized = sum(share is None for share in shares.values())
-    return {pod: left / unsized if share is None else share for pod, share in shares.items()}
+def _shares(each: AcceleratorNode, facts: Facts) -> dict[ScannedPod, float]:
+    """A pod whose share isn't known gets the most that it could have, so no device is called unallocated on a guess."""
+    known = {pod: share for pod in each.users if (share := device_share(pod, each)) is not None}
+    largest = {pod: largest_share(pod, each, facts.snapshot) for pod in each.users if pod not in known}
+    left = max(0, 1 - sum(known.values()))
+    return known | {pod: share * min(1, left / sum(largest.values())) for pod, share in largest.items()}

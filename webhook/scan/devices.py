@@ -6,13 +6,16 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from webhook.capacity.accelerators import MIG_PREFIX
-from webhook.capacity.instances import NEURON_CORE
-from webhook.kube.pods import effective_amounts
+from webhook.capacity.instances import NEURON_CORE, find_instance
+from webhook.decision.demand import COUNT
+from webhook.kube.pods import claims_of, effective_amounts
+from webhook.kube.snapshot import Snapshot
 from webhook.scan.facts import AcceleratorNode
 from webhook.scan.workloads import ScannedPod
 
 _MIG_PROFILE = re.compile(rf"{re.escape(MIG_PREFIX)}([1-7])g\.")
 _SLICES_OF_A_GPU = 7
+_FRACTIONS_ANNOTATION = "gpu-fraction-num-devices"  # KAI's
 
 
 class Usage(NamedTuple):
@@ -61,6 +64,40 @@ def device_share(pod: ScannedPod, each: AcceleratorNode) -> float | None:
         return min(1.0, _slices(asked) / _slices(offered))
     # Several resources are views of the same devices, such as Neuron's devices and cores.
     return min(1.0, max(amount / offered[name] for name, amount in asked.items()))
+
+
+def largest_share(pod: ScannedPod, each: AcceleratorNode, snapshot: Snapshot) -> float:
+    """For a pod with no `device_share`. A claimed device or a fraction is one whole device at most."""
+    counts = [snapshot.claimed_count(kind, pod.namespace, name) for kind, name in claims_of(pod.spec)]
+    if not pod.annotations.keys().isdisjoint(each.accelerator.annotations):
+        fractions = pod.annotations.get(_FRACTIONS_ANNOTATION) or "1"
+        counts.append(int(fractions) if COUNT.fullmatch(fractions) else math.inf)
+    fitted = _fitted(each)
+    return min(1.0, sum(counts) / fitted) if fitted and sum(counts) else 1.0
+
+
+def is_time_shared(each: AcceleratorNode) -> bool:
+    """By time-slicing or MPS, as far as its labels say."""
+    labels = each.node.labels
+    has_replicas = labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
+    return has_replicas or labels.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
+
+
+def overcount(each: AcceleratorNode) -> float:
+    """How many devices it advertises for each that it has. Time slices and MIG instances can pass for whole GPUs."""
+    offered = each.node.devices.get(each.accelerator.resource, 0)
+    return max(1, offered / (_fitted(each) or math.inf))
+
+
+def gives_as_much(target: AcceleratorNode, source: AcceleratorNode) -> bool:
+    """Whether one device of the target is no smaller a part of a real one."""
+    return is_time_shared(target) <= is_time_shared(source) and overcount(target) <= overcount(source)
+
+
+def _fitted(each: AcceleratorNode) -> float:
+    """0 where it isn't known."""
+    row = find_instance(each.node.instance_type)
+    return (row and row.devices) or 0
 
 
 def device_cost(pod: ScannedPod, each: AcceleratorNode) -> float | None:

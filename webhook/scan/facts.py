@@ -10,6 +10,7 @@ from webhook.capacity.pools import Pool
 from webhook.decision.result import MODE_LABEL, MODES
 from webhook.kube import Json
 from webhook.kube.nodepools import CAPACITY_TYPE, NODEPOOL_LABEL, NodePool
+from webhook.kube.pods import pod_requests
 from webhook.kube.selectors import label_selector_matches
 from webhook.kube.snapshot import KINDS, Node, Snapshot
 from webhook.policy.model import Policy, with_discovery
@@ -115,6 +116,7 @@ class Facts:
         for key, budget in sorted(store.all("PodDisruptionBudget").items()):
             self._budgets[_split(key)[0]].append(budget)
         self._covering: dict[object, list[Budget]] = {}
+        self._daemon_requests: dict[str, Counter[str]] = {}
 
         self.accelerator_nodes = self._accelerator_nodes()
         self.requested: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by node
@@ -155,8 +157,14 @@ class Facts:
     @cached_property
     def readiness(self) -> Counter[tuple[str | None, bool]]:
         """Karpenter's initialised nodes, by NodePool and by whether they are Ready."""
-        counted = (node for node in self.nodes.values() if node.labels.get("karpenter.sh/initialized") == "true")
+        counted = filter(is_initialized, self.nodes.values())
         return Counter((node.labels.get(NODEPOOL_LABEL), node.is_ready) for node in counted)
+
+    def daemon_requests(self, node: Node) -> Counter[str]:
+        if node.name not in self._daemon_requests:
+            running = (Counter(pod_requests(it.spec)) for it in self.daemonsets if it.constraints.can_run_on(node))
+            self._daemon_requests[node.name] = sum(running, Counter[str]())
+        return self._daemon_requests[node.name]
 
     def knows(self, kind: str) -> bool:
         return kind in self.found.known
@@ -190,6 +198,11 @@ class Facts:
             labels, budgets = pod.metadata.get("labels") or {}, self._budgets.get(pod.namespace, ())
             self._covering[key] = [each for each in budgets if label_selector_matches(each.selector, labels)]
         return self._covering[key]
+
+
+def is_initialized(node: Node) -> bool:
+    """Karpenter has seen its node get Ready, with all its resources."""
+    return node.labels.get("karpenter.sh/initialized") == "true"
 
 
 def _split(key: str) -> tuple[str, str]:

@@ -16,7 +16,7 @@ from webhook.kube.pods import owned_by_daemonset
 from webhook.kube.taints import Taint
 from webhook.kube.times import parse_duration
 from webhook.scan.cluster_autoscaler import spent_budgets
-from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.facts import AcceleratorNode, Facts, is_initialized
 from webhook.scan.findings import (
     Blocker,
     Fix,
@@ -68,7 +68,7 @@ def outlook(each: AcceleratorNode, facts: Facts) -> Outlook:
 def _of_the_node(each: AcceleratorNode, facts: Facts) -> Iterator[Blocker]:
     if each.node.annotations.get(DO_NOT_DISRUPT) == "true":
         yield Blocker(None, f"the node is annotated {DO_NOT_DISRUPT}", unannotate_node(each.name, DO_NOT_DISRUPT))
-    if each.node.labels.get("karpenter.sh/initialized") != "true" and facts.is_past_startup(each.node.started_at):
+    if not is_initialized(each.node) and facts.is_past_startup(each.node.started_at):
         fix = advice("Get its device plugin running and its startup taints removed, or delete its NodeClaim.")
         yield Blocker(None, "the node never initialised (it has no karpenter.sh/initialized label)", fix)
 

@@ -32,7 +32,7 @@ SCHEMAS: dict[str, Json] = SNAPSHOT_KINDS | {
     },
     "NodeClaim": {
         "metadata": METADATA,
-        "spec": {"resources": {"requests": AMOUNTS}},
+        "spec": {"resources": {"requests": AMOUNTS}, "requirements": EXPRESSIONS},
         "status": CONDITIONS | {"nodeName": str},
     },
     "Event": {"metadata": METADATA, "involvedObject": {"kind": str, "name": str}, "reason": str, "message": str},

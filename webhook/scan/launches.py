@@ -3,6 +3,9 @@
 import re
 from collections.abc import Mapping
 
+from webhook.capacity.fit import shortage
+from webhook.capacity.needs import Needs
+from webhook.kube.selectors import Requirement, can_all_hold, canonical
 from webhook.scan.autoscaler_records import (
     LAUNCH_FAILED,
     NO_LAUNCH,
@@ -44,15 +47,28 @@ _AFTER_A_REFUSAL = {
     r"is restricted": "Take that label out of the pod's selector or affinity.",
 }
 _ABOUT_LAUNCHING = re.compile(r"offering|filtered out|limits")  # refusals that a failed launch itself brings about
+_PASSED_OVER = re.compile(r"backoff|not ready for scale-up|max (cluster|total nodes)|exceeded quota")
 _NAMED_NODEPOOL = re.compile(r'(?:NodePool=|incompatible with nodepool ")([a-z0-9.-]+)')
 _NAMED_CLAIM = re.compile(r"nodeclaim/([a-z0-9.-]+)")
 
 
 def last_word(pod: ScannedPod, facts: Facts) -> Event | None:
-    """The latest thing that an autoscaler has said of the pod. A StatefulSet's earlier pod had the same name."""
-    uid = pod.summary.uid
-    own = [event for event in facts.events.get(pod.id, ()) if event.uid == uid or not (uid and event.uid)]
+    """The latest thing that an autoscaler has said of the pod."""
+    own = _events_of(pod, facts)
     return max(own, key=lambda event: (event.at or 0, event.reason in (NOMINATED, SCALE_UP)), default=None)
+
+
+def _events_of(pod: ScannedPod, facts: Facts) -> list[Event]:
+    """A StatefulSet's earlier pod had the same name."""
+    uid = pod.summary.uid
+    return [event for event in facts.events.get(pod.id, ()) if event.uid == uid or not (uid and event.uid)]
+
+
+def points_to_another_group(event: Event | None) -> bool:
+    """cluster-autoscaler has found a group for the pod, or has passed over one without holding it against the pod."""
+    if event and event.reason == NO_SCALE_UP:
+        return bool(_PASSED_OVER.search(event.message))
+    return event is not None and event.reason == SCALE_UP
 
 
 def is_refusal(event: Event | None) -> bool:
@@ -84,33 +100,43 @@ def _is_about_another(clause: str, nodepools: set[str]) -> bool:
     return clause.startswith(("incompatible requirements", "did not tolerate", "no instance type has enough resources"))
 
 
-def failed_launch(pod: ScannedPod, nodepools: set[str], at_their_limit: set[str], facts: Facts) -> Cause | None:
+def failed_launch(
+    pod: ScannedPod, needs: Needs, nodepools: set[str], at_their_limit: set[str], facts: Facts
+) -> Cause | None:
     """`nodepools` are those that could launch a node for the pod."""
     said = last_word(pod, facts)
     if said and is_refusal(said) and not _ABOUT_LAUNCHING.search(said.message):
         return None  # whatever fails there is some other pod's node
-    named = _named_claim(said)
-    claims = [facts.nodeclaims[named]] if named in facts.nodeclaims else _claims_for(pod, nodepools, facts)
+    if own := facts.nodeclaims.get(_named_claim(said)):
+        return _trouble_of(own, facts) or _unhealthy({own.nodepool} & nodepools - at_their_limit, facts)
+    claims = [it for it in facts.nodeclaims.values() if it.nodepool in nodepools and _could_be_for(needs, it, facts)]
     if cause := next(filter(None, (_trouble_of(claim, facts) for claim in claims)), None):
         return cause
-    # Karpenter deletes a NodeClaim that can't be launched or whose node doesn't join, and tries again.
-    # Such a failure is past once the pod has a new NodeClaim, or the NodePool has filled up.
-    nodepools = nodepools - at_their_limit
-    if named in facts.nodeclaims or any(claim.awaits in ("Registered", "Initialized") for claim in claims):
-        failures = []
-    else:
-        failures = [
-            event
-            for name, events in facts.events.items()
-            if name == named or name.rpartition("-")[0] in nodepools
-            for event in events
-            if event.reason in LAUNCH_FAILED and (event.at or facts.now) >= (pod.summary.created or 0)
-        ]
-    if latest := max(failures, key=lambda event: event.at or 0, default=None):
-        return _launch_fails(f"NodeClaim {latest.about}", latest.message)
-    if unhealthy := sorted(name for name in nodepools if facts.nodepools[name].launch_failure):
-        return _launch_fails(f"NodePool {unhealthy[0]}", facts.nodepools[unhealthy[0]].launch_failure)
-    return None
+    # A failure is past once the pod has a new instance, or the NodePool has filled up.
+    has_an_instance = any(claim.awaits in ("Registered", "Initialized") for claim in claims)
+    earlier = None if has_an_instance else _earlier_failure(pod, nodepools - at_their_limit, facts)
+    return earlier or _unhealthy(nodepools - at_their_limit, facts)
+
+
+def _earlier_failure(pod: ScannedPod, nodepools: set[str], facts: Facts) -> Cause | None:
+    """Karpenter deletes a NodeClaim that can't be launched, and tries again. Only the NodeClaim's Event is left."""
+    own = set(map(_named_claim, _events_of(pod, facts))) - {""}
+    failures = [
+        event
+        for name, events in facts.events.items()
+        if name.rpartition("-")[0] in nodepools and (name in own or not own)
+        for event in events
+        if event.reason in LAUNCH_FAILED and (event.at or facts.now) >= (pod.summary.created or 0)
+    ]
+    if not (latest := max(failures, key=lambda event: event.at or 0, default=None)):
+        return None
+    whose = "its node" if own else "a node in its NodePool"
+    return _launch_fails(f"NodeClaim {latest.about}", latest.message, whose)
+
+
+def _unhealthy(nodepools: set[str], facts: Facts) -> Cause | None:
+    failing = (facts.nodepools[name] for name in sorted(nodepools) if facts.nodepools[name].launch_failure)
+    return next((_launch_fails(f"NodePool {it.name}", it.launch_failure) for it in failing), None)
 
 
 def node_on_its_way(pod: ScannedPod, facts: Facts) -> Cause | None:
@@ -130,16 +156,17 @@ def _named_claim(event: Event | None) -> str:
     return match[1] if match else ""
 
 
-def _claims_for(pod: ScannedPod, nodepools: set[str], facts: Facts) -> list[NodeClaim]:
-    """Those that were made for a pod with the same devices."""
-    accelerators = facts.policy.accelerators
-    own = {accelerators.of_resource(name) for name, amount in pod.summary.spec.requests if amount} - {None}
-    return [
-        claim
-        for claim in facts.nodeclaims.values()
-        if claim.awaits and claim.nodepool in nodepools
-        if not claim.resources or {accelerators.of_resource(name) for name in claim.resources} - {None} == own
-    ]
+def _could_be_for(needs: Needs, claim: NodeClaim, facts: Facts) -> bool:
+    """It is under way, for the pod's kind of device and no fewer, and for a node that the pod selects."""
+    of_resource = facts.policy.accelerators.of_resource
+    devices = {name: amount for name, amount in needs.requests.items() if of_resource(name)}
+    has_them = bool(devices) == any(map(of_resource, claim.requests)) and not shortage(devices, claim.requests)
+    is_selected = any(all(_can_hold_in(claim, need) for need in term) for term in needs.terms)
+    return bool(claim.awaits) and (has_them or not claim.requests) and is_selected
+
+
+def _can_hold_in(claim: NodeClaim, need: Requirement) -> bool:
+    return can_all_hold([need, *(it for it in claim.allowed if canonical(it.key) == canonical(need.key))])
 
 
 def _trouble_of(claim: NodeClaim, facts: Facts) -> Cause | None:
@@ -159,8 +186,8 @@ def _trouble_of(claim: NodeClaim, facts: Facts) -> Cause | None:
     return Cause(message + brief(claim.message, 300), _fix(fixes, claim.reason, "Read that node's conditions."))
 
 
-def _launch_fails(witness: str, error: str) -> Cause:
-    message = f"the launch of its node fails. {witness} says: {brief(error, 600)}"
+def _launch_fails(witness: str, error: str, whose: str = "its node") -> Cause:
+    message = f"the launch of {whose} fails. {witness} says: {brief(error, 600)}"
     return Cause(
         message, _fix(_AFTER_A_FAILED_LAUNCH, error, "Mend what is named; Karpenter's log has the whole error.")
     )

@@ -3,18 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from webhook.capacity.answers import amount_in_words
 from webhook.capacity.fit import Answer, Why, fit
-from webhook.capacity.instances import FACT_OF, find_instance
+from webhook.capacity.instances import find_instance
 from webhook.capacity.needs import Needs
 from webhook.decision.record import FENCE, MODEL, RECORD
 from webhook.decision.result import Code
 from webhook.kube import dig
-from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.scan import launches
-from webhook.scan.autoscaler_records import NO_SCALE_UP, SCALE_UP
+from webhook.scan.autoscaler_records import NO_SCALE_UP
 from webhook.scan.facts import Facts
 from webhook.scan.findings import Cause, Finding, Fix, advice, opt_in
+from webhook.scan.obstacles import fix_for, in_words, obstacles
 from webhook.scan.places import Place, places_for, ties_of
 from webhook.scan.workloads import ScannedPod
 from webhook.text import brief, listed
@@ -25,25 +24,7 @@ _LACKS_AN_OBJECT = re.compile(
     r"|pod has unbound immediate PersistentVolumeClaims|ResourceClaim not created yet|could not find ResourceClaim \S+"
     r"|device class \S+ does not exist"
 )
-_FIXES = {
-    Why.SELECTOR: "Correct the pod's selector, or put the label on a NodePool or node group.",
-    Why.TAINT: "If the pod belongs there, give it that toleration.",
-    Why.NO_TYPE: "Loosen the pool's requirements, or the pod's choice of nodes.",
-    Why.NO_KNOWN_TYPE: "Ask for less, or loosen the pool's requirements.",
-    Why.TOO_LARGE: "Ask for less, or allow a larger instance type.",
-    Why.TIGHT: "Ask for less, or allow a larger instance type.",
-    Why.DISK: "Ask for less, or give the node class a larger volume.",
-    Why.STATIC: "Raise its replicas.",
-    Why.SWITCHED_OFF: "Mend that NodePool.",
-    Why.OVER_LIMIT: "Raise that NodePool's limits.",
-    Why.AT_LIMIT: "Raise that NodePool's limits, or wait for one of its nodes to go.",
-    Why.FULL: "Wait for another pod to end, or add a node.",
-    Why.NOT_READY: "Uncordon or repair that node, or add one.",
-    Why.UNCOUNTED: launches.DECLARE_IT,
-}
 _DOUBTS_OF_THE_AUTOSCALER = (Why.UNCOUNTED, Why.NO_KNOWN_TYPE)  # once it has had its time, these are the cause
-_ADVERTISE_IT = "Set up the device plugin or the MIG profile that offers it, or ask for another resource."
-_MOST_NAMED = 3
 
 
 def pending(facts: Facts) -> Iterator[Finding]:
@@ -97,7 +78,7 @@ def cause_of(pod: ScannedPod, facts: Facts) -> Cause | None:
     nodepools = {place.name for place in places if place.kind == "NodePool" and _is_an_option(place)}
     said = launches.last_word(pod, facts)
     return (
-        launches.failed_launch(pod, nodepools, {it.name for it in places if it.fit.code is Why.AT_LIMIT}, facts)
+        launches.failed_launch(pod, needs, nodepools, {it.name for it in places if it.fit.code is Why.AT_LIMIT}, facts)
         or launches.node_on_its_way(pod, facts)
         or _devices_missing(pod, needs, facts)
         or _our_own_doing(pod, needs, places, facts)
@@ -122,7 +103,11 @@ def _not_yet_schedulable(pod: ScannedPod, facts: Facts) -> Cause | None:
             fix = advice("See the queue or controller that owns the gate.")
         return Cause(f"it waits for the scheduling gate {listed(gates)}", fix)
     said = pod.summary.trouble.scheduler_says
-    if (node := pod.summary.trouble.nominated) and said:
+    if "binding volumes" in said:
+        fix = advice("Read the Events of its volume claims:", "kubectl", "describe", "-n", pod.namespace, "pvc")
+        return Cause("the scheduler chose a node, and the pod's volume could not be made or bound there", fix)
+    # The scheduler also nominates a pod that it is about to bind.
+    if (node := pod.summary.trouble.nominated) and "nodes are available" in said:
         return Cause(
             f"it is nominated for the node {brief(node)}, and waits for room there",
             advice("Wait for the preempted pods to end."),
@@ -173,7 +158,7 @@ def _our_own_doing(pod: ScannedPod, needs: Needs, places: list[Place], facts: Fa
         found = places_for(pod, other, facts)
         return next((it for it in found if it.fit.is_worth_waiting_for and id(it.members[0]) in closed), None)
 
-    is_shut_out, obstacles = not any(map(_is_an_option, places)), _obstacles(pod, places, facts)
+    is_shut_out, why_not = not any(map(_is_an_option, places)), obstacles(pod, places, facts)
     opened_anew = opened_by(Needs.of(pod.admitted_anew.view.spec))
     opened_without = opened_by(needs._replace(selection=pod.running.view.selection))
     if FENCE in pod.record and opened_without:
@@ -182,11 +167,11 @@ def _our_own_doing(pod: ScannedPod, needs: Needs, places: list[Place], facts: Fa
             if opened_anew
             else "Add CPU capacity that fits it. If it belongs on an accelerator node, annotate it accelgate.io/allow."
         )
-        return Cause(f"accelgate fenced it off accelerator nodes, and {obstacles}", fix, bool(opened_anew))
+        return Cause(f"accelgate fenced it off accelerator nodes, and {why_not}", fix, bool(opened_anew))
     if opened_anew:
-        cause = _outdated(opened_anew) if RECORD in pod.annotations else _unpatched(pod, obstacles, facts)
+        cause = _outdated(opened_anew) if RECORD in pod.annotations else _unpatched(pod, why_not, facts)
     elif opened_without:
-        cause = _steered_away(pod, opened_without, obstacles, facts)
+        cause = _steered_away(pod, opened_without, why_not, facts)
     else:
         return None
     return cause._replace(needs_a_new_pod=True, is_lasting=is_shut_out)
@@ -197,13 +182,13 @@ def _outdated(opened: Place) -> Cause:
     return Cause(f"{message}. A new pod could run on {opened}", ())
 
 
-def _unpatched(pod: ScannedPod, obstacles: str, facts: Facts) -> Cause:
-    message = f"{obstacles}. It wasn't patched: the webhook was down, or its namespace has not opted in"
+def _unpatched(pod: ScannedPod, why_not: str, facts: Facts) -> Cause:
+    message = f"{why_not}. It wasn't patched: the webhook was down, or its namespace has not opted in"
     verify = advice("Check that the webhook is called:", "accelgate", "verify", "-n", pod.namespace)
     return Cause(message, opt_in(pod.namespace, facts, up_to="warn") + verify)  # warn patches such pods too
 
 
-def _steered_away(pod: ScannedPod, place: Place, obstacles: str, facts: Facts) -> Cause:
+def _steered_away(pod: ScannedPod, place: Place, why_not: str, facts: Facts) -> Cause:
     if model := pod.record.get(MODEL):
         what = f"keeps it to the model {brief(model)}, as its annotation asks, and so off {place}"
         fix = "Change accelgate.io/model, or add capacity with that model."
@@ -214,7 +199,7 @@ def _steered_away(pod: ScannedPod, place: Place, obstacles: str, facts: Facts) -
             f"keeps it off {place}, which is reserved for others",
             "Ask for a share of it, or add other capacity.",
         )
-    return Cause(f"accelgate {what}; {obstacles}", advice(fix))
+    return Cause(f"accelgate {what}; {why_not}", advice(fix))
 
 
 def _unseen_by_karpenter(pod: ScannedPod, needs: Needs, places: list[Place], facts: Facts) -> Cause | None:
@@ -225,10 +210,15 @@ def _unseen_by_karpenter(pod: ScannedPod, needs: Needs, places: list[Place], fac
     if not any(place.kind == "NodePool" and _is_an_option(place) for place in places):
         return None
     if any(reason.code is Code.CLAIM for reason in demand.reasons):
-        fix = "Request the device as a resource, or keep such nodes up in a static NodePool or a node group."
-        return Cause(
-            "it asks for its device by a DRA claim, for which Karpenter launches no node by default", advice(fix)
-        )
+        fix = "Request the device as a resource, or keep more such nodes up in a static NodePool or a node group."
+        message = "it asks for its device by a DRA claim, for which Karpenter launches no node by default"
+        if any(place.nodes and _is_an_option(place) for place in places):
+            reasons = listed(ties_of(pod) or ["a lack of room"])
+            return Cause(
+                f"the nodes that suit it are ruled out by {reasons}, and {message}",
+                advice("Wait for another pod to end, or add a node."),
+            )
+        return Cause(message, advice(fix))
     cpu_pools = [pool for pool in facts.policy.inventory.places if not pool.accelerator]
     if not any(fit(needs, pool).is_likely for pool in cpu_pools):
         return None
@@ -242,7 +232,7 @@ def _no_place_by_nature(pod: ScannedPod, places: list[Place], facts: Facts) -> C
     said = launches.last_word(pod, facts)
     if not facts.sees_every_place:
         return None
-    if said and said.reason in (SCALE_UP, NO_SCALE_UP) and not places:
+    if launches.points_to_another_group(said) or (said and said.reason == NO_SCALE_UP and not places):
         return None  # cluster-autoscaler knows of groups that have never had a node
     has_had_its_time = facts.is_past_startup(pod.summary.created) or launches.is_refusal(said)
     if not places:
@@ -255,15 +245,13 @@ def _no_place_by_nature(pod: ScannedPod, places: list[Place], facts: Facts) -> C
         return Cause(message, advice("Add a NodePool or node group that has it."))
     if any(_is_an_option(it) and not (has_had_its_time and it.fit.code in _DOUBTS_OF_THE_AUTOSCALER) for it in places):
         return None
-    nearest = places[0].fit.code
     # A group that has never had a node could yet take the pod, but would have the same taint, or be declared.
     is_lasting = bool(pod.running.demand.accelerators) and not pod.running.view.from_daemonset
-    is_lasting &= nearest is Why.TAINT or any(place.kind == "pool" for place in places)
-    message = _obstacles(pod, places, facts)
+    is_lasting &= places[0].fit.code is Why.TAINT or any(place.kind == "pool" for place in places)
+    message = obstacles(pod, places, facts)
     if said and said.reason == NO_SCALE_UP:
         message += f". {launches.in_its_words(said)}"
-    fix = _ADVERTISE_IT if _is_unadvertised(places) else _FIXES.get(nearest, "Change the pod, or that pool.")
-    return Cause(message, advice(fix), is_lasting=is_lasting)
+    return Cause(message, fix_for(places), is_lasting=is_lasting)
 
 
 def _no_place_for_now(pod: ScannedPod, places: list[Place], facts: Facts) -> Cause | None:
@@ -276,71 +264,8 @@ def _no_place_for_now(pod: ScannedPod, places: list[Place], facts: Facts) -> Cau
     if launching and (launches.is_refusal(said) or not ties or any(it.fit.answer is Answer.YES for it in launching)):
         return None
     if ties:
-        message = "; ".join(
-            [f"the nodes that suit it are ruled out by {listed(ties)}", *map(_in_words, waits[:_MOST_NAMED])]
-        )
+        message = "; ".join([f"the nodes that suit it are ruled out by {listed(ties)}", *in_words(waits)])
         return Cause(message, advice("Loosen that, or add a node that meets it."))
     if not waits or any(place.nodes and place.fit.is_likely for place in places):
         return None
-    return Cause(_obstacles(pod, places, facts), advice(_FIXES[waits[-1].fit.code]))
-
-
-def _obstacles(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
-    """Of the places that come nearest. Those that the pod doesn't select count only if there are no others."""
-    cpu_places = [place for place in places if not place.is_accelerated(facts)]
-    if FENCE in pod.record:  # the others only repeat the fence
-        places = cpu_places
-    if not places:
-        return "no known CPU pool or node can take it"
-    against = [place for place in places if not place.fit.is_likely]
-    opening = f"no known {'CPU ' if FENCE in pod.record else ''}pool or node can take it"
-    if waits := [place for place in against if place.fit.for_now]:
-        opening, nearest = f"{opening} now", sorted(waits, key=lambda place: bool(place.nodes))
-    elif len(against) < len(places):
-        return f"no node has come from {next(place for place in places if place.fit.is_likely)}"
-    else:
-        nearest = [place for place in against if place.fit.code is not Why.SELECTOR] or against
-        if len({place.fit for place in nearest}) == 1:
-            opening = _common_obstacle(pod, nearest, facts) or opening
-            if nearest[0].fit.code is Why.SELECTOR:  # that says it all
-                return opening
-    distinct = {place.fit: place for place in reversed(nearest)}  # a group and its nodes say the same
-    named = [place for place in nearest if distinct[place.fit] is place][:_MOST_NAMED]
-    return f"{opening}. {'; '.join(map(_in_words, named))}"
-
-
-def _common_obstacle(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
-    """In the author's terms, where all these places fail for one label or resource."""
-    code, detail, about = places[0].fit
-    accelerator = facts.policy.accelerators.of_resource(about)
-    if code is Why.SELECTOR:
-        wanted = detail.partition("=")[2]
-        if about == NODEPOOL_LABEL and wanted and wanted not in facts.nodepools:
-            return f"it selects the NodePool {wanted}, which does not exist"
-        suited = " with its accelerator" if pod.running.demand.accelerators else ""
-        return f"it selects the label {detail}, which no known pool or node{suited} has"
-    if code is Why.NO_TYPE and (nodepool := facts.nodepools.get(places[0].name)):
-        hardware = (str(need) for need in nodepool.requirements if need.key in FACT_OF)
-        return f"no instance type is left for it by NodePool {nodepool.name}, which requires {' and '.join(hardware)}"
-    if code is Why.UNCOUNTED and accelerator and about == accelerator.resource:
-        return "its pools have only fractional GPUs, such as g6f, which the autoscaler counts as none"
-    if _is_unadvertised(places):
-        return f"no node that it may run on advertises {brief(about)}"
-    if code is Why.TOO_LARGE and accelerator:
-        return "no node that it may run on has as many devices as it asks for, and autoscalers don't count time slices"
-    most = max((node.allocatable.get(about, 0) for place in places for node in place.nodes), default=0)
-    can_launch_others = any(place.kind == "NodePool" for place in places)
-    if code is Why.TOO_LARGE and most and pod.running.demand.accelerators and not can_launch_others:
-        return f"it asks for {detail}, and the largest node with its accelerator has {amount_in_words(about, most)}"
-    return ""
-
-
-def _is_unadvertised(places: list[Place]) -> bool:
-    """Whether the nearest place lacks an extended resource that none of these nodes has any of."""
-    code, _, about = places[0].fit
-    nodes = [node for place in places for node in place.nodes]
-    return code is Why.TOO_LARGE and "/" in about and bool(nodes) and not any(it.devices.get(about) for it in nodes)
-
-
-def _in_words(place: Place) -> str:
-    return f"{place}: {place.fit.message}"
+    return Cause(obstacles(pod, places, facts), fix_for(waits[-1:]))

@@ -1,8 +1,10 @@
 """How a pod fits each pool and sort of node. It reads no other pod: the scheduler has said if nodes are full."""
 
+import re
 from typing import NamedTuple
 
-from webhook.capacity.fit import Answer, Fit, Why, fit
+from webhook.capacity.answers import amount_in_words
+from webhook.capacity.fit import Answer, Fit, Why, fit, shortage
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool, Source
 from webhook.kube.snapshot import Node
@@ -17,12 +19,18 @@ _TIES = {
     "no available volume zone": "the zone of its volume",
     "available persistent volumes": "the lack of a volume for its claim",
     "exceed max volume count": "their number of volumes",
+    "ReadWriteOncePod": "a ReadWriteOncePod volume that another pod has",
+    "no available disk": "a disk that another pod has",
+    "enough free storage": "a lack of storage for its volume",
     "anti-affinity rules": "pod anti-affinity",
     "pod affinity rules": "its pod affinity",
     "topology spread constraints": "its topology spread",
     "free ports": "its host port",
     "cannot allocate all claims": "the lack of a free device for its claim",
 }
+_CLAUSE = re.compile(r"[:,.] [0-9]+ ([^,]*)")
+# The scheduler tries these first, so a node that fails on anything else has room.
+_UP_TO_ROOM = re.compile(r"Insufficient|Too many pods|taint|affinity/selector|unschedulable|node name|NodeAffinity")
 
 
 class Place(NamedTuple):
@@ -67,12 +75,30 @@ def _before_preemption(pod: ScannedPod) -> str:
     return pod.summary.trouble.scheduler_says.partition("preemption:")[0]
 
 
+def _are_nodes_full(pod: ScannedPod, needs: Needs) -> bool:
+    """Whether the scheduler found no room on any node that suits the pod."""
+    said = _before_preemption(pod)
+    out_of_room = ["Too many pods", *(f"Insufficient {resource}" for resource in needs.requests)]
+    return (
+        any(words in said for words in out_of_room)
+        and all(map(_UP_TO_ROOM.search, _CLAUSE.findall(said)))
+        and not ties_of(pod)
+        and "scheduler" not in needs.unmodelled  # another one may speak of the pod's whole gang
+    )
+
+
+def _on_a_full_node(pod: ScannedPod, needs: Needs, node: Node, facts: Facts) -> Fit:
+    """Waiting helps only if the pod fits beside the pods that never leave."""
+    staying = {} if pod.running.view.from_daemonset else facts.daemon_requests(node)
+    if lacking := shortage(needs.requests, node.allocatable, staying):
+        return Fit(Why.TOO_LARGE, f"{amount_in_words(lacking, needs.requests[lacking])} beside its DaemonSets")
+    return Fit(Why.FULL, "the pod")
+
+
 def places_for(pod: ScannedPod, needs: Needs, facts: Facts, *, everywhere: bool = False) -> list[Place]:
     """The best first. Unless `everywhere`, a pod that requests a device gets only the places with its accelerator."""
     wanted = [accelerator.name for accelerator in pod.running.demand.accelerators]
-    out_of_room = ["Too many pods", *(f"Insufficient {resource}" for resource in needs.requests)]
-    are_full = any(words in _before_preemption(pod) for words in out_of_room) and not ties_of(pod)
-    are_full &= "scheduler" not in needs.unmodelled  # another one may speak of the pod's whole gang
+    are_full = _are_nodes_full(pod, needs)
 
     def judged(place: Node | Pool, accelerator: str) -> Fit | None:
         has_the_device = not wanted or accelerator in wanted
@@ -83,7 +109,9 @@ def places_for(pod: ScannedPod, needs: Needs, facts: Facts, *, everywhere: bool 
             return found
         if not has_the_device:  # `fit` sees no device in an annotation or a claim
             return Fit(Why.TOO_LARGE, f"a pod that needs {listed(wanted)}")
-        return Fit(Why.FULL, "the pod") if are_full and isinstance(place, Node) and place.takes_pods else found
+        if are_full and isinstance(place, Node) and place.takes_pods:
+            return _on_a_full_node(pod, needs, place, facts)
+        return found
 
     pools: dict[str, Place] = {}  # a NodePool is a place for each accelerator that it can launch
     for pool in facts.policy.inventory.places:

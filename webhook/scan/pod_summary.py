@@ -14,7 +14,7 @@ from webhook.kube.schema import METADATA, SCHEDULED_SPEC, conform
 from webhook.kube.selectors import REQUIRED
 from webhook.kube.times import timestamp
 
-_STATES = [{"restartCount": int, "state": {"waiting": {"reason": str}, "terminated": {"exitCode": int}}}]
+_STATES = [{"name": str, "restartCount": int, "state": {"waiting": {"reason": str}, "terminated": {"exitCode": int}}}]
 _STATUS = {
     "conditions": [{"type": str, "status": str, "message": str}],
     "containerStatuses": _STATES,
@@ -38,7 +38,10 @@ class Spec(NamedTuple):
 
 class Trouble(NamedTuple):
     unready_since: float | None = None
+    # The next three are about the containers that have its devices.
+    stalled_since: float | None = None
     crash_loops: bool = False
+    is_finished: bool = False
     scheduler_says: str = ""
     ended: bool = False
     ended_at: float | None = None
@@ -73,7 +76,7 @@ def summarise_pod(raw: Json) -> PodSummary:
         _shared_spec(orjson.dumps(_with_device_variables(slim_spec(spec), spec))),
         created,
         started,
-        _trouble(status, started or created, bool(metadata.get("deletionTimestamp"))),
+        _trouble(status, spec, started or created, bool(metadata.get("deletionTimestamp"))),
     )
 
 
@@ -124,25 +127,45 @@ def _tight(value: object) -> bytes:
     return bytes(memoryview(orjson.dumps(value)))
 
 
-def _trouble(status: Json, began: float | None, terminating: bool) -> Trouble:
+def _trouble(status: Json, spec: Json, began: float | None, terminating: bool) -> Trouble:
     states = status.get("containerStatuses") or []
     if status.get("phase") in ("Succeeded", "Failed"):
-        ends = [timestamp(dig(each, "state", "terminated", "finishedAt")) for each in states]
-        return Trouble(ended=True, ended_at=max(filter(None, ends), default=None))
+        return Trouble(ended=True, ended_at=_last_end(states))
     conditions = {each.get("type"): each for each in status.get("conditions") or ()}
     ready = conditions.get("Ready") or {}
     if ready.get("status") == "True":
         return _NO_TROUBLE._replace(terminating=True) if terminating else _NO_TROUBLE
-    # A job is no longer Ready once one of its containers is done, though the others work on.
-    partly_done = any(dig(each, "state", "terminated", "exitCode") == 0 for each in states)
-    unready = (ready or status.get("phase") == "Pending") and not partly_done
+    is_unready = ready or status.get("phase") == "Pending"
+    unready_since = (timestamp(ready.get("lastTransitionTime")) or began) if is_unready else None
+    # A pod isn't Ready while a helper fails or is done, though the containers that have its devices work on.
+    holders = {each.get("name") for each in spec.get("containers") or () if _may_hold_a_device(each)}
+    own = [each for each in states if each.get("name") in holders]
+    works_on = any(each.get("ready") for each in own) if own else any(map(_is_done, states))
+    is_finished = bool(own) and all(map(_is_done, own))
+    blocking = [] if works_on else status.get("initContainerStatuses") or []
     return Trouble(
-        (timestamp(ready.get("lastTransitionTime")) or began) if unready else None,
-        any(map(_crash_loops, [*states, *(status.get("initContainerStatuses") or ())])),
+        unready_since,
+        None if works_on else (is_finished and _last_end(own)) or unready_since,
+        any(map(_crash_loops, [*(own or states), *blocking])),
+        is_finished,
         str(dig(conditions, "PodScheduled", "message") or ""),
         terminating=terminating,
         nominated=str(status.get("nominatedNodeName") or ""),
     )
+
+
+def _may_hold_a_device(container: Json) -> bool:
+    resources = container.get("resources") or {}
+    return bool(resources.get("claims")) or any("/" in name for name in resources.get("limits") or ())
+
+
+def _is_done(container: Json) -> bool:
+    return bool(dig(container, "state", "terminated", "exitCode") == 0)
+
+
+def _last_end(containers: list[Json]) -> float | None:
+    ends = [timestamp(dig(each, "state", "terminated", "finishedAt")) for each in containers]
+    return max(filter(None, ends), default=None)
 
 
 def _crash_loops(container: Json) -> bool:

@@ -40,7 +40,7 @@ def strays(judged: Judged, facts: Facts) -> Iterator[Finding]:
 def is_stuck(pod: ScannedPod, facts: Facts) -> bool:
     """For a pod that holds a device."""
     trouble = pod.summary.trouble
-    if not (trouble.crash_loops or facts.now - (trouble.unready_since or facts.now) > _UNREADY_SECONDS):
+    if not (trouble.crash_loops or facts.now - (trouble.stalled_since or facts.now) > _UNREADY_SECONDS):
         return False
     return bool(pod.running.demand.accelerators) or not pod.running.view.from_daemonset
 
@@ -82,7 +82,8 @@ def stuck(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
             message = "holds a device, and crash-loops"
             fix = advice("Read why it fails:", "kubectl", "logs", "-n", pod.namespace, f"pod/{pod.name}", "--previous")
         else:
-            message = f"holds a device, and has not been Ready since {written(trouble.unready_since or 0)}"
+            state = "only its helper containers have run" if trouble.is_finished else "has not been Ready"
+            message = f"holds a device, and {state} since {written(trouble.stalled_since or 0)}"
             fix = advice("See what it waits for:", "kubectl", "describe", "-n", pod.namespace, f"pod/{pod.name}")
         finding = Finding.on_pod("stuck-on-device", pod, message, fix + advice("Mend it, or stop its workload."))
         yield finding._replace(hourly_cost=device_cost(pod, each))

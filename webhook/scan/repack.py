@@ -11,17 +11,19 @@ from webhook.capacity.fit import Answer, Why, fit, shortage
 from webhook.capacity.instances import COUNTED, InstanceType, Types, find_instance, instance_table
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool
+from webhook.decision.existing import Running
 from webhook.decision.result import FENCING_MODES, Verdict
 from webhook.kube.device_signs import device_sign
+from webhook.kube.nodepools import CAPACITY_TYPE
 from webhook.kube.pods import REPLACING_KINDS
-from webhook.kube.selectors import ARCH, HOSTNAME
+from webhook.kube.selectors import ARCH, HOSTNAME, strongest_preference
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import CORDON
 from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
-from webhook.scan.devices import device_share
+from webhook.scan.devices import device_share, gives_as_much
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Fix, Saving, advice, on_owner, rolling_owner
-from webhook.scan.homes import Homes
+from webhook.scan.homes import Home, Homes
 from webhook.scan.karpenter import forbids_disruption
 from webhook.scan.states import Departures
 from webhook.scan.workloads import ScannedPod, Workload
@@ -30,19 +32,21 @@ from webhook.text import counted, listed
 _MOST_TRIED = 250  # nodes of one accelerator, which bounds the work and the length of the fix
 _ARCHITECTURES = frozenset({"amd64", "arm64"})
 _LEAST_SAVING = 0.01  # dollars an hour
+_ROUNDING = 1e-9
 
 
 class _Launch(NamedTuple):
     pool: Pool
     instance: InstanceType
     hourly_cost: float
+    may_be_spot: bool
 
 
 class _Move(NamedTuple):
     """Where the pods of one node would go."""
 
     source: AcceleratorNode
-    onto: list[tuple[Node, Needs]]  # for the pods with devices
+    onto: dict[ScannedPod, AcceleratorNode]  # for the pods with devices
     launches: list[_Launch]
 
     @property
@@ -57,8 +61,10 @@ def repacks(facts: Facts, departures: Departures, leaving: Collection[str]) -> I
         by_accelerator.setdefault(each.accelerator.name, []).append(each)
     planner = _Planner(facts, departures)
     for nodes in by_accelerator.values():
-        if moves := planner.plan([each for each in nodes if each.busy and each.name not in leaving]):
-            idle = [each.node for each in nodes if not each.busy or each.name in leaving]
+        # Reserved capacity costs the same when it is idle, so it is as good a home as a busy node.
+        in_use = {each.name: each for each in nodes if (each.busy or each.is_prepaid) and each.name not in leaving}
+        if moves := planner.plan(list(in_use.values())):
+            idle = [each.node for each in nodes if each.name not in in_use]
             yield _saving(moves, planner.would_attract(idle, moves))
     if workloads := sorted(planner.without_architecture):
         message = f"{listed(map(str, workloads), 3)} may fit on less, but could land on another CPU architecture"
@@ -71,6 +77,7 @@ class _Planner:
     def __init__(self, facts: Facts, departures: Departures) -> None:
         self._facts, self._departures = facts, departures
         self._taken: dict[str, Counter[str]] = {}  # of each node with room
+        self._spare: dict[str, float] = {}  # the share of each node's devices that no pod has
         self._launched = {name: Counter(nodepool.used) for name, nodepool in facts.nodepools.items()}
         self._by_architecture: dict[str, list[Node]] = {}
         for node in facts.nodes.values():
@@ -82,25 +89,27 @@ class _Planner:
     def _homes(self) -> Homes:
         return self._departures.homes
 
-    def plan(self, busy: list[AcceleratorNode]) -> list[_Move]:
+    def plan(self, nodes: list[AcceleratorNode]) -> list[_Move]:
         """It empties the nodes that waste most, into the fullest. A node that takes a pod stays."""
-        spare = {each.name: 1 - sum(device_share(pod, each) or 0 for pod in each.users) for each in busy}
-        with_room = {it.name: it.node for it in sorted(busy, key=lambda it: spare[it.name]) if spare[it.name] > 0}
+        spare = self._spare
+        spare |= {each.name: 1 - sum(device_share(pod, each) or 0 for pod in each.users) for each in nodes}
+        with_room = {it.name: it for it in sorted(nodes, key=lambda it: spare[it.name]) if spare[it.name] > 0}
         self._taken |= {name: Counter(self._facts.requested[name]) for name in with_room}
-        priced = [each for each in busy if each.hourly_cost and not each.is_prepaid]
+        priced = [each for each in nodes if each.hourly_cost and not each.is_prepaid]
         priced.sort(key=lambda it: (-spare[it.name] * (it.hourly_cost or 0), -(it.hourly_cost or 0)))
         moves, staying = [], set[str]()
         candidates = (each for each in priced if each.name not in staying and self._can_be_drained(each))
         for each in islice(candidates, _MOST_TRIED):
-            if move := self._try(each, [node for name, node in with_room.items() if name != each.name]):
+            if move := self._try(each, [other for other in with_room.values() if other is not each]):
                 moves.append(move)
-                staying.update(node.name for node, _ in move.onto)
+                staying.update(other.name for other in move.onto.values())
                 with_room.pop(each.name, None)
         return moves
 
     def _can_be_drained(self, each: AcceleratorNode) -> bool:
         return (
-            "PodDisruptionBudget" not in self._facts.found.forbidden
+            each.node.is_ready  # or its pods would never finish terminating
+            and "PodDisruptionBudget" not in self._facts.found.forbidden
             and all(self._can_move(pod, each.node) for pod in each.users)
             and all(self._can_move(pod, each.node) and not device_sign(pod.spec) for pod in each.strays)
             and self._departures.could_go(_drained(each))
@@ -127,31 +136,31 @@ class _Planner:
     def _is_fenced(self, pod: ScannedPod) -> bool:
         return self._facts.mode_of(pod.namespace) in FENCING_MODES
 
-    def _needs(self, pod: ScannedPod) -> Needs:
-        return self._homes.needs_of(pod.admitted_anew if self._is_fenced(pod) else pod.running)
+    def _replacement(self, pod: ScannedPod) -> Running:
+        return pod.admitted_anew if self._is_fenced(pod) else pod.running
 
-    def _try(self, each: AcceleratorNode, others: list[Node]) -> _Move | None:
+    def _needs(self, pod: ScannedPod) -> Needs:
+        return self._homes.needs_of(self._replacement(pod))
+
+    def _try(self, each: AcceleratorNode, others: list[AcceleratorNode]) -> _Move | None:
         """Keeps the room for the move if it saves money, and otherwise gives it back."""
-        onto, left = [], []
-        for needs in map(self._needs, sorted(each.users, key=lambda pod: -(device_share(pod, each) or 0))):
-            if node := self._take(needs, others):
-                onto.append((node, needs))
-            else:
-                left.append(needs)
-        move, strays = self._move(each, onto, left), []
-        for needs in map(self._needs, each.strays if move else ()):
-            home = self._homes.take(needs)
-            strays += [(home.place.name, needs)] if home else []
-            left += [] if home and home.fit.answer is Answer.YES else [needs]
-        move = move and self._move(each, onto, left)
+        largest_first = sorted(each.users, key=lambda pod: -(device_share(pod, each) or 0))
+        onto = {pod: other for pod in largest_first if (other := self._take(pod, each, others))}
+        left = [pod for pod in largest_first if pod not in onto]
+        move, homes = self._move(each, onto, left), {}
+        if move and each.strays:
+            homes = {pod: home for pod in each.strays if (home := self._homes.take(self._needs(pod)))}
+            unsure = [pod for pod in each.strays if pod not in homes or homes[pod].fit.answer is not Answer.YES]
+            move = self._move(each, onto, left + unsure)
         if move and self._keeps_its_architecture(each) and self._departures.goes(_drained(each)):
-            for pool, instance, _ in move.launches:
-                self._launched[pool.name].update(_counted_against_limits(instance, pool))
+            for launch in move.launches:
+                self._launched[launch.pool.name].update(_counted_against_limits(launch.instance, launch.pool))
             return move
-        for node, needs in onto:
-            self._taken[node.name].subtract(needs.requests)
-        for name, needs in strays:
-            self._homes.give_back(name, needs)
+        for pod, other in onto.items():
+            self._taken[other.name].subtract(self._needs(pod).requests)
+            self._spare[other.name] += device_share(pod, other) or 0
+        for pod, home in homes.items():
+            self._homes.give_back(home.place.name, self._needs(pod))
         return None
 
     def _keeps_its_architecture(self, each: AcceleratorNode) -> bool:
@@ -172,27 +181,44 @@ class _Planner:
             self._is_unpinned[key] = any(it.is_worth_waiting_for and it.code is not Why.NO_KNOWN_TYPE for it in fits)
         return self._is_unpinned[key]
 
-    def _take(self, needs: Needs, nodes: list[Node]) -> Node | None:
-        for node in nodes:
-            taken = self._taken[node.name]
-            if not shortage(needs.requests, node.allocatable, taken) and fit(needs, node).answer is Answer.YES:
+    def _take(self, pod: ScannedPod, source: AcceleratorNode, others: list[AcceleratorNode]) -> AcceleratorNode | None:
+        needs = self._needs(pod)
+        for other in others:
+            taken = self._taken[other.name]
+            if shortage(needs.requests, other.node.allocatable, taken) or not gives_as_much(other, source):
+                continue
+            # Neuron's devices and cores are two resources, and the same hardware.
+            share = device_share(pod, other) or 0
+            if share <= self._spare[other.name] + _ROUNDING and fit(needs, other.node).answer is Answer.YES:
                 taken.update(needs.requests)
-                return node
+                self._spare[other.name] -= share
+                return other
         return None
 
-    def _move(self, each: AcceleratorNode, onto: list[tuple[Node, Needs]], left: list[Needs]) -> _Move | None:
+    def _move(
+        self, each: AcceleratorNode, onto: dict[ScannedPod, AcceleratorNode], left: list[ScannedPod]
+    ) -> _Move | None:
         """Only Karpenter is known to launch the cheapest type, and a spot node's real price may be below that."""
         if left and (each.nodepool is None or each.is_spot):
             return None
         by_pool: dict[int, tuple[Pool, list[Needs]]] = {}
-        for needs in left:
-            home = self._homes.launch_for(needs)
+        for pod in left:
+            needs, home = self._first_launch(pod)
             if not (home and home.fit.answer is Answer.YES and isinstance(home.place, Pool)):
                 return None
             by_pool.setdefault(id(home.place), (home.place, []))[1].append(needs)
         launches = [self._cheapest(pool, pods, each.hourly_cost or 0) for pool, pods in by_pool.values()]
         move = _Move(each, onto, list(filter(None, launches)))
         return move if all(launches) and move.hourly_saving >= _LEAST_SAVING else None
+
+    def _first_launch(self, pod: ScannedPod) -> tuple[Needs, Home | None]:
+        """Karpenter takes a pod's strongest preference for a requirement, and tries its terms one at a time."""
+        needs, preference = self._needs(pod), strongest_preference(self._replacement(pod).view.spec)
+        for term in needs.selection.terms:
+            narrowed = needs._replace(selection=needs.selection._replace(terms=[[*term, *preference]]))
+            if home := self._homes.launch_for(narrowed):
+                return narrowed, home
+        return needs, None
 
     def _cheapest(self, pool: Pool, pods: list[Needs], below: float) -> _Launch | None:
         """Karpenter puts pods that wait together on one node, even where several small ones would cost less."""
@@ -202,7 +228,7 @@ class _Planner:
             only = replace(pool, types=bit)
             fits = (fit(needs._replace(requests=together), only, self._launched[pool.name]) for needs in pods)
             if all(found.answer is Answer.YES for found in fits):
-                return _Launch(pool, instance, cost) if cost < below else None
+                return _Launch(pool, instance, cost, _may_get_spot(pods, pool)) if cost < below else None
         return None
 
     def would_attract(self, idle: list[Node], moves: list[_Move]) -> list[Node]:
@@ -214,6 +240,11 @@ class _Planner:
 def _architecture(node: Node) -> str:
     row = find_instance(node.instance_type)
     return node.labels.get(ARCH) or (row.arch if row else "")
+
+
+def _may_get_spot(pods: list[Needs], pool: Pool) -> bool:
+    asked = (need for needs in pods for need in needs.selection.requirements if need.key == CAPACITY_TYPE)
+    return pool.allows_spot and all(need.accepts("spot") for need in asked)
 
 
 def _would_lose_host_data(pod: ScannedPod) -> bool:
@@ -238,12 +269,14 @@ def _counted_against_limits(instance: InstanceType, pool: Pool) -> dict[str, flo
 
 def _saving(moves: list[_Move], idle: list[Node]) -> Saving:
     names = [move.source.name for move in moves]
-    kept = {node.name: node for move in moves for node, _ in move.onto}
+    kept = {other.name for move in moves for other in move.onto.values()}
     new = Counter(launch.instance.name for move in moves for launch in move.launches)
     places = [listed(sorted(kept), 3), listed(counted(count, f"new {name} node") for name, count in new.items())]
     message = f"the pods on {listed(names, 3)} would fit on {' and '.join(filter(None, places))}"
     if any(map(_changes_the_model, moves)):
         message += ". Some would get another model of device, as nothing in their spec rules that out"
+    if any(map(_moves_to_spot, moves)):
+        message += ". Some could get a spot node, which can be interrupted"
     workloads = sorted({pod.workload for move in moves for pod in (*move.source.users, *move.source.strays)})
     fix = advice("Keep new pods off them:", "kubectl", "cordon", *(f"node/{name}" for name in names))
     # A selector, since an idle node may be gone by then.
@@ -254,8 +287,13 @@ def _saving(moves: list[_Move], idle: list[Node]) -> Saving:
     return Saving("repack", names, workloads, sum(move.hourly_saving for move in moves), message, fix)
 
 
+def _moves_to_spot(move: _Move) -> bool:
+    is_offered = any(other.is_spot for other in move.onto.values()) or any(it.may_be_spot for it in move.launches)
+    return is_offered and not move.source.is_spot
+
+
 def _changes_the_model(move: _Move) -> bool:
-    types = [move.source.node.instance_type, *(node.instance_type for node, _ in move.onto)]
+    types = [each.node.instance_type for each in (move.source, *move.onto.values())]
     rows = [*map(find_instance, types), *(launch.instance for launch in move.launches)]
     return len({row.model for row in rows if row and row.model}) > 1
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webhook.kube.times import parse_duration, written_duration
 from webhook.scan.activity import Activity
 from webhook.scan.devices import device_cost
-from webhook.scan.facts import AcceleratorNode, Facts
+from webhook.scan.facts import AcceleratorNode, Facts, is_initialized
 from webhook.scan.findings import Fix, Saving, advice, stop
 from webhook.scan.karpenter import shorten_delay
 from webhook.scan.prices import rate
@@ -51,7 +51,7 @@ def unused_workloads(activity: Activity, facts: Facts) -> list[Unused]:
 def find_savings(judged: list[Judged], unused: list[Unused], facts: Facts) -> list[Saving]:
     """The largest first."""
     departures = Departures(facts, judged)
-    savings = [*_shorter_delays(judged, facts), *_of_unused_devices(unused, facts, departures)]
+    savings = [*_shorter_delays(judged, facts, departures), *_of_unused_devices(unused, facts, departures)]
     savings += repacks(facts, departures, {name for saving in savings for name in saving.nodes})
     savings.sort(key=lambda it: (-it.hourly_saving, it.code, it.nodes, it.workloads))
     return [_with_spot_noted(saving, facts) for saving in savings]
@@ -72,11 +72,19 @@ def _with_spot_noted(saving: Saving, facts: Facts) -> Saving:
     return saving
 
 
-def _shorter_delays(judged: list[Judged], facts: Facts) -> Iterator[Saving]:
+def _waits_out_its_delay(judged: Judged, departures: Departures) -> bool:
+    """The delay doesn't run on a node that is starting or on its way out, or whose last pod is still ending."""
+    each = judged.each
+    is_empty = not judged.outlook.to_move and all(pod.summary.trouble.ended for pod in each.past_pods)
+    is_settled = each.node.takes_pods and is_initialized(each.node)
+    return judged.state is State.FREE and is_empty and is_settled and departures.could_go(each)
+
+
+def _shorter_delays(judged: list[Judged], facts: Facts, departures: Departures) -> Iterator[Saving]:
     """cluster-autoscaler's delay is a flag of its own, which the scan can't see."""
     waiting: dict[str, list[AcceleratorNode]] = {}
     for it in judged:
-        if it.state is State.FREE and it.each.nodepool and not it.outlook.to_move and _is_paid_by_the_hour(it.each):
+        if it.each.nodepool and _is_paid_by_the_hour(it.each) and _waits_out_its_delay(it, departures):
             waiting.setdefault(it.each.nodepool, []).append(it.each)
     for name, nodes in waiting.items():
         nodepool = facts.nodepools[name]

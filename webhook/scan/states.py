@@ -136,11 +136,7 @@ def _doubts(each: AcceleratorNode, pod: ScannedPod, needs: Needs, home: Home) ->
     if found.answer is not Answer.YES and not doubts:
         doubts.append(f"whether {place.name} takes a pod of {pod.workload}: {found.message}")
     is_spot = each.node.labels.get(CAPACITY_TYPE) == "spot"
-    if (
-        is_spot
-        and isinstance(place, Pool)
-        and all(it.accepts("spot") for it in place.requirements.get(CAPACITY_TYPE, ()))
-    ):
+    if is_spot and isinstance(place, Pool) and place.allows_spot:
         doubts.append("whether SpotToSpotConsolidation is on, which replacing a spot node needs")
     return doubts
 
