@@ -10,8 +10,9 @@ import yaml
 from devcluster.process import clean_environment
 from devcluster.release import CHART
 from scripts.chart_data import generated_files
-from tests.builders import PRESENT, ROOT, Judged, need, pool, required
+from tests.builders import DEFAULT, PRESENT, ROOT, Judged, need, pool, required
 from webhook import __version__
+from webhook.decision.advice import near_misses
 from webhook.kube.selectors import PREFERRED
 from webhook.policy.load import parse_policy
 
@@ -122,6 +123,12 @@ def test_bad_values_are_refused(helm, values, words):
     done = helm(values)
     assert done.returncode != 0
     assert words in done.stderr
+
+
+def test_check_takes_none_of_its_own_annotations_for_a_misspelling(helm):
+    objects = filter(None, yaml.safe_load_all(helm({"monitor": {"enabled": True}}).stdout))
+    pods = [each["spec"]["template"] for each in objects if each["kind"] in ("Deployment", "Job")]
+    assert [list(near_misses(each, DEFAULT)) for each in pods] == [[]] * 3
 
 
 def test_a_value_can_be_unset(render):

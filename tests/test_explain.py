@@ -275,6 +275,12 @@ def test_another_pods_launch_is_no_cause(others):
     assert explained(large, gpu_nodepool(), *others)["cause"] is None
 
 
+def test_a_new_pod_is_told_that_nothing_has_its_accelerator_but_is_no_finding_yet():
+    objects = [waiting(created=JUST_NOW), CPU, nodepool("cpu", families("m5"))]
+    assert explained(*objects)["cause"].startswith("no node has the accelerator nvidia")
+    assert not found("pending-pod", *objects)
+
+
 def test_a_node_is_not_called_full_when_something_unknown_ruled_it_out():
     said = f"0/2 nodes are available: 1 Insufficient {GPU}, 1 node(s) failed a plugin of our own."
     assert explained(waiting(said=said), CPU, gpu_node(GROUP))["cause"] is None

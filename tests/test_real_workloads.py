@@ -101,10 +101,10 @@ def test_affinity_to_its_own_kind_or_to_a_zone_is_no_tie(affinity):
 
 def test_a_denial_names_where_a_field_may_come_from():
     assert (
-        "RuntimeClass nvidia or the namespace's defaults"
+        "RuntimeClass nvidia or the namespace's annotations"
         in judge(pod(runtimeClassName="nvidia", **FLAVOR)).decision.denial()
     )
-    assert "see the namespace's defaults" in judge(pod(tolerations=[GPU_TOLERATION])).decision.denial()
+    assert "see the namespace's annotations" in judge(pod(tolerations=[GPU_TOLERATION])).decision.denial()
 
 
 @pytest.mark.parametrize("own", [None, required([need("zone", "In", "a")], [need("zone", "In", "b")])])

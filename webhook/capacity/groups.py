@@ -9,7 +9,7 @@ from typing import Any, Literal
 from webhook.capacity.accelerators import Accelerators, is_on
 from webhook.capacity.index import type_capacity
 from webhook.capacity.instances import EFA, find_instance
-from webhook.capacity.pools import ALWAYS_SHARED, GROUP_LABELS, Pool, Source, accelerator_of, pool_of
+from webhook.capacity.pools import ALWAYS_SHARED, GROUP_LABELS, UNGROUPED, Pool, Source, accelerator_of, pool_of
 from webhook.kube.selectors import Requirement, Term, canonical
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint
@@ -203,7 +203,7 @@ def group_places(
     members: dict[tuple[str, str, str, tuple[Taint, ...]], list[Node]] = {}
     for node in nodes:
         accelerator = accelerator_of(node, declared, accelerators)
-        name = group_name(node) or (node.instance_type or accelerator.name if accelerator else "nodes")
+        name = group_name(node) or (node.instance_type or accelerator.name if accelerator else UNGROUPED)
         taints = tuple(sorted(node.lasting_taints, key=str))
         members.setdefault((name, node.instance_type, accelerator.name if accelerator else "", taints), []).append(node)
     for (name, _, accelerator_name, taints), alike in sorted(members.items(), key=lambda item: str(item[0])):

@@ -21,6 +21,7 @@ GROUP_LABELS = (
     "cloud.google.com/gke-nodepool",
     "agentpool",
 )
+UNGROUPED = "nodes"  # stands for the group of CPU nodes that have none of those
 # Any kind of node can have these, whatever a policy says, and a fence on one would strand CPU pods.
 ALWAYS_SHARED = frozenset(
     {

@@ -34,7 +34,8 @@ def verify(
     registered = registrations(cluster)
     everything = [each for webhooks in registered.values() for each in webhooks]
     if not everything:
-        say(("not called  ", "bold red"), "accelgate has no registration in this cluster; run helm install")
+        fix = "run helm install, or helm upgrade if it was switched off"
+        say(("not called  ", "bold red"), f"accelgate has no registration in this cluster; {fix}")
         raise typer.Exit(FINDING)
     if is_switched_off(everything):
         say(("not called  ", "bold red"), "accelgate is switched off; set the chart's value enabled to true")

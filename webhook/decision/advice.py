@@ -27,6 +27,7 @@ _ANNOTATIONS = (
     RECORD,
     TAKEN_OUT,
 )
+_OF_THE_CHARTS_PODS = ("accelgate.io/policy", "accelgate.io/policy-checksum", "accelgate.io/input")
 _MOST_NEAR_MISSES = 5
 
 
@@ -75,7 +76,7 @@ def near_misses(pod: Json, policy: Policy) -> Iterator[Reason]:
         yield Reason(Code.NEAR_MISS, annotation_field(ALLOW_UNTIL), "allows nothing by itself", fix)
 
     ours = [*_ANNOTATIONS, *accelerators.by_count_annotation]
-    unknown = [key for key in annotations if key.startswith("accelgate") and key not in ours]
+    unknown = [key for key in annotations if key.startswith("accelgate") and key not in (*ours, *_OF_THE_CHARTS_PODS)]
     for key in unknown[:_MOST_NEAR_MISSES]:
         yield Reason(
             Code.NEAR_MISS,

@@ -28,7 +28,7 @@ POD_AFFINITY = f"spec.affinity.podAffinity.{REQUIRED}"
 
 def ask_to_be_allowed(policy: Policy) -> str:
     if policy.settings.guard.self_declared_exemptions:
-        return f'annotate it {ALLOW}: "<reason>"'
+        return f'annotate the pod {ALLOW}: "<reason>"'
     return "ask for an exemption in the policy"
 
 

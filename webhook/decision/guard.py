@@ -45,8 +45,8 @@ class Stray(NamedTuple):
         return guard.drifting == "reject" and bool(self.reachable & ~policy.index.discovered)
 
     def denials(self, pod: PodView, policy: Policy) -> list[Reason]:
-        first = "select other nodes" if self.reasons[0].code is Code.UNTAINTED_POOL else "remove this"
-        fix = f"The pod requests no accelerator: {first}, request one, or {ask_to_be_allowed(policy)}."
+        first = "select other nodes" if self.reasons[0].code is Code.UNTAINTED_POOL else "remove this field"
+        fix = f"The pod requests no accelerator: {first}, request a device, or {ask_to_be_allowed(policy)}."
         if self.reasons[0].code is not Code.UNTAINTED_POOL:
             fix += _where_to_look(pod, self.reasons)
         if self.aimed and self.reasons[0].code is not Code.AIMED_NODE:
@@ -61,7 +61,7 @@ def _where_to_look(pod: PodView, reasons: list[Reason]) -> str:
     # The API server merges these into a pod before any webhook sees it.
     runtime = f"RuntimeClass {brief(name)} or " if (name := pod.spec.get("runtimeClassName")) else ""
     opening = f"Look for it in {written}; if it isn't there" if written else "If you didn't write it"
-    return f" {opening}, see {runtime}the namespace's defaults."
+    return f" {opening}, see {runtime}the namespace's annotations."
 
 
 def find_stray(pod: PodView, demand: Demand, plan: Plan, policy: Policy, snapshot: Snapshot) -> Stray | None:

@@ -128,7 +128,8 @@ def requirements_of(term: NodeSelectorTerm) -> Term:
 def strongest_preference(spec: PodSpec) -> Term:
     preferred = dig(spec, "affinity", "nodeAffinity", PREFERRED) or ()
     strongest = max(preferred, key=lambda it: it.get("weight") or 0, default=None)
-    return requirements_of(dig(strongest, "preference") or {})
+    preference = dig(strongest, "preference")
+    return requirements_of(preference) if preference else ()
 
 
 class Selection(NamedTuple):

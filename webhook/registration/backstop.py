@@ -52,7 +52,8 @@ def backstop(policy: Policy, class_resources: tuple[str, ...]) -> Json:
     ]
     if policy.settings.guard.aimed == "reject":
         rules.append((_aimed_toleration(policy), "spec.tolerations", "the pod tolerates an accelerator's taint"))
-    fix = f"The pod requests no accelerator: remove this, request one, or {ask_to_be_allowed(policy)}. {TRY_REDIRECT}"
+    choices = f"remove this field, request a device, or {ask_to_be_allowed(policy)}"
+    fix = f"The pod requests no accelerator: {choices}. {TRY_REDIRECT}"
     return {
         "denies": all_of(
             [any_of(rule for rule, _, _ in rules), f"!({any_of(_reasons_to_pass(policy, class_resources))})"]

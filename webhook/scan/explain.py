@@ -155,7 +155,7 @@ def _added(pod: ScannedPod) -> Iterator[str]:
     elif AFFINITY in record:
         yield "Node affinity that keeps it off the pools that lack its device, or are reserved for others."
     if "prefers" in record:
-        yield f"A preference for the declared pools, by the label {record['prefers']}."
+        yield f"A preference for its accelerator's nodes, by the label {record['prefers']}."
     for change in packing_in_words(pod.raw):
         yield f"Packing, so that other nodes can empty: it {change}."
     if FENCE in record:

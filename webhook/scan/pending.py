@@ -239,10 +239,13 @@ def _no_place_by_nature(pod: ScannedPod, places: list[Place], facts: Facts) -> C
         accelerators = listed(it.name for it in pod.running.demand.accelerators)
         # A dump doesn't show a node group at zero, and the scheduler may never have looked at the pod.
         would_show = facts.found.live or facts.policy.inventory.karpenter
-        if not (accelerators and has_had_its_time and would_show and pod.summary.trouble.scheduler_says):
+        if not (accelerators and would_show and pod.summary.trouble.scheduler_says):
             return None
         message = f"no node has the accelerator {accelerators}, and no known pool launches one"
-        return Cause(message, advice("Add a NodePool or node group that has it."))
+        fix = "Add a NodePool or node group that has it."
+        return Cause(
+            message, advice(fix if has_had_its_time else f"{fix} One that has never had a node may yet start.")
+        )
     if any(_is_an_option(it) and not (has_had_its_time and it.fit.code in _DOUBTS_OF_THE_AUTOSCALER) for it in places):
         return None
     # A group that has never had a node could yet take the pod, but would have the same taint, or be declared.

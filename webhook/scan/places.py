@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webhook.capacity.answers import amount_in_words
 from webhook.capacity.fit import Answer, Fit, Why, fit, shortage
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool, Source
+from webhook.capacity.pools import UNGROUPED, Pool, Source
 from webhook.kube.snapshot import Node
 from webhook.scan.facts import Facts
 from webhook.scan.workloads import ScannedPod
@@ -60,7 +60,8 @@ class Place(NamedTuple):
     def __str__(self) -> str:
         if len(nodes := self.nodes) > 1:
             return " ".join(filter(None, [f"each of {len(nodes)}", nodes[0].instance_type, "nodes"]))
-        return f"{self.kind} {self.name}"
+        is_unnamed = (self.kind, self.name) == ("node group", UNGROUPED)
+        return "the unnamed group of CPU nodes" if is_unnamed else f"{self.kind} {self.name}"
 
 
 def ties_of(pod: ScannedPod) -> list[str]:
