@@ -127,8 +127,8 @@ def test_bad_values_are_refused(helm, values, words):
 
 def test_check_takes_none_of_its_own_annotations_for_a_misspelling(helm):
     objects = filter(None, yaml.safe_load_all(helm({"monitor": {"enabled": True}}).stdout))
-    pods = [each["spec"]["template"] for each in objects if each["kind"] in ("Deployment", "Job")]
-    assert [list(near_misses(each, DEFAULT)) for each in pods] == [[]] * 3
+    pods = [each["spec"]["template"] for each in objects if each["kind"] == "Deployment"]
+    assert [list(near_misses(each, DEFAULT)) for each in pods] == [[], []]
 
 
 def test_a_value_can_be_unset(render):

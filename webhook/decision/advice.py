@@ -27,7 +27,7 @@ _ANNOTATIONS = (
     RECORD,
     TAKEN_OUT,
 )
-_OF_THE_CHARTS_PODS = ("accelgate.io/policy", "accelgate.io/policy-checksum", "accelgate.io/input")
+_OF_THE_CHARTS_PODS = [f"accelgate.io/{name}" for name in ("policy", "policy-checksum", "prices-checksum", "input")]
 _MOST_NEAR_MISSES = 5
 
 
