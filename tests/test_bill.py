@@ -264,7 +264,11 @@ PREFERENCE = {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": {"matchEx
 STAYS = {
     "it prefers the type": [POOL, *karpenters("a"), user("a", affinity=PREFERENCE)],
     "its first term has the type": [POOL, *karpenters("a"), user("a", affinity=required([SAME_TYPE], [SMALLER_TYPE]))],
-    "the node isn't Ready": [POOL, unready(*karpenters("a")), user("a")],
+    "the node isn't Ready": [
+        gpu_nodepool(disruption={"budgets": [{"nodes": "5"}]}),
+        unready(*karpenters("a")),
+        user("a"),
+    ],
     "a job": [POOL, *karpenters("a"), user("a", kind="Job")],
     "no controller": [POOL, *karpenters("a"), user("a", kind=None)],
     "do-not-disrupt": [POOL, *karpenters("a"), user("a", annotations={DO_NOT_DISRUPT: "true"})],
