@@ -120,6 +120,15 @@ def test_nodes_that_a_nodepool_describes_and_fargates_are_not_recorded():
     assert Replica({}).sees(*nodes, nodepools=[nodepool("gpu", families("g5"))]) == []
 
 
+@pytest.mark.parametrize("present", [[], [nodepool("gpu", families("g5")), nodepool("cpu", families("c5"))]])
+def test_the_nodes_of_a_deleted_nodepool_are_not_held_against_a_new_one(present):
+    orphans = [
+        node("g", "p5.48xlarge", {"karpenter.sh/nodepool": "gpu"}, ["team=old:NoSchedule"]),
+        node("c", "m5.large", {"karpenter.sh/nodepool": "cpu"}),
+    ]
+    assert after(orphans, *present).inventory == after([], *present).inventory
+
+
 def test_writes_are_rare():
     replica = Replica({})
     relabelled = node("g", "g5.xlarge", {GROUP: "ml", "tick": "1"})

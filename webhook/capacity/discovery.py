@@ -56,8 +56,7 @@ def discover(declared: Declared, snapshot: Snapshot, nodes: list[Node], remember
     """One of each set of nodes that are alike is enough."""
     nodepools = {name: checked_nodepool(it) for name, it in sorted(snapshot.all("NodePool").items())}
     by_name = {name: nodepool_group(it, declared.accelerators) for name, it in nodepools.items() if not it.problem}
-    # A group whose NodePool was deleted won't come back.
-    remembered = [it for it in remembered if it.node.labels.get(NODEPOOL_LABEL) in (None, *nodepools)]
+    remembered = [it for it in remembered if it.can_come_back(nodepools)]
     unexplained = [node for node in nodes if not _is_explained(node, by_name, declared)]
     of_nodes = list(map(_with_identifying_labels, accelerator_groups(unexplained, *declared)))
     cpu_nodes = list(filter(declared.is_cpu_node, [*nodes, *(it.node for it in _without_nodes(remembered, nodes))]))

@@ -40,6 +40,10 @@ class Seen(NamedTuple):
         """The record has whole seconds."""
         return self.last_seen > other.last_seen - 1
 
+    def can_come_back(self, nodepools: Mapping[str, NodePool]) -> bool:
+        """A NodePool's nodes outlive it, and so get recorded. A new NodePool of that name speaks for itself."""
+        return self.node.labels.get(NODEPOOL_LABEL) in (None, *nodepools) and is_in_a_group(self.node, nodepools)
+
     def text(self) -> str:
         entry = {
             "version": _VERSION,
