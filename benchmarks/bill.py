@@ -34,14 +34,17 @@ def main(arguments: list[str]) -> None:
     except (InputError, Unavailable) as error:
         sys.exit(str(error))
     for names, types in pools.items():
-        seconds = max(job.arrives + job.seconds for jobs in workloads[names].values() for job in jobs) / options.speed
-        print(f"replaying on {names}, which takes about {seconds / MINUTE + 2:.0f} minutes", file=sys.stderr)
         rows = {
             title: [Lane(f"{arm.namespace}-{number}", arm, jobs) for arm in ARMS]
             for number, (title, jobs) in enumerate(workloads[names].items())
         }
-        lanes = [lane for row in rows.values() for lane in row]
-        replay(lanes, [it.name for it in types], Settings(options.speed, options.consolidate, options.remove_after))
+        # With consolidation each lane is a cluster, and one machine can run only a few.
+        turns = list(rows.values()) if options.consolidate else [[lane for row in rows.values() for lane in row]]
+        seconds = sum(max(job.arrives + job.seconds for lane in turn for job in lane.jobs) for turn in turns)
+        minutes = seconds / options.speed / MINUTE + 2 * len(turns)
+        print(f"replaying on {names}, which takes about {minutes:.0f} minutes", file=sys.stderr)
+        for turn in turns:
+            replay(turn, [it.name for it in types], Settings(options.speed, options.consolidate, options.remove_after))
         report(names, rows, types)
 
 
