@@ -12,6 +12,7 @@ from webhook.registration.objects import CALL_SECONDS, MUTATING, our_webhooks
 from webhook.text import listed
 
 _RETRY_SECONDS = 60
+_ECHO_SECONDS = 0.5  # for the watch to show our own write
 _EFFECT = "node groups at zero nodes may be forgotten when this replica restarts"
 
 
@@ -64,7 +65,9 @@ class RecordKeeper:
         if now < self._retry_at or not (changes := self._memory.changes(now)):
             return
         try:
-            self._store.put("ConfigMap", self._cluster.call("PATCH", self._path, {"data": changes}, CALL_SECONDS))
+            # The watch brings the result. The answer to this call could be older than what the watch has seen.
+            self._cluster.call("PATCH", self._path, {"data": changes}, CALL_SECONDS)
+            self._retry_at = now + _ECHO_SECONDS
         except ClusterError as error:
             self._retry_at = now + _RETRY_SECONDS
             self._say_once(f"can't write it: HTTP {error.status}" if error.status else "can't reach the cluster")
