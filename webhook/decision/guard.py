@@ -24,7 +24,7 @@ from webhook.kube.wire import Toleration
 from webhook.policy.model import Policy
 from webhook.text import brief, listed
 
-TRY_REDIRECT = "In the mode redirect, it would be sent to CPU nodes instead."
+TRY_REDIRECT = "The mode redirect would send it to CPU nodes."
 
 _REST_OF_A_RECORD = 1024  # bytes
 _FARGATE_SCHEDULER = "fargate-scheduler"  # it gives each pod a node of its own
