@@ -187,7 +187,8 @@ def test_admission_outlives_the_api_server_and_the_watch_recovers(plane, new_nam
 def test_with_every_replica_dead_pods_are_still_created(plane, new_namespace, values):
     namespace = new_namespace("enforce")
     add_nodes(plane, [node("cpu", "m5.large"), node("gpu", "g5.xlarge")])
-    with installed(plane, values | {"scope": "cluster"}) as release:
+    # The annotation gives its ReplicaSet a new name. The controller can stall on one that has just been deleted.
+    with installed(plane, values | {"scope": "cluster", "podAnnotations": {"test": namespace}}) as release:
         release.wait_until_called(namespace)
         release.wait_until_in_force()
         assert "affinity" in dry_run(plane, namespace, pod()).json()["spec"]  # the GPU node has no taint
