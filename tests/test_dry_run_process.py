@@ -169,8 +169,14 @@ def test_the_queue_is_bounded(serve, padding, served):
 
 def test_uploads_of_dry_runs_leave_room_for_a_large_review(serve):
     server = serve(BUFFERED_BYTES=limits.MIB, DRY_RUN_QUEUE_BYTES=2 * limits.MIB, STALL_SECONDS=30)
-    with send(server, " " * 1_000_000, length=2_000_000):
-        wait_for(lambda: server.http.post("/mutate", content=" " * 600_000).status_code == 429, "the upload")
+    with contextlib.ExitStack() as uploads:
+
+        def fills_the_queue():
+            """If the probe gets in first, it is the upload that is refused."""
+            uploads.enter_context(send(server, " " * 1_000_000, length=2_000_000))
+            return server.http.post("/mutate", content=" " * 600_000).status_code == 429
+
+        wait_for(fills_the_queue, "the upload")
         assert server.http.post("/mutate/enforce", content=json.dumps(review(pod())) + " " * 600_000).is_success
 
 
