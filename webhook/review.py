@@ -147,7 +147,7 @@ def warnings_for(decision: Decision, mode: str) -> list[str]:
     if verdict is Verdict.FENCED and mode == WARN:
         stray = reasons[-1]
         would = f"accelgate would keep this pod off accelerator nodes in enforce mode: {stray.field}: {stray.cause}"
-        return [would, *_with_fixes([it for it in reasons if it.code is Code.NOT_ALLOWED])]
+        return [would, *_with_fixes([it for it in reasons if it.code in (Code.NOT_ALLOWED, Code.SOFT)])]
     return _with_fixes(reasons)
 
 

@@ -17,6 +17,7 @@ nvidia:
     - nvidia.com/gpumem-percentage
     - nvidia.com/gpucores
     - volcano.sh/vgpu-*
+    - k8s.amazonaws.com/vgpu
   # Windows advertises any vendor's GPU as a DirectX device.
   possibleResources: [nvidia.com/*, directx.microsoft.com/*, microsoft.com/directx]
   annotations: [gpu-fraction, gpu-memory]
@@ -36,7 +37,7 @@ nvidia:
   vendor: nvidia
   families: ["p[0-9]*.*", "g[0-9]*.*", "gr[0-9]*.*"]
   countAnnotation: accelgate.io/gpu
-  plugins: ["*nvidia*device-plugin*", "*nvdp*device-plugin*", "*hami*device-plugin*", "*volcano*device-plugin*"]
+  plugins: ["*nvidia*device-plugin*", "*nvdp*device-plugin*", "*hami*device-plugin*", "*volcano*device-plugin*", "*virtual-gpu*plugin*"]
 neuron:
   resources: [aws.amazon.com/neuron, aws.amazon.com/neuroncore, aws.amazon.com/neurondevice]
   possibleResources: [aws.amazon.com/neuron*]

@@ -25,6 +25,7 @@ class Why(StrEnum):
     REMEMBERED = "remembered"
     TOO_LONG = "too-long"
     PREEMPTION = "preemption"
+    MIN_VALUES = "min-values"
     DISK = "disk"
     TIGHT = "tight"
     NO_KNOWN_TYPE = "no-known-type"
@@ -55,6 +56,7 @@ _MESSAGES = {
     Why.REMEMBERED: "it has no node now, and may not scale up again",
     Why.TOO_LONG: "the pod's selector and affinity are too long to work through",
     Why.PREEMPTION: "it has no room for {}, unless the pod preempts another",
+    Why.MIN_VALUES: "the types that take the pod may be too few for its minValues of {}",
     Why.DISK: "its nodes' disks may be too small for {}",
     Why.TIGHT: "it is too close to tell whether a new node has room for {}",
     Why.NO_KNOWN_TYPE: "no instance type that accelgate knows {}, though a newer one may",
@@ -98,6 +100,11 @@ class Fit(NamedTuple):
     @property
     def is_likely(self) -> bool:
         return _RANK[self.code] < _RANK[Why.REMEMBERED]
+
+    @property
+    def is_sure_but_for_room(self) -> bool:
+        """Whether the place takes the pod as soon as it has room, or has grown."""
+        return self.code in (Why.FITS, Why.NODE_GROUP, Why.REMEMBERED) or self.for_now
 
     @property
     def for_now(self) -> bool:

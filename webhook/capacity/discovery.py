@@ -34,11 +34,12 @@ from webhook.capacity.pools import (
 )
 from webhook.capacity.remembered import Seen, is_in_a_group, key_of
 from webhook.kube.nodepools import NODEPOOL_LABEL, TOLERATE_ANNOTATION, NodePool
-from webhook.kube.selectors import INSTANCE_TYPE, OS, Requirement, canonical
+from webhook.kube.selectors import INSTANCE_TYPE, LOCATION_KEYS, OS, Requirement, canonical
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.taints import Taint
 from webhook.text import listed
 
+_NETWORKING = "vpc.amazonaws.com/"  # EFA and pod interfaces, which CPU types have too
 _FLAPS, _FLAP_SECONDS = 3, 60  # a label flaps after this many changes on one node, with no rest this long between them
 
 
@@ -59,7 +60,8 @@ def discover(declared: Declared, snapshot: Snapshot, nodes: list[Node], remember
     remembered = [it for it in remembered if it.can_come_back(nodepools)]
     unexplained = [node for node in nodes if not _is_explained(node, by_name, declared)]
     of_nodes = list(map(_with_identifying_labels, accelerator_groups(unexplained, *declared)))
-    cpu_nodes = list(filter(declared.is_cpu_node, [*nodes, *(it.node for it in _without_nodes(remembered, nodes))]))
+    seen_nodes = [*nodes, *(seen.node for seen in _without_nodes(remembered, nodes))]
+    cpu_nodes = list(filter(declared.is_cpu_node, seen_nodes))
     on_cpu_nodes = cpu_labels(by_name.values(), declared.accelerators)
     on_cpu_nodes |= {pair for node in cpu_nodes for pair in node.labels.items() if pair[1] != ANY_VALUE}
 
@@ -95,8 +97,25 @@ def discover(declared: Declared, snapshot: Snapshot, nodes: list[Node], remember
         tuple(drift),
         (*notes, *_reservations(pools)),
         tuple((seen.node.name, seen.last_seen) for seen in remembered),
+        cpu_locations=frozenset(map(_location, cpu_nodes)),
+        device_resources=_unfamiliar_devices(seen_nodes, cpu_nodes, declared.accelerators),
         seen=bool(nodes or nodepools or remembered),
     )
+
+
+def _location(node: Node) -> frozenset[tuple[str, str]]:
+    labels = {canonical(key): value for key, value in node.labels.items() if value != ANY_VALUE}
+    return frozenset((key, labels[key]) for key in LOCATION_KEYS if key in labels)
+
+
+def _unfamiliar_devices(nodes: list[Node], cpu_nodes: list[Node], accelerators: Accelerators) -> frozenset[str]:
+    """Return the extended resources that only accelerator nodes advertise, and that no accelerator is known by."""
+
+    def advertised(some_nodes: list[Node]) -> set[str]:
+        return {name for node in some_nodes for name, amount in node.devices.items() if amount > 0}
+
+    names = advertised(nodes) - advertised(cpu_nodes)
+    return frozenset(name for name in names if not (accelerators.may_be_device(name) or name.startswith(_NETWORKING)))
 
 
 def _nodepool_places(

@@ -15,9 +15,9 @@ from webhook.capacity.answers import FITS, Answer, Fit, Why, amount_in_words, fo
 from webhook.capacity.instances import COUNTED, DEVICES, EFA, InstanceType, Match, Types, types_with_at_least
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import DaemonShare, Pool, Source
-from webhook.kube.nodepools import NODEPOOL_LABEL, NodePool
+from webhook.kube.nodepools import NodePool
 from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, OS, Requirement, Term, can_all_hold, canonical
-from webhook.kube.snapshot import Node, Snapshot
+from webhook.kube.snapshot import SIZE_STEP, Node, Snapshot
 from webhook.text import brief, listed
 
 __all__ = [
@@ -87,9 +87,11 @@ class LikelyPools:
 
 def running_node_for(needs: Needs, snapshot: Snapshot, is_wanted: Callable[[Node], object]) -> Node | None:
     """A NodePool's node can offer more than Karpenter counts on: time slices, hugepages, labels that agents add."""
-    sorts = {(node.labels.get(NODEPOOL_LABEL), node.instance_type): node for node in snapshot.nodes()}
-    nodes = (node for (nodepool, _), node in sorts.items() if nodepool and is_wanted(node))
-    return next((node for node in nodes if (found := fit(needs, node)).is_likely or found.for_now), None)
+    for node in snapshot.karpenter_samples():
+        found = fit(needs, node)
+        if (found.is_likely or found.for_now) and is_wanted(node):
+            return node
+    return None
 
 
 def _on_node(needs: Needs, terms: list[Term], node: Node, used: Amounts) -> Fit:
@@ -179,6 +181,10 @@ def _in_group(needs: Needs, types: Types, pool: Pool) -> Fit:
         return _in_declared_pool(requests, types, pool)
     if lacking := shortage(requests, pool.largest, pool.daemons.least):
         return for_amount(Why.TOO_LARGE, lacking, requests[lacking])
+    # A group's memory is known only to the next step, and not every DaemonSet is known to run there.
+    least = {**pool.largest, "memory": pool.largest.get("memory", math.inf) - SIZE_STEP}
+    if tight := shortage(requests, least, pool.daemons.most):
+        return for_amount(Why.TIGHT, tight, requests[tight])
     return Fit(Why.REMEMBERED if pool.source is Source.REMEMBERED else Why.NODE_GROUP)
 
 
@@ -229,6 +235,7 @@ def _on_new_node(needs: Needs, term: Term, types: Types, pool: Pool, nodepool: N
         found = _beyond_the_table(needs, term, types, pool, nodepool)
     else:
         found = _within_limits(holding, requests, nodepool, used)
+        found = worst(found, karpenter.has_enough_choice(nodepool, surely))
     found = worst(found, _limit_on_any_node(requests, nodepool, used))
     for resource, amount in requests.items():
         if resource == _DISK:
@@ -253,6 +260,8 @@ def _beyond_the_table(needs: Needs, term: Term, types: Types, pool: Pool, nodepo
     wants_a_device = not DEVICES.isdisjoint(needs.requests) or any(map(karpenter.requires_a_device, term))
     asked = [*karpenter.label_requirements(nodepool), *term]
     if (wants_a_device and not pool.accelerator) or not karpenter.allows_newer_types(asked):
+        return no
+    if any(needs.requests.get(resource, 0) >= most for resource, most in karpenter.most_of_any_type(asked).items()):
         return no
     if (alike := karpenter.types_of_the_same_size(asked)) and not _holding(
         alike, needs.requests, pool.daemons

@@ -188,6 +188,11 @@ def is_in_table(fact: str, value: str) -> bool:
     return value in _types_by_fact()[fact]
 
 
+def count_values(fact: str, types: Types) -> int:
+    """Return how many known values of a fact there are among these types."""
+    return sum(value is not None and bool(having & types) for value, having in _types_by_fact()[fact].items())
+
+
 def types_meeting(need: Requirement) -> Types:
     """For a key in `FACT_OF`. A type stays in where its value isn't known."""
     by_value = _types_by_fact()[FACT_OF[need.key]]

@@ -15,6 +15,7 @@ from webhook.capacity.instances import (
     TYPE_KEYS,
     Types,
     all_types,
+    count_values,
     facts_in_name,
     instance_table,
     is_in_table,
@@ -40,6 +41,7 @@ from webhook.text import brief, quoted
 # Labels that a provisioner gives only to the types that have such a device.
 _DEVICE_LABEL = re.compile(r".*/(?:instance|sku)-(gpu|accelerator)-.*")
 _SIZE_FACTS = ("cpu", "memory", "size", "gpu-count", "accelerator-count")
+_UNITS = {"cpu": 1, "memory": 2**20}  # of the labels instance-cpu and instance-memory
 _NODE_CLASS_LABELS = {KARPENTER_AWS: f"{KARPENTER_AWS}/ec2nodeclass", AUTO_MODE: f"{AUTO_MODE}/nodeclass"}
 _AWS_PLACE = re.compile(r"[a-z]{2,4}(-[a-z]+)+-[0-9].*")  # us-east-1, us-east-1a, us-west-2-lax-1a
 _SET_AT_LAUNCH = re.compile(
@@ -118,13 +120,20 @@ def can_launch(nodepool: NodePool, selection: Selection) -> Fit:
         return Fit(Why.RESERVATION)
     if selection.names_nodes:  # Karpenter ignores such a pod, even if another of its terms would do
         return Fit(Why.UNMODELLED, "pod's affinity to nodes by name")
-    if nodepool.has_min_values:
-        return Fit(Why.UNMODELLED, "NodePool's minValues")
     for need in nodepool.requirements:
         if need.key not in FACT_OF and _is_the_providers(need.key, nodepool):
             return Fit(Why.UNMODELLED, f"NodePool's requirement on {brief(need.key)}")
         if need.key == OS and not need.accepts("linux"):
             return Fit(Why.UNMODELLED, "sizes of Windows nodes")
+    return FITS
+
+
+def has_enough_choice(nodepool: NodePool, types: Types) -> Fit:
+    """Whether the types that are left for a pod meet the NodePool's minValues."""
+    for key, minimum in nodepool.min_values.items():
+        fact = FACT_OF.get(canonical(key))
+        if not fact or count_values(fact, types) < minimum:
+            return Fit(Why.MIN_VALUES, f"{minimum} for {brief(key)}", key)
     return FITS
 
 
@@ -215,6 +224,17 @@ def types_of_the_same_size(needs: Term) -> Types:
         ):
             types &= types_meeting(need)
     return max(types, 0)
+
+
+def most_of_any_type(needs: Term) -> dict[str, float]:
+    """Return the CPUs and bytes of memory that these requirements allow a machine, even of a type that is newer."""
+    most: dict[str, float] = {}
+    for need in needs:
+        fact = FACT_OF.get(need.key, "")
+        if fact in _UNITS and need.operator in ("Lt", "In") and need.values and all(map(str.isdecimal, need.values)):
+            largest = max(map(float, need.values)) * _UNITS[fact]
+            most[fact] = min(largest, most.get(fact, largest))
+    return most
 
 
 def launchable(nodepool: NodePool, accelerators: Accelerators) -> frozenset[str] | None:

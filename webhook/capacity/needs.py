@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from webhook.kube import Json, dig
-from webhook.kube.pods import containers, pod_requests
+from webhook.kube.pods import host_ports, pod_requests
 from webhook.kube.selectors import ARCH, HOSTNAME, REQUIRED, Requirement, Selection, Term, required_terms
 from webhook.kube.taints import Tolerations
 from webhook.kube.wire import PodSpec
@@ -28,9 +28,7 @@ class Needs(NamedTuple):
 
         nodeName is left out, so for a running pod these are the needs of its replacement.
         """
-        ports = frozenset(
-            port["hostPort"] for it in containers(spec) for port in dig(it.raw, "ports") or () if port.get("hostPort")
-        )
+        ports = host_ports(spec)
         apart = [*(dig(spec, "affinity", "podAntiAffinity", REQUIRED) or ()), *repelled_by]
         spreads = dig(spec, "topologySpreadConstraints") or ()
         spread = [term for term in spreads if term.get("whenUnsatisfiable") != "ScheduleAnyway"]

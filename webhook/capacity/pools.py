@@ -157,4 +157,7 @@ class Inventory(NamedTuple):
     drift: tuple[Drift, ...] = ()
     notes: tuple[str, ...] = ()  # for the operator
     last_seen: tuple[tuple[str, float], ...] = ()  # for each key in the record of groups
+    # The zone and region labels that CPU nodes have been seen with, once for each zone.
+    cpu_locations: frozenset[frozenset[tuple[str, str]]] = frozenset()
+    device_resources: frozenset[str] = frozenset()  # unfamiliar ones that only accelerator nodes advertise
     seen: bool = False  # whether there was any node or NodePool

@@ -14,7 +14,16 @@ from webhook.decision.advice import elastic_inference, near_misses
 from webhook.decision.engine import decide
 from webhook.decision.existing import resubmitted
 from webhook.decision.plan import PREFERRED_PODS
-from webhook.decision.record import ACCELERATOR_LABEL, PACKED, POOLS, RECORD, TAKEN_OUT, TakenOut, parse_record
+from webhook.decision.record import (
+    ACCELERATOR_LABEL,
+    PACKED,
+    POOLS,
+    RECORD,
+    SOFT_FENCE,
+    TAKEN_OUT,
+    TakenOut,
+    parse_record,
+)
 from webhook.decision.result import ENFORCE, Code, Reason, Verdict, annotation_field
 from webhook.errors import InputError
 from webhook.kube import Json, dig
@@ -268,6 +277,9 @@ def _affinity(before: PodSpec, pod: Json, verdict: Verdict) -> Iterator[str]:
     own, terms = required_terms(before) or [], required_terms(pod["spec"]) or []
     had = [each for term in own for each in term.get("matchExpressions") or ()]
     choices = list(dict.fromkeys(filter(None, (_nodes(term, had) for term in terms))))
+    if SOFT_FENCE in parse_record(dig(pod, "metadata", "annotations", RECORD) or ""):
+        yield "gets a preference for other nodes than accelerator nodes"
+        return
     if choices and verdict.is_fenced:
         yield "gets node affinity that keeps it off accelerator nodes"
     elif choices:

@@ -45,7 +45,7 @@ class Watch(threading.Thread):
                 if status != 410:
                     self._say_once("warning", "watch-failed", str(status), error=str(error))
                 # We can do without the kinds that not every cluster has, but not without a core one such as Node.
-                self.ready |= bool(self.kind.group and status)
+                self.ready |= bool(status and (self.kind.group or self.kind.is_optional))
             if time.monotonic() - started > _LONGEST_DELAY:
                 delay = _FIRST_DELAY
             else:

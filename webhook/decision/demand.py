@@ -106,7 +106,7 @@ def _read_other_resource(ask: Ask, policy: Policy, snapshot: Snapshot) -> tuple[
     classes = [ask.resource.removeprefix(DEVICE_CLASS_RESOURCE)] if implicit else snapshot.classes_serving(ask.resource)
     if accelerator := next(filter(None, (_accelerator_of_class(name, policy, snapshot) for name in classes)), None):
         return accelerator, None
-    if classes or policy.accelerators.may_be_device(ask.resource):
+    if classes or policy.accelerators.may_be_device(ask.resource) or ask.resource in policy.inventory.device_resources:
         cause = f"{brief(ask.resource)} may be an accelerator under another name"
         return None, Reason(Code.UNRESOLVED_RESOURCE, f"{ask.container.field}.resources", cause)
     return None, None

@@ -9,9 +9,10 @@ from webhook.decision.exemptions import (
     might_be_exempt,
     out_of_scope,
     placed_by_kueue,
-    unfenced_follower,
+    reason_to_stay,
     why_not_allowed,
 )
+from webhook.decision.fencing import fence
 from webhook.decision.plan import Judgement, Plan, patch_for
 from webhook.decision.redirect import aims_of, redirect
 from webhook.decision.result import ENFORCE, Decision, UnmetRequest, Verdict
@@ -86,8 +87,10 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
     if not aims and (by_kueue := placed_by_kueue(pod, stray.aimed, policy)):
         return Judgement(Verdict.EXEMPT, [*reasons, by_kueue], plan)
 
-    if not (aims or stray.aimed) and (follower := unfenced_follower(pod)):
-        return Judgement(Verdict.UNTOUCHED, [*reasons, follower], plan)
+    # A pod that may need those nodes is denied only if its author aimed it there.
+    is_denied_for_its_aim = stray.aimed and not pod.redirects and stray.must_reject(policy)
+    if not (aims or is_denied_for_its_aim) and (why_it_stays := reason_to_stay(pod, "so it was not fenced")):
+        return Judgement(Verdict.UNTOUCHED, [*reasons, why_it_stays], plan)
 
     if pod.requester is None and (doubt := might_be_exempt(pod, policy)):
         return Judgement(Verdict.UNKNOWN, [doubt])
@@ -99,4 +102,4 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
         first, *others = stray.denials(pod, policy)
         return Judgement(Verdict.REJECTED, [first, *lapsed, *others])
 
-    return guard.fence(pod, demand, stray, reasons, plan, policy, snapshot)
+    return fence(pod, demand, stray, reasons, plan, policy, snapshot)

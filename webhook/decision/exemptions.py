@@ -5,6 +5,7 @@ from webhook.decision.kueue import MANAGED_LABEL, PODSET_LABEL
 from webhook.decision.result import Code, Reason, annotation_field
 from webhook.decision.view import PodView
 from webhook.kube import Json, dig
+from webhook.kube.device_signs import device_sign
 from webhook.kube.pods import MIRROR_ANNOTATION, display_name
 from webhook.kube.selectors import HOSTNAME, REQUIRED, label_selector_matches
 from webhook.kube.times import deadline
@@ -20,6 +21,9 @@ NODE_HELPERS = {
     "node-debugger-": "a `kubectl debug node` pod",
     "mps-control-daemon-": "the MPS daemon of NVIDIA's DRA driver",
 }
+
+# Tekton's steps that share a volume must run on the node of this helper, which has their selector and no device.
+AFFINITY_ASSISTANT = ("app.kubernetes.io/component", "affinity-assistant")
 
 KUEUE_LABELS = (PODSET_LABEL, MANAGED_LABEL)
 
@@ -85,6 +89,8 @@ def _self_declared(pod: PodView) -> Reason | None:
         return Reason(Code.ALLOWED, annotation_field(ALLOW), f"allowed by its author{until}: {quoted(why)}")
     if pod.spec.get("nodeName") and (what := names_its_own_node(pod.metadata)):
         return Reason(Code.NODE_HELPER, "metadata.name", f"is {what}")
+    if AFFINITY_ASSISTANT in (pod.metadata.get("labels") or {}).items():
+        return Reason(Code.NODE_HELPER, "metadata.labels", "is Tekton's affinity assistant, whose node its steps share")
     return None
 
 
@@ -135,11 +141,17 @@ def _follows_another_pod(pod: PodView) -> bool:
     return any(not label_selector_matches(term.get("labelSelector"), own) for term in same_node_terms(pod))
 
 
-def unfenced_follower(pod: PodView) -> Reason | None:
-    if not ("affinity" in pod.spec and _follows_another_pod(pod)):
-        return None
-    cause = "the pod must share a node with another, which may use a device, so it was not fenced"
-    return Reason(Code.TIED_TO_A_POD, POD_AFFINITY, cause, "See that it ends when that pod does.")
+def reason_to_stay(pod: PodView, effect: str) -> Reason | None:
+    """Why a stray may need accelerator nodes after all. `effect` says what is therefore not done to it."""
+    # Also with a pod that has the same labels: the steps of a workflow that share a node do.
+    if same_node_terms(pod):
+        cause = f"the pod must share a node with another, which may use a device, {effect}"
+        fix = "It may keep an accelerator node up; see that it ends when that pod does."
+        return Reason(Code.TIED_TO_A_POD, POD_AFFINITY, cause, fix)
+    if sign := device_sign(pod.spec):
+        cause = f"the pod has {sign.what} and may use a device without requesting it, {effect}"
+        return Reason(Code.DEVICE_SIGN, sign.field, cause, "Request the device, or remove this.")
+    return None
 
 
 def accelerated_follower(pod: PodView, policy: Policy) -> Reason | None:

@@ -15,7 +15,7 @@ from webhook.decision.plan import (
     Plan,
     patch_for,
 )
-from webhook.decision.record import PACKED, RECORD, TAKEN_OUT, parse_record
+from webhook.decision.record import FENCE, PACKED, RECORD, SOFT_FENCE, TAKEN_OUT, parse_record
 from webhook.decision.result import ENFORCE, Code, Decision, Reason, UnmetRequest, Verdict
 from webhook.decision.view import PodView, view_of
 from webhook.kube import Json, dig
@@ -102,7 +102,9 @@ def restoring_patch(old: Json, new: Json) -> list[Json]:
     if required_terms(old["spec"]) != required_terms(new["spec"]) == written.terms:
         patch.set((*NODE_AFFINITY, REQUIRED), dig(old, *NODE_AFFINITY, REQUIRED))
     preferred, now = dig(old, *NODE_AFFINITY, PREFERRED) or [], dig(new, *NODE_AFFINITY, PREFERRED) or []
-    if "prefers" in record and preferred and preferred[:-1] == now:
+    loses_marker = "prefers" in record and preferred and preferred[:-1] == now
+    loses_soft_fence = SOFT_FENCE in record and preferred != now == written.preferences
+    if loses_marker or loses_soft_fence:
         patch.set((*NODE_AFFINITY, PREFERRED), preferred)
     if PACKED in record:
         for path in (PREFERRED_PODS, PACKING_LABEL):
@@ -154,6 +156,8 @@ def decide_update(
         return Decision(verdict, reasons, [])
     if verdict is Verdict.REDIRECTED and plan:
         return _redirect_update(old["spec"], new, pod, reasons, plan._replace(amounts=(), taints=()))
+    if plan and plan.soft_fence:
+        return _soft_update(old, new, pod, reasons, plan)
     if not plan or not _lacks_its_fence(pod, judgement):
         return Decision(Verdict.UNTOUCHED, [], [])
     if old["spec"].get("schedulingGates"):  # its terms may gain expressions, and lose none
@@ -164,6 +168,14 @@ def decide_update(
     if is_not_to_blame or not _lacks_its_fence(pod, judge(pod, policy.without_remembered_pools, snapshot)):
         return Decision(Verdict.UNTOUCHED, [], [])
     return _too_late(pod, reasons)
+
+
+def _soft_update(old: Json, new: Json, pod: PodView, reasons: list[Reason], plan: Plan) -> Decision:
+    """A gated pod can still gain a preference. No update is denied for lacking one, since it would promise nothing."""
+    has_firm_fence = FENCE in parse_record(pod.annotations.get(RECORD) or "")
+    if has_firm_fence or not old["spec"].get("schedulingGates"):
+        return Decision(Verdict.UNTOUCHED, [], [])
+    return Decision(Verdict.FENCED, reasons, patch_for(new, pod, Plan(soft_fence=plan.soft_fence, record=plan.record)))
 
 
 def _too_late(pod: PodView, reasons: list[Reason]) -> Decision:

@@ -1,4 +1,4 @@
-"""A fence: required node affinity that keeps a pod off accelerator nodes, and off no CPU node."""
+"""What a fence says: node requirements that rule out accelerator nodes, and no CPU node."""
 
 from collections.abc import Collection, Iterator
 

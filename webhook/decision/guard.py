@@ -3,21 +3,17 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from webhook import limits
 from webhook.capacity.accelerators import Accelerator, is_on
-from webhook.capacity.fit import Why, best_fit, running_node_for
 from webhook.capacity.index import Shapes
 from webhook.capacity.instances import HARDWARE_KEYS
-from webhook.capacity.pools import Pool, Source
+from webhook.capacity.pools import Source
 from webhook.decision.demand import Demand
 from webhook.decision.exemptions import ask_to_be_allowed
-from webhook.decision.fence import allowing, cpu_places_within, fence_around
-from webhook.decision.plan import Judgement, Plan
-from webhook.decision.record import FENCE, Affinity, has_room
-from webhook.decision.result import Code, Reason, Verdict
+from webhook.decision.plan import Plan
+from webhook.decision.result import Code, Reason
 from webhook.decision.view import PodView
 from webhook.kube import dig
-from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, REQUIRED, TERMS_FIELD, Requirement, Selection, Term
+from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, TERMS_FIELD, Requirement, Selection, Term
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.taints import Tolerations, tolerations_of
 from webhook.kube.wire import Toleration
@@ -26,7 +22,6 @@ from webhook.text import brief, listed
 
 TRY_REDIRECT = "The mode redirect would send it to CPU nodes."
 
-_REST_OF_A_RECORD = 1024  # bytes
 _FARGATE_SCHEDULER = "fargate-scheduler"  # it gives each pod a node of its own
 
 IsAim = Callable[[Requirement, Policy, Snapshot], bool]
@@ -111,97 +106,6 @@ def _why_it_drifts(pod: PodView, demand: Demand, reachable: Shapes, policy: Poli
 def _no_taint_stops_it(policy: Policy, shapes: Shapes) -> Reason:
     names = listed((pool.name for pool in policy.index.pools_in(shapes)), 2)
     return Reason(Code.UNTAINTED_POOL, "spec.tolerations", f"no taint keeps the pod off pool {names}")
-
-
-def fence(
-    pod: PodView, demand: Demand, stray: Stray, reasons: list[Reason], plan: Plan, policy: Policy, snapshot: Snapshot
-) -> Judgement:
-    """Add to the reasons and the plan so far what keeps the pod off the nodes that it could reach."""
-    affinity = policy.derived(fence_around, stray.reachable)
-    if pod.selection is not ANYWHERE and (labels := _labels_needed_on_cpu_nodes(pod, policy, snapshot)):
-        affinity = allowing(labels, affinity.alternatives[0], policy)
-    if not affinity.alternatives[0]:
-        return Judgement(Verdict.UNTOUCHED, reasons, plan)
-    if hindrance := _hindrance(pod, affinity) or _topology_of_accelerators(pod, policy):
-        return Judgement(Verdict.UNTOUCHED, [*reasons, hindrance], plan)
-    if policy.inventory.seen and (stray.reachable & policy.index.in_pools or (pod.redirects and stray.aimed)):
-        may_fence, warnings = _somewhere_to_go(pod, demand, stray, affinity, policy, snapshot)
-        reasons = reasons + warnings
-        if not may_fence:
-            return Judgement(Verdict.UNTOUCHED, reasons, plan)
-    fix = f"Fenced off accelerator nodes; to run there, request a device or {ask_to_be_allowed(policy)}."
-    reasons = reasons + [Reason(code, field, cause, fix) for code, field, cause, _ in stray.reasons]
-    return Judgement(
-        Verdict.FENCED, reasons, Plan(plan.amounts, plan.taints, [affinity], None, [(FENCE, affinity.signature)])
-    )
-
-
-def _somewhere_to_go(
-    pod: PodView, demand: Demand, stray: Stray, affinity: Affinity, policy: Policy, snapshot: Snapshot
-) -> tuple[bool, list[Reason]]:
-    """Whether the fence leaves the pod a CPU place, and the warning unless that is likely."""
-    likeness = pod.likeness(stray.reachable, *demand.counts)
-    if policy.likely_pools.has_one_for(likeness, snapshot):
-        return True, []
-    pinned = [node for need in pod.selection.requirements for node in pinned_nodes(need, snapshot) or () if node]
-    places = list[Node | Pool](policy.derived(cpu_places_within, affinity))
-    places += [node for node in pinned if not policy.accelerator_of(node)]
-    needs = pod.needs((count.resource, count.number) for count in demand.counts)
-    best = best_fit(needs, places, snapshot)
-    if best and best[1].is_likely:
-        if not pinned:  # a node can go without a new policy
-            policy.likely_pools.keep(likeness, best[0], snapshot)
-        return True, []
-    nearest = f" ({brief(best[0], 40)}: {best[1].message})" if best else ""
-    is_for_now = bool(best and best[1].for_now)
-    running = None if is_for_now else running_node_for(needs, snapshot, lambda node: not policy.accelerator_of(node))
-    if running and best and best[1].code is Why.DISK:  # its NodePool's disks are large enough
-        return True, []
-    if running or (best and best[1].is_worth_waiting_for):
-        fix = "It stays Pending until one can; see to that pool, or ask for less."
-        return True, [Reason(Code.MAY_STAY_PENDING, "spec", f"no CPU pool is sure to take the pod{nearest}", fix)]
-    cause = "no known CPU pool or node can take the pod"
-    # A declared pool is the operator's word, and there may be a CPU group that has never been seen.
-    # Where Karpenter launches the CPU nodes, there is none.
-    if stray.reachable & policy.index.declared and not any(place.karpenter for place in policy.cpu_places):
-        fix = "It stays Pending unless a CPU group scales up; check its selector and tolerations."
-        return True, [Reason(Code.NO_CPU_NODES, "spec", cause + nearest, fix)]
-    fix = "It may keep an accelerator node up; add CPU nodes that fit it."
-    return False, [Reason(Code.NO_CPU_NODES, "spec", f"{cause}, so it was not fenced{nearest}", fix)]
-
-
-def _labels_needed_on_cpu_nodes(pod: PodView, policy: Policy, snapshot: Snapshot) -> set[str]:
-    return {
-        need.key
-        for need in pod.selection.requirements
-        if not need.accepts(None) and not only_accelerator_nodes_meet(need, policy, snapshot)
-    }
-
-
-def _hindrance(pod: PodView, affinity: Affinity) -> Reason | None:
-    effect = "so the pod was not fenced off accelerator nodes"
-    if not affinity.fits(pod.terms):
-        cause = f"has more than {limits.AFFINITY_TERMS} terms, {effect}"
-        return Reason(Code.TOO_MANY_TERMS, TERMS_FIELD, cause, "Use fewer terms.")
-    # A fence that isn't recorded could never be lifted.
-    if not has_room(pod.annotations, len(affinity.signature) + _REST_OF_A_RECORD):
-        cause = f"have no room for a record, {effect}"
-        return Reason(Code.ANNOTATIONS_FULL, "metadata.annotations", cause, "Make them smaller.")
-    return None
-
-
-def _topology_of_accelerators(pod: PodView, policy: Policy) -> Reason | None:
-    """The scheduler refuses a node that lacks the topologyKey of a required pod affinity or spread."""
-    spreads = dig(pod.spec, "topologySpreadConstraints")
-    terms = [
-        *(dig(pod.spec, "affinity", "podAffinity", REQUIRED) or ()),
-        *(spreads if isinstance(spreads, list) else ()),
-    ]
-    for key in [str(dig(term, "topologyKey")) for term in terms if dig(term, "whenUnsatisfiable") != "ScheduleAnyway"]:
-        if policy.accelerators.of_label(key) and key not in policy.inventory.markers_on_cpu_nodes:
-            cause = f"only accelerator nodes have the topologyKey {brief(key)}, so the pod was not kept off them"
-            return Reason(Code.TIED_TO_A_POD, "spec", cause, "It may keep one up; see that it ends with its job.")
-    return None
 
 
 def only_accelerator_nodes_meet(need: Requirement, policy: Policy, snapshot: Snapshot) -> bool:

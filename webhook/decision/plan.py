@@ -54,6 +54,7 @@ class Plan(NamedTuple):
     record: Sequence[tuple[str, str]] = ()  # what the record should say of the affinity
     taken_out: TakenOut | None = None
     packing: Packing | None = None  # None leaves what the pod has from us, and an empty one takes that away
+    soft_fence: Sequence[Json] = ()  # node preferences, to go ahead of the pod's own
 
     def selector_for(self, pod: PodView) -> dict[str, str]:
         gone = self.taken_out.labels if self.taken_out else {}
@@ -78,9 +79,8 @@ def patch_for(raw: Json, pod: PodView, plan: Plan) -> list[Json]:
     for container, side, resource, quantity in plan.amounts:
         patch.set(("spec", container.group, container.position, "resources", side, resource), quantity)
     if plan.preferred:
-        term = {"weight": 1, "preference": {"matchExpressions": [plan.preferred.expression()]}}
-        patch.extend((*NODE_AFFINITY, PREFERRED), dig(raw, *NODE_AFFINITY, PREFERRED), [term])
         record["prefers"] = plan.preferred.key
+    _set_preferences(patch, pod, plan)
     if plan.taints and (lacking := pod.tolerations.lacking(plan.taints)):
         patch.extend(("spec", "tolerations"), pod.spec.get("tolerations"), tolerations_of(lacking))
         record["tolerations"] = _keys(lacking)
@@ -106,6 +106,17 @@ def patch_for(raw: Json, pod: PodView, plan: Plan) -> list[Json]:
         if has_room(pod.annotations, len(text.encode())):
             patch.set(_RECORD_PATH, text)
     return patch.operations
+
+
+def _set_preferences(patch: Patch, pod: PodView, plan: Plan) -> None:
+    path = (*NODE_AFFINITY, PREFERRED)
+    stored = dig(pod.spec, *path[1:]) or []
+    first = [*plan.soft_fence, *pod.preferences]
+    last = [{"weight": 1, "preference": {"matchExpressions": [plan.preferred.expression()]}}] if plan.preferred else []
+    if first != stored:
+        patch.set_or_remove(path, first + last)
+    elif last:
+        patch.extend(path, stored, last)
 
 
 def _take_out_or_put_back(patch: Patch, pod: PodView, plan: Plan) -> None:

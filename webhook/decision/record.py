@@ -16,13 +16,16 @@ from webhook.kube.wire import Expression, NodeSelectorTerm, PodSpec
 RECORD = "accelgate.io/applied"
 TAKEN_OUT = "accelgate.io/taken-out"
 FENCE, POOLS, AFFINITY = "fence", "pools", "affinity"
+SOFT_FENCE = "soft-fence"  # the signature of the preference that stands in for a fence
+RESCUED = "rescued"  # its fence is soft because its service was down
+KEPT = "kept"  # the required affinity that a redirected pod gets besides its fence
 OPENED = "opened"  # the tolerations that we added although a reserved pool has their taint
 MODEL, MODEL_AFFINITY = "model", "types"
 PACKED = "packed"  # the pod has this label from us, and mostly a preference for other pods that have it
 ACCELERATOR_LABEL = "accelgate.io/accelerator"
 SEEN = "seen"  # on a pod that validation will deny, unless a later webhook puts it right
 MOST_SIGNED = 8  # alternatives
-OUR_AFFINITY = (FENCE, AFFINITY, MODEL_AFFINITY)  # the entries that hold a signature
+OUR_AFFINITY = (FENCE, KEPT, AFFINITY, MODEL_AFFINITY)  # the entries that hold the signature of a required affinity
 
 _ANNOTATION_BYTES = 256 * 1024  # what the API server allows a pod in all
 _TAKEN_OUT_SCHEMA = {
@@ -81,6 +84,17 @@ def _end_of(expressions: list[Expression], signature: str, keys: list[str]) -> i
         if same_keys and signature_of(expressions[start:end]) == signature:
             return end
     return 0
+
+
+def without_soft_fence(preferences: list[Json], signature: str) -> list[Json]:
+    """Return a pod's node preferences without those that end in our soft fence."""
+    length = signature.count(",") + 1
+
+    def is_ours(term: Json) -> bool:
+        expressions = dig(term, "preference", "matchExpressions") or []
+        return signature_of(expressions[-length:]) == signature
+
+    return [term for term in preferences if not is_ours(term)]
 
 
 def without_packing_term(spec: PodSpec, record: Mapping[str, str]) -> list[Json]:

@@ -3,24 +3,32 @@
 import re
 from collections.abc import Callable, Mapping
 
-from webhook.capacity.pools import Source
+from webhook.capacity.fit import fit
+from webhook.capacity.groups import SPEAKS_OF_ACCELERATORS
+from webhook.capacity.instances import FACT_OF
+from webhook.capacity.needs import Needs
+from webhook.capacity.pools import GROUP_LABELS, Pool, Source
+from webhook.capacity.volumes import volumes_of
 from webhook.decision import guard, kueue
 from webhook.decision.demand import Demand
-from webhook.decision.exemptions import POD_AFFINITY, ask_to_be_allowed, same_node_terms
+from webhook.decision.exemptions import ask_to_be_allowed, reason_to_stay
 from webhook.decision.fence import cpu_places_within
+from webhook.decision.fencing import fence
 from webhook.decision.plan import Judgement, Plan
-from webhook.decision.record import Affinity, TakenOut, has_room
+from webhook.decision.record import KEPT, Affinity, TakenOut, has_room
 from webhook.decision.result import Code, Reason, Verdict
 from webhook.decision.view import PodView
-from webhook.kube.device_signs import device_sign
-from webhook.kube.selectors import ANYWHERE, Requirement, Selection, Term
+from webhook.kube.selectors import ANYWHERE, ARCH, Requirement, Selection, Term
 from webhook.kube.snapshot import Snapshot
 from webhook.policy.model import Policy
-from webhook.text import listed
+from webhook.text import listed, quoted
 
 _REST_OF_A_RECORD = 4096  # bytes
 # A pod's images or its data may depend on these, whichever nodes have them.
 _BINDS_ANY_POD = re.compile(r"/(arch|os|windows-build|hostname|compute-type)$|topology|zone|region")
+_ARCHITECTURES = ("amd64", "arm64")
+# Every node meets this. It fills a term that has lost all its expressions, since an empty term matches no node.
+_ANY_NODE = Requirement("accelgate.io/no-such-label", "DoesNotExist")
 _STAYS = "so it was not redirected"
 _MAY_HOLD_A_NODE = "It may keep an accelerator node up"
 
@@ -80,20 +88,32 @@ def redirect(
 
     def is_aim(need: Requirement) -> bool:
         is_pin = guard.pinned_nodes(need, known) is not None
-        return not is_pin and _no_cpu_node_meets(need, policy, known)
+        return not is_pin and _is_about_accelerators(need, policy) and _no_cpu_node_meets(need, policy, known)
 
     freed, taken_out = _without(pod, is_aim)
     reach = guard.reach_of(freed, policy, known).possibly
-    if why := _pin(freed, reach, policy, known) or _tie(pod) or _use_of_a_device(pod):
+    if why := _pin(freed, reach, policy, known) or reason_to_stay(pod, _STAYS) or _other_aim(freed, policy, known):
+        return unchanged(why)
+    if any(taken_out) and (why := _first_user_of_a_volume(pod, policy, known)):
         return unchanged(why)
     if not has_room(pod.annotations, len(taken_out.text().encode()) + _REST_OF_A_RECORD):
         return unchanged(_NO_ROOM)
 
+    kept = _architecture_to_keep(pod, freed, policy) if any(taken_out) else []
+    if kept:
+        freed = freed._replace(selection=Selection([*freed.selection.selector, *kept], freed.selection.terms))
     # Where no taint lets it in, the fence is not needed. It still fills the terms that were emptied.
     reachable = reach & policy.index.tolerated(pod.tolerations) or policy.index.all
-    verdict, warnings, fenced = guard.fence(freed, demand, guard.Stray([], True, reachable), [], plan, policy, known)
-    if verdict is not Verdict.FENCED or not fenced or any(each.code is Code.NO_CPU_NODES for each in warnings):
+    verdict, warnings, fenced = fence(freed, demand, guard.Stray([], True, reachable), [], plan, policy, known)
+    if verdict is not Verdict.FENCED or not fenced:
         return unchanged(_no_fence(warnings))
+    if fenced.soft_fence and taken_out.expressions and not kept:
+        kept = [_ANY_NODE]
+    if kept:
+        affinity = Affinity.of(kept)
+        fenced = fenced._replace(
+            required=[*fenced.required, affinity], record=[*fenced.record, (KEPT, affinity.signature)]
+        )
 
     if kueue.waits_in_a_queue(pod):
         # A fence would rule out the queue's flavor, so it comes with the update in which Kueue admits the pod.
@@ -109,6 +129,52 @@ def redirect(
         [*reasons, *warnings, *_unchecked_labels(freed, policy), *aims],
         fenced._replace(taken_out=taken_out),
     )
+
+
+def _is_about_accelerators(need: Requirement, policy: Policy) -> bool:
+    """Whether a requirement only chooses accelerator nodes. A pod may have a use for a label such as pci=true."""
+    if need.key in FACT_OF or need.key in GROUP_LABELS or policy.accelerators.of_label(need.key):
+        return True
+    if any(need.key in pool.labels for pool in policy.declared_pools):
+        return True
+    return all(SPEAKS_OF_ACCELERATORS.search(f"{need.key}={value}") for value in need.values or [""])
+
+
+def _other_aim(freed: PodView, policy: Policy, known: Snapshot) -> Reason | None:
+    """The pod still selects accelerator nodes, by something that can't be taken out."""
+    if not (aims := guard.aimed_selection(freed, policy, known, _no_cpu_node_meets)):
+        return None
+    cause = f"{aims[0].cause}, which the pod may need for another reason than their devices, {_STAYS}"
+    return Reason(Code.NO_CPU_NODES, aims[0].field, cause, f"{_MAY_HOLD_A_NODE}; add CPU nodes that fit it.")
+
+
+def _first_user_of_a_volume(pod: PodView, policy: Policy, known: Snapshot) -> Reason | None:
+    """Its volume would be made near a CPU node, perhaps where the later pods that share it find no device."""
+    for volume in volumes_of(pod.spec, pod.namespace, known):
+        if volume.awaits_first_user and policy.inventory.seen:
+            cause = f"the volume of the claim {quoted(volume.name)} will be made where this pod runs, {_STAYS}"
+            fix = f"{_MAY_HOLD_A_NODE}; a pod that finds the claim bound is redirected."
+            return Reason(Code.UNBOUND_VOLUME, volume.field, cause, fix)
+    return None
+
+
+def _architecture_to_keep(pod: PodView, freed: PodView, policy: Policy) -> Term:
+    """Its images may be built only for the nodes that it was aimed at. Return the requirement that keeps it on such."""
+    accelerator_places = [place for place in policy.inventory.places if place.accelerator]
+    before = _architectures(pod, accelerator_places)
+    after = _architectures(freed, list(policy.cpu_places))
+    return [Requirement(ARCH, "In", tuple(before))] if len(before) == 1 and after not in ([], before) else []
+
+
+def _architectures(pod: PodView, places: list[Pool]) -> list[str]:
+    """Return the architectures of the nodes that the pod selects in these places."""
+    found = []
+    for arch in _ARCHITECTURES:
+        needs = Needs({}, pod.selection, pod.tolerations, arch=arch)
+        fits = (fit(needs, place) for place in places)
+        if any(answer.is_likely or answer.is_sure_but_for_room for answer in fits):
+            found.append(arch)
+    return found
 
 
 def _without(pod: PodView, is_aim: Callable[[Requirement], bool]) -> tuple[PodView, TakenOut]:
@@ -138,21 +204,6 @@ def _pin(pod: PodView, reach: int, policy: Policy, known: Snapshot) -> Reason | 
         return None
     field = "spec.nodeName" if pod.spec.get("nodeName") else "spec"
     return Reason(Code.PINNED, field, f"the pod is pinned to a node, {_STAYS}", f"{_MAY_HOLD_A_NODE}; remove the pin.")
-
-
-def _tie(pod: PodView) -> Reason | None:
-    """Also to pods with its own labels: the steps of a workflow that share a node have the same ones."""
-    if not same_node_terms(pod):
-        return None
-    cause = f"the pod must share a node with another, which may use a device, {_STAYS}"
-    return Reason(Code.TIED_TO_A_POD, POD_AFFINITY, cause, f"{_MAY_HOLD_A_NODE}; see that it ends when that pod does.")
-
-
-def _use_of_a_device(pod: PodView) -> Reason | None:
-    if not (sign := device_sign(pod.spec)):
-        return None
-    cause = f"the pod has {sign.what} and may use a device without requesting it, {_STAYS}"
-    return Reason(Code.DEVICE_SIGN, sign.field, cause, "Request the device, or remove this.")
 
 
 def _unchecked_labels(pod: PodView, policy: Policy) -> list[Reason]:

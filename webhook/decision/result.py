@@ -59,6 +59,9 @@ class Code(StrEnum):
 
     # Warnings.
     NO_POOL = "no-pool"
+    SOFT = "soft"
+    NO_SAFE_FENCE = "no-safe-fence"
+    UNBOUND_VOLUME = "unbound-volume"
     NO_CPU_NODES = "no-cpu-nodes"
     MAY_STAY_PENDING = "may-stay-pending"
     TIED_TO_A_POD = "tied-to-a-pod"

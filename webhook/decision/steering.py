@@ -14,7 +14,7 @@ from webhook.decision.view import PodView
 from webhook.kube import dig
 from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.pods import claims_of, effective_amounts
-from webhook.kube.selectors import ANYWHERE, INSTANCE_TYPE, PREFERRED, Requirement, Term, merged
+from webhook.kube.selectors import ANYWHERE, INSTANCE_TYPE, Requirement, Term, merged
 from webhook.kube.taints import Taint, Tolerations, tolerations_of
 from webhook.policy.model import Policy
 from webhook.text import brief, listed
@@ -138,7 +138,7 @@ def _marker_preference(pod: PodView, demand: Demand) -> Requirement | None:
     # Karpenter gives up required terms before preferences, so it would never try the first of several alone.
     if not markers or not pod.takes_affinity or len(pod.terms or ()) > 1:
         return None
-    for term in dig(pod.spec, "affinity", "nodeAffinity", PREFERRED) or ():
+    for term in pod.preferences:
         if any(own.get("key") == markers[0] for own in dig(term, "preference", "matchExpressions") or ()):
             return None
     return Requirement(markers[0], "Exists")

@@ -11,15 +11,18 @@ from webhook.decision.record import (
     OUR_AFFINITY,
     POOLS,
     RECORD,
+    RESCUED,
+    SOFT_FENCE,
     TAKEN_OUT,
     TakenOut,
     parse_record,
     without_ours,
+    without_soft_fence,
 )
 from webhook.decision.result import ENFORCE, REDIRECT
 from webhook.kube import Json, dig
 from webhook.kube.pods import DAEMONSET_CONTROLLER, GROUPS, owned_by_daemonset, pod_requests, workload_of
-from webhook.kube.selectors import ANYWHERE, Selection, required_terms
+from webhook.kube.selectors import ANYWHERE, PREFERRED, Selection, required_terms
 from webhook.kube.taints import Taint, Tolerations
 from webhook.kube.wire import Metadata, NodeSelectorTerm, PodSpec
 
@@ -38,6 +41,7 @@ class PodView(NamedTuple):
     # These undo what we added or took out before, which is done again only if it still fits the pod.
     terms: list[NodeSelectorTerm] | None
     selection: Selection
+    preferences: list[Json]  # of its node affinity
     record: Mapping[str, str]
     redirects: bool  # whether its namespace is in the mode `redirect`
     now: float
@@ -76,7 +80,7 @@ class PodView(NamedTuple):
         return hash((repr([sizes, *map(spec.get, ("resources", "overhead", "os", "tolerations"))]), selection, context))
 
     def needs(self, added: Iterable[tuple[str, float]] = (), tolerations: Tolerations | None = None) -> Needs:
-        """With the requests that we add. What `fit` doesn't model is left out, as no verdict depends on it."""
+        """With the requests that we add. Its volumes and its neighbours are left out."""
         requests = pod_requests(self.spec) | dict(added)
         return Needs(requests, self.selection, tolerations or self.tolerations, dig(self.spec, "os", "name") or "")
 
@@ -86,6 +90,7 @@ def view_of(raw: Json, namespace: str, requester: str | None, mode: str = ENFORC
     metadata: Metadata = raw.get("metadata") or {}
     annotations = metadata.get("annotations") or {}
     written, terms, record = spec, required_terms(spec), {}
+    preferences = dig(spec, "affinity", "nodeAffinity", PREFERRED) or []
     if annotations.get(TAKEN_OUT):
         taken_out = TakenOut.parse(annotations[TAKEN_OUT])
         written = {"nodeSelector": {**taken_out.labels, **(spec.get("nodeSelector") or {})}}
@@ -96,6 +101,9 @@ def view_of(raw: Json, namespace: str, requester: str | None, mode: str = ENFORC
             if (signature := record.pop(entry, None)) and terms:
                 terms = without_ours(terms, signature)
                 record.pop(MODEL if entry == MODEL_AFFINITY else POOLS, None)
+        if signature := record.pop(SOFT_FENCE, None):
+            preferences = without_soft_fence(preferences, signature)
+            record.pop(RESCUED, None)
     return PodView(
         namespace,
         requester,
@@ -106,6 +114,7 @@ def view_of(raw: Json, namespace: str, requester: str | None, mode: str = ENFORC
         Tolerations(spec.get("tolerations") or ()),
         terms,
         Selection.of(written, terms),
+        preferences,
         record,
         mode == REDIRECT,
         now,

@@ -16,12 +16,13 @@ CAPACITY_TYPE = "karpenter.sh/capacity-type"
 TOLERATE_ANNOTATION = "accelgate.io/tolerate"
 KARPENTER_AWS, AUTO_MODE = "karpenter.k8s.aws", "eks.amazonaws.com"  # the providers' API groups and label domains
 
+_REQUIREMENTS = [EXPRESSIONS[0] | {"minValues": int}]
 _SCHEMA = {
     "metadata": METADATA,
     "spec": {
         "template": {
             "metadata": METADATA,
-            "spec": {"requirements": EXPRESSIONS, "taints": TAINTS, "nodeClassRef": {"group": str, "name": str}},
+            "spec": {"requirements": _REQUIREMENTS, "taints": TAINTS, "nodeClassRef": {"group": str, "name": str}},
         },
         "limits": AMOUNTS,
         "replicas": int,
@@ -48,7 +49,7 @@ class NodePool(NamedTuple):
     weight: int = 0
     replicas: int | None = None  # a static NodePool keeps this many nodes
     disruption: Mapping[str, Any] = {}
-    has_min_values: bool = False
+    min_values: Mapping[str, int] = {}  # by label, how many values Karpenter must be able to choose from
     switched_off: str = ""  # why it launches nothing at all
     on_ec2: bool = True
     hides_its_types: bool = False  # a reservation or HyperPod decides what it launches, and that is mostly GPUs
@@ -84,7 +85,7 @@ def read_nodepool(raw: Json) -> NodePool:
         spec.get("weight") or 0,
         spec.get("replicas"),
         spec.get("disruption") or {},
-        any(each.get("minValues") for each in written),
+        {raw.get("key") or "": raw["minValues"] for raw in written if raw.get("minValues")},
         _why_switched_off(raw, limits),
         provider in _WITH_EC2_TYPES and not any("karpenter.azure.com/" in need.key for need in requirements),
         provider == _HYPERPOD or any(map(_requires_a_reservation, requirements)),

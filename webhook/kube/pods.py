@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
-from webhook.kube import Json
+from webhook.kube import Json, dig
 from webhook.kube.quantity import parse_amounts, parse_quantity
 from webhook.kube.wire import Amounts, ContainerSpec, Metadata, Owner, PodSpec
 
@@ -27,6 +27,7 @@ REPLACING_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 Side = Literal["requests", "limits"]
 SIDES: tuple[Side, ...] = ("requests", "limits")
 GROUPS: tuple[Literal["initContainers", "containers"], ...] = ("initContainers", "containers")
+_ARGO_ROLLOUT_LABEL = "rollouts-pod-template-hash"
 _CONTAINER_KEYS = ("name", "image", "resources", "restartPolicy", "ports")
 _VOLUMES_THAT_BIND = frozenset({"emptyDir", "hostPath", "persistentVolumeClaim", "ephemeral"})
 
@@ -100,6 +101,17 @@ def pod_requests(spec: PodSpec) -> dict[str, float]:
     return {name: amount for name, amount in amounts.items() if amount > 0} | {"pods": 1.0}
 
 
+def host_ports(spec: PodSpec) -> frozenset[int]:
+    """Return the node's ports that the pod takes. On the host's network, that is every port that it lists."""
+    key = "containerPort" if dig(spec, "hostNetwork") else "hostPort"
+    ports = set()
+    for group in GROUPS:
+        for container in spec.get(group) or ():
+            for port in dig(container, "ports") or ():
+                ports.add(port.get(key) or 0)
+    return frozenset(ports - {0})
+
+
 def slim_spec(spec: Json) -> Json:
     """Without most of what has no bearing on where the pod runs."""
     kept = {key: value for key, value in spec.items() if key not in ("nodeName", "hostname")}
@@ -142,6 +154,14 @@ def workload_of(metadata: Metadata) -> tuple[str, str] | None:
     if kind == "ReplicaSet" and revision and name.endswith(f"-{revision}"):
         return "Deployment", name.removesuffix(f"-{revision}")
     return kind, name
+
+
+def is_of_a_service(metadata: Metadata) -> bool:
+    """Whether the pod belongs to a Deployment, or to a built-in controller that replaces its pods as one does."""
+    owner = controller_of(metadata) or {}
+    is_built_in = "." not in str(dig(owner, "apiVersion"))  # OpenKruise has a StatefulSet of its own
+    is_of_a_rollout = _ARGO_ROLLOUT_LABEL in (metadata.get("labels") or ())
+    return owner.get("kind") in ("Deployment", *REPLACING_KINDS) and is_built_in and not is_of_a_rollout
 
 
 def owned_by_daemonset(metadata: Metadata) -> bool:

@@ -25,7 +25,15 @@ _CLAIM = {
 }
 
 _RESOURCES = {"requests": AMOUNTS, "limits": AMOUNTS}
-CONTAINER = {"name": str, "image": str, "restartPolicy": str, "resources": _RESOURCES}
+_PORTS = [{"hostPort": int, "containerPort": int}]
+CONTAINER = {"name": str, "image": str, "restartPolicy": str, "resources": _RESOURCES, "ports": _PORTS}
+_VOLUME_CLAIM = {"volumeName": str, "storageClassName": str, "accessModes": [str]}
+_VOLUME = {
+    "name": str,
+    "emptyDir": {"medium": str},
+    "persistentVolumeClaim": {"claimName": str},
+    "ephemeral": {"volumeClaimTemplate": {"spec": _VOLUME_CLAIM}},
+}
 METADATA = {
     "name": str,
     "generateName": str,
@@ -51,18 +59,12 @@ POD_SPEC = {
         "podAntiAffinity": {REQUIRED: [_POD_TERM]},
     },
     "resourceClaims": [{"name": str, **_CLAIM_SOURCE, "source": _CLAIM_SOURCE}],
+    "volumes": [_VOLUME],
+    "topologySpreadConstraints": [{"whenUnsatisfiable": str, "topologyKey": str, "minDomains": int}],
 }
 POD = {"metadata": METADATA, "spec": POD_SPEC}
-_WITH_PORTS = [CONTAINER | {"ports": [{"hostPort": int}]}]
 # Admission reads less of a pod than it takes to say where one can run.
-SCHEDULED_SPEC = POD_SPEC | {
-    "containers": _WITH_PORTS,
-    "initContainers": _WITH_PORTS,
-    "volumes": [{"name": str, "emptyDir": {"medium": str}}],
-    "priority": int,
-    "schedulingGates": [{"name": str}],
-    "topologySpreadConstraints": [{"whenUnsatisfiable": str, "topologyKey": str}],
-}
+SCHEDULED_SPEC = POD_SPEC | {"priority": int, "schedulingGates": [{"name": str}]}
 CONDITIONS = {"conditions": [{"type": str, "status": str}]}
 SNAPSHOT_KINDS: dict[str, Any] = {
     "Node": {"metadata": METADATA, "spec": {"taints": TAINTS}, "status": CONDITIONS | {"allocatable": AMOUNTS}},
@@ -73,6 +75,9 @@ SNAPSHOT_KINDS: dict[str, Any] = {
         "metadata": {"namespace": str},
         "spec": {"scopes": [str], "scopeSelector": {"matchExpressions": [{"scopeName": str}]}},
     },
+    "PersistentVolumeClaim": {"metadata": METADATA, "spec": _VOLUME_CLAIM},
+    "PersistentVolume": {"metadata": METADATA, "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [_TERM]}}}},
+    "StorageClass": {"metadata": METADATA, "allowedTopologies": [{"matchLabelExpressions": EXPRESSIONS}]},
     "DeviceClass": {
         "metadata": METADATA,
         "spec": {"extendedResourceName": str, "selectors": [{"cel": {"expression": str}}]},

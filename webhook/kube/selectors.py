@@ -14,6 +14,14 @@ OLD_INSTANCE_TYPE = "beta.kubernetes.io/instance-type"
 HOSTNAME = "kubernetes.io/hostname"
 ARCH, OS = "kubernetes.io/arch", "kubernetes.io/os"
 ZONE, REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
+# The labels that say where a node is. EBS volumes name their zone by their CSI driver's own key.
+LOCATION_KEYS = (
+    ZONE,
+    REGION,
+    "topology.k8s.aws/zone-id",
+    "topology.ebs.csi.aws.com/zone",
+    "topology.ebs.csi.eks.amazonaws.com/zone",
+)
 NODE_NAME = "field:metadata.name"  # stands for `matchFields`; no label key has a colon
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

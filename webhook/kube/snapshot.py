@@ -1,4 +1,4 @@
-"""The little that accelgate keeps of a cluster's nodes, NodePools, DaemonSets, quotas and DRA objects."""
+"""The little that accelgate keeps of a cluster's nodes, NodePools, DaemonSets, volumes, quotas and DRA objects."""
 
 import math
 import re
@@ -7,18 +7,19 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from webhook.kube import Json, condition, dig
-from webhook.kube.nodepools import NodePool, read_nodepool
+from webhook.kube.nodepools import NODEPOOL_LABEL, NodePool, read_nodepool
 from webhook.kube.pods import slim_spec
 from webhook.kube.quantity import parse_amounts, parse_quantity
-from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, NODE_NAME, OLD_INSTANCE_TYPE
+from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, NODE_NAME, OLD_INSTANCE_TYPE, ZONE
 from webhook.kube.store import Kind, Store
 from webhook.kube.taints import Taint
 from webhook.kube.times import timestamp
+from webhook.kube.volumes import StorageClass, VolumeClaim, volume_topology
 
 _DRA = "resource.k8s.io"
 _AUTOSCALERS = ("cluster-autoscaler.kubernetes.io/", "karpenter.sh/")
 _EVERY_NAMESPACE = "*"
-_SIZE_STEP = 2**28  # bytes
+SIZE_STEP = 2**28  # bytes
 _VERSION = re.compile(r"v1\.([0-9]{1,3})")
 _DRIVER = re.compile(r"""device\.driver\s*==\s*["']([^"']+)["']""")
 
@@ -66,7 +67,7 @@ class Node(NamedTuple):
     def size(self) -> dict[str, float]:
         """What it offers, with bytes rounded up: nodes of one type differ by a few KiB."""
         return {
-            name: math.ceil(amount / _SIZE_STEP) * _SIZE_STEP if name in ("memory", "ephemeral-storage") else amount
+            name: math.ceil(amount / SIZE_STEP) * SIZE_STEP if name in ("memory", "ephemeral-storage") else amount
             for name, amount in self.allocatable.items()
             if amount > 0
         }
@@ -141,8 +142,23 @@ def _namespace_if_on_affinity(quota: Json) -> str | None:
 
 QUOTA = Kind("ResourceQuota", "", "resourcequotas", _namespace_if_on_affinity, namespaced=True, on_demand=True)
 NODE = Kind("Node", "", "nodes", Node.of)
+# A claim that can't be read is only a doubt, so admission can do without these three.
+VOLUME_CLAIM = Kind(
+    "PersistentVolumeClaim",
+    "",
+    "persistentvolumeclaims",
+    VolumeClaim.of,
+    namespaced=True,
+    page_size=500,
+    is_optional=True,
+)
+VOLUME = Kind("PersistentVolume", "", "persistentvolumes", volume_topology, page_size=500, is_optional=True)
+STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io", "storageclasses", StorageClass.of, is_optional=True)
 KINDS = (
     NODE,
+    VOLUME_CLAIM,
+    VOLUME,
+    STORAGE_CLASS,
     Kind("NodePool", "karpenter.sh", "nodepools", read_nodepool),
     Kind("DaemonSet", "apps", "daemonsets", lambda raw: slim_spec(dig(raw, "spec", "template", "spec") or {}), True),
     Kind("ResourceClaim", _DRA, "resourceclaims", lambda raw: Claim.of(raw.get("spec")), namespaced=True),
@@ -162,11 +178,37 @@ class Snapshot(Store):
         super().__init__([*KINDS, QUOTA])
         self._summaries |= summaries or {}
         self._by_hostname = {_hostname(node): node for node in self.nodes()}
-        self.listeners.append(self._index_hostname)
+        self._samples: tuple[int, list[Node]] = -1, []  # with the count of changes at which they were taken
+        self._node_changes = 0
+        self.listeners.append(self._note_node)
+        # These say how far a firm fence can be trusted. Whoever knows better sets them.
+        self.autoscaled_groups: frozenset[str] = frozenset()  # the node groups that cluster-autoscaler has now
+        self.can_rescue = False  # whether rescue is on, and has its rights
+        self.rescued: frozenset[str] = frozenset()  # the UIDs of the controllers whose next pods get the soft fence
+
+    def contents(self) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
+        """Return a copy of its objects, and of all else that it knows."""
+        objects = {kind: self.all(kind) for kind in self.kinds}
+        return objects, {
+            "served": set(self.served),
+            "autoscaled_groups": self.autoscaled_groups,
+            "can_rescue": self.can_rescue,
+            "rescued": self.rescued,
+        }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy has the objects, and none of the listeners."""
-        return Snapshot, ({kind: self.all(kind) for kind in self.kinds},), {"served": set(self.served)}
+        """A copy has none of the listeners."""
+        objects, attributes = self.contents()
+        return Snapshot, (objects,), attributes
+
+    def karpenter_samples(self) -> list[Node]:
+        """Return one node for each NodePool, instance type and zone."""
+        changes = self._node_changes
+        if self._samples[0] != changes:
+            nodes = [node for node in self.nodes() if NODEPOOL_LABEL in node.labels]
+            sorts = {(node.labels[NODEPOOL_LABEL], node.instance_type, node.labels.get(ZONE)): node for node in nodes}
+            self._samples = changes, list(sorts.values())
+        return self._samples[1]
 
     def nodes(self) -> list[Node]:
         return list(self.all("Node").values())
@@ -214,9 +256,10 @@ class Snapshot(Store):
     def class_resources(self) -> tuple[str, ...]:
         return tuple(sorted({each.extended_resource for each in self.all("DeviceClass").values()} - {""}))
 
-    def _index_hostname(self, kind: str, old: Node | None, new: Node | None) -> None:
+    def _note_node(self, kind: str, old: Node | None, new: Node | None) -> None:
         if kind != "Node":
             return
+        self._node_changes += 1
         if new:
             self._by_hostname[_hostname(new)] = new
         if old and self._by_hostname.get(_hostname(old)) is old:  # unless its replacement has the name by now

@@ -19,6 +19,7 @@ class Kind(NamedTuple):
     only_named: str = ""
     page_size: int = 50  # a node can be 20 KB, and a page is held in memory whole
     on_demand: bool = False  # whether it is read only where a setting needs it
+    is_optional: bool = False  # whether its reader goes on without it, where the cluster refuses to list it
     fields: str = ""  # any other field selector
 
     @property

@@ -9,7 +9,14 @@ from collections.abc import Iterable, Iterator
 from webhook import limits
 from webhook.capacity.accelerators import NO_DEVICE, OFF
 from webhook.capacity.instances import CATEGORY_KEYS, FAMILY_KEYS, HARDWARE_KEYS, HYPERPOD_PREFIX, TYPE_KEYS
-from webhook.decision.exemptions import ALLOW, KUEUE_LABELS, MOUNTPOINT_NAMESPACE, VALIDATOR, ask_to_be_allowed
+from webhook.decision.exemptions import (
+    AFFINITY_ASSISTANT,
+    ALLOW,
+    KUEUE_LABELS,
+    MOUNTPOINT_NAMESPACE,
+    VALIDATOR,
+    ask_to_be_allowed,
+)
 from webhook.decision.guard import TRY_REDIRECT
 from webhook.decision.record import RECORD
 from webhook.decision.view import DAEMONSET_REQUESTERS
@@ -88,9 +95,8 @@ def _reasons_to_pass(policy: Policy, class_resources: tuple[str, ...]) -> Iterat
     ]
     yield some(_ANNOTATIONS, "key", f"key in {strings(annotations)}")
     yield "has(object.spec.nodeName) || has(object.spec.resourceClaims)"
-    is_device = (
-        f"{fits('name', [*accelerators.resource_patterns, *class_resources])} && !(name in {strings(NO_DEVICE)})"
-    )
+    devices = [*accelerators.resource_patterns, *class_resources, *policy.inventory.device_resources]
+    is_device = f"{fits('name', devices)} && !(name in {strings(NO_DEVICE)})"
     yield some_resource(f"{is_device} && string(amounts[name]) != '0'")
     yield f"request.namespace in {strings([*policy.excluded_namespaces, MOUNTPOINT_NAMESPACE])}"
     owned = some("object.metadata.ownerReferences", "owner", "owner.kind == 'DaemonSet'")
@@ -98,6 +104,7 @@ def _reasons_to_pass(policy: Policy, class_resources: tuple[str, ...]) -> Iterat
     yield f"{_REQUESTER}.startsWith('system:node:') || {_ACCOUNT} == '{VALIDATOR}'"
     if self_declared:
         yield some(_LABELS, "key", f"key in {strings(KUEUE_LABELS)}")
+        yield _is_labelled(*AFFINITY_ASSISTANT)
     yield from map(_exempts, policy.settings.exemptions)
 
 
@@ -107,11 +114,12 @@ def _exempts(exemption: ExemptionSettings) -> str:
         _ACCOUNT: exemption.service_accounts,
         _REQUESTER: exemption.requesters,
     }
-    labels = [
-        f"object.metadata.?labels[?{json.dumps(key)}] == optional.of({json.dumps(value)})"
-        for key, value in exemption.labels.items()
-    ]
+    labels = [_is_labelled(key, value) for key, value in exemption.labels.items()]
     return all_of([*(fits(text, each) for text, each in patterns.items() if each), *labels])
+
+
+def _is_labelled(key: str, value: str) -> str:
+    return f"object.metadata.?labels[?{json.dumps(key)}] == optional.of({json.dumps(value)})"
 
 
 def _is_device_label(key: str, policy: Policy) -> str:

@@ -22,7 +22,8 @@ from webhook.registration.cel import (
 
 EVERY_POD = "true"
 # The API server calls again only a webhook that it has called, and a later one may add a GPU to a pod that we fenced.
-_FENCED = f"object.metadata.?annotations[?'{RECORD}'].orValue('').startsWith('{FENCE}=')"
+# The entry of a soft fence ends in the same word.
+_FENCED = f"object.metadata.?annotations[?'{RECORD}'].orValue('').contains('{FENCE}=')"
 _EVERY_POD_TOLERATES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 # A DaemonSet's pods are never denied.
 _WORKLOADS = {

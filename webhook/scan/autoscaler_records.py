@@ -1,18 +1,13 @@
-"""What the autoscalers write down about their own work: Events, NodeClaims and cluster-autoscaler's status."""
+"""What the autoscalers write down about their own work: Events and NodeClaims."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from webhook.documents.reader import read_documents
-from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.quantity import parse_amounts
-from webhook.kube.schema import conform
 from webhook.kube.selectors import Requirement, Term
 from webhook.kube.times import timestamp
-
-AUTOSCALER_STATUS = "cluster-autoscaler-status"
 
 # The reasons of Karpenter's Events on a pod and on a NodeClaim, and of cluster-autoscaler's on a pod.
 NOMINATED, NO_LAUNCH = "Nominated", "FailedScheduling"
@@ -24,11 +19,6 @@ FEWER_EVENTS = "source!=kubelet,source!=default-scheduler,reason!=SuccessfulCrea
 _KARPENTERS_OPENING = "Failed to schedule pod, "  # the scheduler uses the same reason
 _STAGES = ("Launched", "Registered", "Initialized")
 _LONGEST_MESSAGE = 2000
-_GROUP = {
-    "name": str,
-    "health": {"cloudProviderTarget": int, "minSize": int},
-    "scaleUp": {"backoffInfo": {"errorCode": str, "errorMessage": str}},
-}
 
 
 class Event(NamedTuple):
@@ -50,14 +40,6 @@ class NodeClaim(NamedTuple):
     awaits: str  # the first of its conditions that isn't true yet
     reason: str  # of that condition
     message: str
-
-
-class NodeGroup(NamedTuple):
-    name: str
-    size: int
-    minimum: int
-    failure: str  # of its last scale-up, while it backs off
-    probed_at: float | None
 
 
 def read_event(raw: Json) -> Event | None:
@@ -94,25 +76,4 @@ def read_nodeclaim(raw: Json) -> NodeClaim:
         awaits,
         str(dig(conditions, awaits, "reason") or ""),
         str(dig(conditions, awaits, "message") or ""),
-    )
-
-
-def read_node_groups(raw: Json) -> tuple[NodeGroup, ...] | None:
-    """None for a status that isn't the YAML of cluster-autoscaler 1.30 and later."""
-    try:
-        documents = read_documents((dig(raw, "data", "status") or "").encode(), AUTOSCALER_STATUS)
-        groups = dig(conform(documents[0].value, {"nodeGroups": [_GROUP]}), "nodeGroups") if documents else None
-    except InputError:
-        return None
-    return tuple(map(_node_group, groups)) if groups else None
-
-
-def _node_group(raw: Json) -> NodeGroup:
-    health, backoff = raw.get("health") or {}, dig(raw, "scaleUp", "backoffInfo") or {}
-    return NodeGroup(
-        raw.get("name") or "",
-        health.get("cloudProviderTarget") or 0,
-        health.get("minSize") or 0,
-        ": ".join(filter(None, [backoff.get("errorCode"), backoff.get("errorMessage")])),
-        timestamp(health.get("lastProbeTime")),
     )

@@ -1,13 +1,12 @@
 """What stops cluster-autoscaler from removing a node, with its default flags."""
 
-import re
 from collections.abc import Iterator
 
+from webhook.capacity.autoscaler_status import NodeGroup
 from webhook.capacity.pools import GROUP_LABELS
 from webhook.kube import dig
 from webhook.kube.pods import owned_by_daemonset
 from webhook.kube.snapshot import Node
-from webhook.scan.autoscaler_records import NodeGroup
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import (
     Blocker,
@@ -37,10 +36,6 @@ _REPLICATED_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job"
 _SYSTEM_POD_SECONDS = 3600  # --blocking-system-pod-distruption-timeout, as it is spelled
 _EXPENDABLE_BELOW = -10  # --expendable-pods-priority-cutoff
 _UTILIZATION = 0.5  # --scale-down-utilization-threshold
-# The names that EKS and eksctl give the Auto Scaling group of a node group.
-_GROUP_IN_ASG = re.compile(
-    r"eks-(.+)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|eksctl-.+-nodegroup-(.+)-NodeGroup-\w+"
-)
 
 
 def outlook(each: AcceleratorNode, facts: Facts) -> Outlook:
@@ -146,12 +141,12 @@ def groups_of(node: Node, facts: Facts) -> list[NodeGroup]:
     """A Node doesn't name its group, but the providers' naming does."""
     labelled = {node.labels.get(key) for key in GROUP_LABELS} - {None}
 
-    def has_the_node(name: str) -> bool:
-        match, prefix = _GROUP_IN_ASG.fullmatch(name), name.rpartition("/")[2]
+    def has_the_node(group: NodeGroup) -> bool:
+        prefix = group.name.rpartition("/")[2]
         by_prefix = prefix.endswith(("-grp", "-vmss")) and node.name.startswith(prefix.removesuffix("grp"))  # GKE, AKS
-        return by_prefix or name in labelled or bool(match and labelled.intersection(match.groups()))
+        return by_prefix or not labelled.isdisjoint(group.label_values)
 
-    return [group for group in facts.node_groups if has_the_node(group.name)]
+    return list(filter(has_the_node, facts.node_groups))
 
 
 def at_minimum(group: NodeGroup) -> Blocker:

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from webhook.capacity.accelerators import Accelerator
+from webhook.capacity.autoscaler_status import NodeGroup, names_of_groups
 from webhook.capacity.pools import Pool
 from webhook.decision.result import MODE_LABEL, MODES
 from webhook.kube import Json
 from webhook.kube.nodepools import CAPACITY_TYPE, NODEPOOL_LABEL, NodePool
 from webhook.kube.pods import pod_requests
 from webhook.kube.selectors import label_selector_matches
-from webhook.kube.snapshot import KINDS, Node, Snapshot
+from webhook.kube.snapshot import KINDS, STORAGE_CLASS, Node, Snapshot
 from webhook.policy.model import Policy, with_discovery
-from webhook.scan.autoscaler_records import Event, NodeClaim, NodeGroup
+from webhook.scan.autoscaler_records import Event, NodeClaim
 from webhook.scan.collect import Collected
 from webhook.scan.kinds import REGISTRATION, Budget
 from webhook.scan.pod_reader import Memory, PodReader
@@ -24,7 +25,6 @@ from webhook.scan.workloads import Constraints, DaemonSet, ScannedPod
 
 STARTUP_SECONDS = 600.0
 
-_STALE_STATUS_SECONDS = 900  # cluster-autoscaler writes its status every ten seconds
 _PREPAID = {CAPACITY_TYPE: "reserved", "eks.amazonaws.com/capacityType": "CAPACITY_BLOCK"}
 _SPOT = {CAPACITY_TYPE: "spot", "eks.amazonaws.com/capacityType": "SPOT"}
 
@@ -97,13 +97,15 @@ class Facts:
             group
             for groups in store.all("ConfigMap").values()
             for group in groups
-            if not found.live or now - (group.probed_at or now) < _STALE_STATUS_SECONDS
+            if not (found.live and group.is_stale(now))
         ]
         self.capacity_buffers: list[str] = sorted(store.all("CapacityBuffer"))
         self.events: dict[str, list[Event]] = defaultdict(list)  # by what they are about
         for event in store.all("Event").values():
             self.events[event.about].append(event)
         self.snapshot = Snapshot({kind.name: store.all(kind.name) for kind in KINDS} | {"Node": self.nodes})
+        self.snapshot.served = found.known & {STORAGE_CLASS.name}
+        self.snapshot.autoscaled_groups = names_of_groups(self.node_groups)
         discovered = with_discovery(policy, self.snapshot, found.remembered.current(now))
         self.policy = memory.policy_for(discovered, self.snapshot)
         self.reader = PodReader(self.policy, self.snapshot, self.mode_of, now, memory)

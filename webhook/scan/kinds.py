@@ -2,18 +2,13 @@
 
 from typing import NamedTuple
 
+from webhook.capacity.autoscaler_status import STATUS
 from webhook.kube import Json, dig, snapshot
 from webhook.kube.schema import AMOUNTS, CONDITIONS, EXPRESSIONS, METADATA, SNAPSHOT_KINDS, STRINGS
 from webhook.kube.store import Kind
 from webhook.registration.objects import our_webhooks
 from webhook.scan import pod_summary
-from webhook.scan.autoscaler_records import (
-    AUTOSCALER_STATUS,
-    FEWER_EVENTS,
-    read_event,
-    read_node_groups,
-    read_nodeclaim,
-)
+from webhook.scan.autoscaler_records import FEWER_EVENTS, read_event, read_nodeclaim
 
 REGISTRATION = "MutatingWebhookConfiguration"
 
@@ -78,7 +73,7 @@ KINDS = (
     Kind("NodeClaim", "karpenter.sh", "nodeclaims", read_nodeclaim),
     Kind("Namespace", "", "namespaces", lambda raw: dig(raw, "metadata", "labels") or {}),
     Kind("PodDisruptionBudget", "policy", "poddisruptionbudgets", _budget, namespaced=True),
-    Kind("ConfigMap", "", "configmaps", read_node_groups, True, only_named=AUTOSCALER_STATUS),
+    STATUS,
     Kind("CapacityBuffer", "autoscaling.x-k8s.io", "capacitybuffers", _keeps_nodes_up, True),
     Kind("Event", "", "events", read_event, True, page_size=500, fields=FEWER_EVENTS),
     Kind(REGISTRATION, "admissionregistration.k8s.io", "mutatingwebhookconfigurations", _modes),

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from webhook.capacity.autoscaler_status import AUTOSCALER_STATUS
 from webhook.kube import Json
 from webhook.kube.times import written
 from webhook.scan import nodes, pods
 from webhook.scan.activity import Activity, measure
-from webhook.scan.autoscaler_records import AUTOSCALER_STATUS
 from webhook.scan.bill import Charge, CostCause, by_cause, by_owner, charges
 from webhook.scan.devices import Usage, usage
 from webhook.scan.facts import AcceleratorNode, Facts
@@ -29,6 +29,8 @@ _NEEDS = {
     "NodeClaim": "since when Karpenter's nodes have been idle, or why a launch fails",
     "Event": "what the autoscalers say of pending pods",
     "CapacityBuffer": "whether one keeps a node up",
+    "PersistentVolumeClaim": "where pods with volumes can run",
+    "PersistentVolume": "where pods with volumes can run",
     "ResourceClaim": "which devices claims are for",
     "ResourceClaimTemplate": "which devices claims are for",
     "DeviceClass": "which devices claims are for",

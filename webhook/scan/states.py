@@ -5,12 +5,12 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from webhook.capacity.autoscaler_status import NodeGroup
 from webhook.capacity.fit import Answer, fit
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool
 from webhook.kube.nodepools import CAPACITY_TYPE
 from webhook.scan import cluster_autoscaler, karpenter
-from webhook.scan.autoscaler_records import NodeGroup
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Blocker, Outlook, move_off
 from webhook.scan.homes import Home, Homes

@@ -5,7 +5,7 @@ import contextlib
 import os
 import pickle
 import sys
-from typing import Any, Self
+from typing import Self
 
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
@@ -71,7 +71,7 @@ class _Worker:
         self._process, self._stdin, self._stdout = process, process.stdin, process.stdout
         self._idle_timer: asyncio.TimerHandle | None = None
         self._policy_sent: Policy | None = None
-        self._objects_sent: list[dict[str, Any]] = []
+        self._objects_sent: object = None
 
     @classmethod
     async def start(cls) -> Self:
@@ -106,7 +106,7 @@ class _Worker:
         return answer
 
     async def _ask(self, job: Job, policy: Policy, snapshot: Snapshot) -> Answer | Exception:
-        objects = [snapshot.all(kind) for kind in snapshot.kinds]
+        objects = snapshot.contents()
         if policy is not self._policy_sent:
             await self._send(policy)
         if objects != self._objects_sent:
@@ -126,7 +126,7 @@ class _Worker:
 
     def stop(self) -> None:
         self._stdin.close()
-        self._policy_sent, self._objects_sent = None, []
+        self._policy_sent, self._objects_sent = None, None
         with contextlib.suppress(ProcessLookupError):
             self._process.kill()
 
