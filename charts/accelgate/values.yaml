@@ -33,6 +33,10 @@ matchConditions: true
 backstop: true
 # Write an Event on a workload whose pods are warned about or redirected. It needs to read ReplicaSets and Jobs.
 events: true
+# Undo a fence that keeps a service down, and add missed tolerations; see docs/rescue.md. It needs rights over pods.
+rescue:
+  enabled: true
+  after: 3m  # how long a pod must have been Unschedulable, with no node on its way
 
 # POST /mutate, the dry run, and GET /policy. Anyone who can reach the Service can call them.
 dryRunEndpoint: true

@@ -8,6 +8,7 @@ import typer
 from webhook.cli.common import PolicyFile
 from webhook.errors import InputError
 from webhook.kube.times import parse_duration
+from webhook.text import brief
 
 _SHORTEST_LIFETIME = 6
 _LONGEST_LIFETIME = 100 * 365 * 24 * 3600
@@ -55,6 +56,9 @@ def serve(
     ] = True,
     backstop: Annotated[bool, _option("BACKSTOP", "With --board: keep up the ValidatingAdmissionPolicy NAME.")] = False,
     events: Annotated[bool, _option("EVENTS", "With a cluster: repeat warnings as Events on workloads.")] = False,
+    rescue_after: Annotated[
+        str | None, _option("RESCUE_AFTER", "With --board: rescue pods that are stuck this long, such as 3m.")
+    ] = None,
     ca_lifetime: Annotated[str, _option("CA_LIFETIME", "With --ca-secret.")] = "8760h",
     leaf_lifetime: Annotated[str, _option("LEAF_LIFETIME", "With --ca-secret.")] = "24h",
     dry_run_route: Annotated[bool, _option("DRY_RUN_ROUTE", "Serve POST /mutate and GET /policy.")] = True,
@@ -67,6 +71,11 @@ def serve(
         raise InputError(
             f"{'--ca-secret' if ca_secret else '--board'} needs --namespace, and --kubeconfig or --in-cluster"
         )
+    rescue_seconds = parse_duration(rescue_after) if rescue_after else None
+    if rescue_after and (rescue_seconds or 0) < 1:
+        raise InputError(f"--rescue-after {brief(rescue_after)}: write a duration such as 3m, of at least 1s")
+    if rescue_after and not board:
+        raise InputError("--rescue-after needs --board, as the chart sets it")
     lifetimes = _lifetime("--ca-lifetime", ca_lifetime), _lifetime("--leaf-lifetime", leaf_lifetime)
 
     from webhook.cluster.client import Cluster
@@ -88,6 +97,7 @@ def serve(
         if board and namespace
         else None,
         events=events,
+        rescue_after=rescue_seconds,
         dry_run_route=dry_run_route,
         drain_seconds=drain_seconds,
     )

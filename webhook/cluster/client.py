@@ -23,7 +23,7 @@ from webhook.kube.store import Kind
 from webhook.text import brief
 
 _CONNECT_SECONDS = 5
-_WATCH_SECONDS = 60
+_WATCH_SECONDS = 90
 _MOST_TRIES = 6
 
 
@@ -55,7 +55,7 @@ class Cluster:
             where = kubeconfig or ("the pod's service account" if in_cluster else "the kubeconfig")
             raise InputError(f"{where}: can't be used: {brief(str(error).splitlines()[0], 200)}") from None
         settings.retries = False
-        settings.connection_pool_maxsize = 16
+        settings.connection_pool_maxsize = 32  # each watch keeps one
         self.host: str = settings.host
         self._last_date = datetime.now(UTC), time.monotonic()  # the API server's time, and when we heard it
         self.name = context or self.host
@@ -172,7 +172,7 @@ class Cluster:
         return base and f"{base}/{scope}{kind.plural}"
 
     def events(self, path: str, version: str, **selectors: str) -> Iterator[Json]:
-        """One watch request. It ends by itself after a minute, which also bounds a dead connection."""
+        """One watch request. It ends by itself after 90 seconds, which also bounds a dead connection."""
         query = {
             "watch": "true",
             "resourceVersion": version,

@@ -9,6 +9,8 @@ from webhook.kube.times import written
 from webhook.log import log
 from webhook.text import printable
 
+EVENT_LIFETIME_SECONDS = 3600  # the API server's default, after which an Event must be written anew
+
 _LONGEST_MESSAGE = 2000
 
 

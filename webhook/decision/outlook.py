@@ -104,7 +104,7 @@ def _by_its_nature(
     nearest = min((_Miss(place, found) for place, found in fits), key=lambda miss: miss.fit.rank, default=None)
     # A node shows what its NodePool's description can't: a large disk, a new type, a label that an agent adds.
     if node := running_node_for(needs, snapshot, lambda node: not policy.accelerator_of(node)):
-        can_be_launched_again = nearest is not None and nearest.fit.answer is Answer.MAYBE
+        can_be_launched_again = nearest is not None and nearest.fit.is_worth_waiting_for
         return (_FIRM if can_be_launched_again else _may_stay_pending(nearest)), [node]
 
     if takers:  # all are remembered groups, which may have been deleted

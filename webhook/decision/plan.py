@@ -83,7 +83,7 @@ def patch_for(raw: Json, pod: PodView, plan: Plan) -> list[Json]:
     _set_preferences(patch, pod, plan)
     if plan.taints and (lacking := pod.tolerations.lacking(plan.taints)):
         patch.extend(("spec", "tolerations"), pod.spec.get("tolerations"), tolerations_of(lacking))
-        record["tolerations"] = _keys(lacking)
+        record["tolerations"] = _keys(lacking, record.get("tolerations", ""))
     if plan.amounts:
         record["limits"] = listed(amount.resource for amount in plan.amounts)
 
@@ -147,6 +147,10 @@ def mark_as_seen(raw: Json) -> list[Json]:
     return patch.operations
 
 
-def _keys(taints: list[Taint]) -> str:
-    more = f" and {len(taints) - _MOST_RECORDED} more" if len(taints) > _MOST_RECORDED else ""
-    return ", ".join([taint.key for taint in taints[:_MOST_RECORDED]]) + more
+def _keys(taints: list[Taint], recorded: str) -> str:
+    """Return the record's entry for these taints, and for those that were tolerated earlier."""
+    if recorded.endswith(" more"):  # which stands for every toleration that the pod has
+        return recorded
+    keys = [*filter(None, recorded.split(", ")), *(taint.key for taint in taints)]
+    more = f" and {len(keys) - _MOST_RECORDED} more" if len(keys) > _MOST_RECORDED else ""
+    return ", ".join(keys[:_MOST_RECORDED]) + more

@@ -8,6 +8,7 @@ from webhook.kube import Json
 MODE_LABEL = "accelgate.io/mode"
 ENFORCE, REDIRECT, WARN, AUDIT = MODES = ("enforce", "redirect", "warn", "audit")
 FENCING_MODES = (ENFORCE, REDIRECT)  # the other two say what `enforce` would do
+PATCHING_MODES = (ENFORCE, REDIRECT, WARN)  # for pods that request a device
 
 _MOST_IN_A_DENIAL = 3
 

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TypeVar
 
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.cluster.events import EventWriter
+from webhook.cluster.events import EVENT_LIFETIME_SECONDS, EventWriter
 from webhook.kube import Json
 from webhook.log import log
 from webhook.monitor.controllers import workload_reference
@@ -16,7 +16,6 @@ from webhook.scan.report import Report, fix_text
 from webhook.scan.workloads import ScannedPod, Workload
 from webhook.text import listed, printable
 
-_LIFETIME_SECONDS = 3600  # the API server's default, after which an Event must be written anew
 _MOST_A_TURN = 20  # of one sort
 
 Key = TypeVar("Key")
@@ -34,7 +33,7 @@ class Events:
         self._told_at = _within_the_hour(self._told_at, facts.now)
         for holder, findings in islice(self._untold(report), _MOST_A_TURN):
             self._told_at[holder] = facts.now
-            first, hour = findings[0], f"{holder} {facts.now // _LIFETIME_SECONDS}"
+            first, hour = findings[0], f"{holder} {facts.now // EVENT_LIFETIME_SECONDS}"
             each, message = facts.accelerator_nodes[first.node or ""], _held_message(findings)
             if pod := next((pod for pod in each.pods if pod.id == first.pod), None):
                 self.about_workload(pod, "HoldsIdleNode", message, once_for=hour)
@@ -56,7 +55,9 @@ class Events:
             told_at[unused.workload] = facts.now
             pod = next(pod for pod in facts.accelerator_nodes[unused.node].users if pod.id == unused.pod)
             message = f"{printable(unused.message)}.\n{fix_text(unused.fix)}"
-            self.about_workload(pod, "DeviceUnused", message, f"{unused.workload} {facts.now // _LIFETIME_SECONDS}")
+            self.about_workload(
+                pod, "DeviceUnused", message, f"{unused.workload} {facts.now // EVENT_LIFETIME_SECONDS}"
+            )
 
     def about_workload(self, pod: ScannedPod, reason: str, message: str, once_for: str) -> None:
         try:
@@ -66,14 +67,14 @@ class Events:
 
     def hourly(self, about: Json, reason: str, message: str, occasion: str, now: float) -> None:
         """Writes it once in each hour for as long as it is repeated."""
-        once_for = f"{occasion} {now // _LIFETIME_SECONDS}"
+        once_for = f"{occasion} {now // EVENT_LIFETIME_SECONDS}"
         if self._last_hourly.get(reason) != once_for:
             self._last_hourly[reason] = once_for
             self._writer.warn(about, reason, message, once_for)
 
 
 def _within_the_hour(told_at: dict[Key, float], now: float) -> dict[Key, float]:
-    return {key: at for key, at in told_at.items() if now - at < _LIFETIME_SECONDS}
+    return {key: at for key, at in told_at.items() if now - at < EVENT_LIFETIME_SECONDS}
 
 
 def _held_message(findings: list[Finding]) -> str:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import pydantic
 
 from webhook.cluster.client import Cluster, ClusterError
+from webhook.cluster.owners import read_controller, wanted_pods
 from webhook.decision.result import Verdict
 from webhook.errors import InputError
 from webhook.kube import Json, condition, dig
-from webhook.monitor.controllers import read_controller, wanted_pods, why_not_whole
+from webhook.monitor.controllers import why_not_whole
 from webhook.monitor.last_checks import scanned
 from webhook.registration.objects import MUTATING, our_webhooks
 from webhook.scan.facts import Facts

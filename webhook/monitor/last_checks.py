@@ -2,10 +2,11 @@
 
 from webhook.check.verify import probe
 from webhook.cluster.client import Cluster
+from webhook.cluster.owners import read_controller, wanted_pods
 from webhook.decision.result import FENCING_MODES
 from webhook.kube import Json, dig
 from webhook.monitor.conditions import lacks_a_home
-from webhook.monitor.controllers import read_controller, wanted_pods, why_not_whole, workload_reference
+from webhook.monitor.controllers import why_not_whole, workload_reference
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.homes import Homes
 from webhook.scan.kinds import POD_KIND

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.kube import Json, dig
+from webhook.kube.selectors import label_selector_matches
+from webhook.kube.store import Kind
 
 MUTATING = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 VALIDATING = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
@@ -68,6 +70,24 @@ class InstalledPolicy(NamedTuple):
 
 def our_webhooks(registration: Json) -> list[Json]:
     return [it for it in registration.get("webhooks") or () if (it.get("name") or "").endswith(".accelgate.io")]
+
+
+# Each of accelgate's modes, with the selector of the namespaces that are in it.
+ModeSelectors = list[tuple[str, Json]]
+
+
+def _mode_selectors(registration: Json) -> ModeSelectors | None:
+    webhooks = our_webhooks(registration)
+    return [(hook["name"].partition(".")[0], hook.get("namespaceSelector") or {}) for hook in webhooks] or None
+
+
+REGISTRATION = Kind(
+    "MutatingWebhookConfiguration", "admissionregistration.k8s.io", "mutatingwebhookconfigurations", _mode_selectors
+)
+
+
+def mode_of(namespace_labels: Json, selectors: ModeSelectors) -> str:
+    return next((mode for mode, selector in selectors if label_selector_matches(selector, namespace_labels)), "off")
 
 
 def installed_policy(cluster: Cluster, webhooks: list[Json]) -> InstalledPolicy | None:

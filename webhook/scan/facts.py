@@ -15,6 +15,7 @@ from webhook.kube.pods import pod_requests
 from webhook.kube.selectors import label_selector_matches
 from webhook.kube.snapshot import KINDS, STORAGE_CLASS, Node, Snapshot
 from webhook.policy.model import Policy, with_discovery
+from webhook.registration.objects import mode_of
 from webhook.scan.autoscaler_records import Event, NodeClaim
 from webhook.scan.collect import Collected
 from webhook.scan.kinds import REGISTRATION, Budget
@@ -192,7 +193,7 @@ class Facts:
         if (labels := self._namespaces.get(namespace)) is None:
             return None
         if self._modes:  # they also know a default mode for the whole cluster
-            return next((mode for mode, selector in self._modes if label_selector_matches(selector, labels)), "off")
+            return mode_of(labels, self._modes)
         return str(labels[MODE_LABEL]) if labels.get(MODE_LABEL) in MODES else "off"
 
     def budgets_of(self, pod: ScannedPod) -> list[Budget]:

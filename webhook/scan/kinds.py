@@ -6,11 +6,11 @@ from webhook.capacity.autoscaler_status import STATUS
 from webhook.kube import Json, dig, snapshot
 from webhook.kube.schema import AMOUNTS, CONDITIONS, EXPRESSIONS, METADATA, SNAPSHOT_KINDS, STRINGS
 from webhook.kube.store import Kind
-from webhook.registration.objects import our_webhooks
+from webhook.registration import objects
 from webhook.scan import pod_summary
 from webhook.scan.autoscaler_records import FEWER_EVENTS, read_event, read_nodeclaim
 
-REGISTRATION = "MutatingWebhookConfiguration"
+REGISTRATION = objects.REGISTRATION.name
 
 _SELECTOR = {"matchLabels": STRINGS, "matchExpressions": EXPRESSIONS}
 _BUDGETS = [{"nodes": str, "reasons": [str], "schedule": str, "duration": str}]
@@ -62,11 +62,6 @@ def _keeps_nodes_up(buffer: Json) -> bool | None:
     return dig(buffer, "status", "replicas") != 0 or None
 
 
-def _modes(raw: Json) -> list[tuple[str, Json]] | None:
-    """Each of accelgate's modes, with the namespaces that are in it."""
-    return [(it["name"].partition(".")[0], it.get("namespaceSelector") or {}) for it in our_webhooks(raw)] or None
-
-
 POD_KIND = Kind("Pod", "", "pods", pod_summary.summarise_pod, namespaced=True, page_size=250)
 KINDS = (
     *snapshot.KINDS,
@@ -76,6 +71,6 @@ KINDS = (
     STATUS,
     Kind("CapacityBuffer", "autoscaling.x-k8s.io", "capacitybuffers", _keeps_nodes_up, True),
     Kind("Event", "", "events", read_event, True, page_size=500, fields=FEWER_EVENTS),
-    Kind(REGISTRATION, "admissionregistration.k8s.io", "mutatingwebhookconfigurations", _modes),
+    objects.REGISTRATION,
     POD_KIND,
 )

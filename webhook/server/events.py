@@ -1,23 +1,19 @@
 """Tells authors of the warnings that their controllers get. Admission only queues an Event, and a thread writes it."""
 
-import contextlib
 import queue
 import time
 from typing import NamedTuple
-from urllib.parse import quote
 
 from webhook import limits
-from webhook.cluster.client import Cluster, ClusterError
-from webhook.cluster.events import EventWriter
+from webhook.cluster.client import Cluster
+from webhook.cluster.events import EVENT_LIFETIME_SECONDS, EventWriter
+from webhook.cluster.owners import workload_above
 from webhook.decision.result import WARN, Decision, Verdict
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of, metadata_of
 from webhook.review import warnings_for
 
-_LIFETIME_SECONDS = 3600  # the API server's default, after which an Event must be written anew
 _REFERENCE = ("apiVersion", "kind", "name", "uid")
-# These are often made by another workload, such as a Deployment or a CronJob, which is the one that the author wrote.
-_OFTEN_OWNED = {("apps/v1", "ReplicaSet"): "replicasets", ("batch/v1", "Job"): "jobs"}
 
 
 class _Notice(NamedTuple):
@@ -40,7 +36,7 @@ class AuthorEvents:
         owner, codes = controller_of(metadata_of(pod)), ",".join([it.code for it in decision.reasons if it.fix])
         if not (owner and codes):
             return
-        if (hour := time.time() // _LIFETIME_SECONDS) != self._hour:
+        if (hour := time.time() // EVENT_LIFETIME_SECONDS) != self._hour:
             self._hour, self._told = hour, set()
         reference = {key: str(dig(owner, key))[:253] for key in _REFERENCE} | {"namespace": namespace}
         if (key := (namespace, reference["uid"], mode, codes)) not in self._told and not self._waiting.full():
@@ -51,19 +47,9 @@ class AuthorEvents:
     def run(self) -> None:
         while True:
             owner, reason, message, occasion = self._waiting.get()
-            about = self._as_written(owner)
+            about = workload_above(self._cluster, owner)
             self._writer.warn(about, reason, message, once_for=f"{about['uid']} {occasion}")
             time.sleep(1 / limits.EVENTS_A_SECOND)
-
-    def _as_written(self, owner: Json) -> Json:
-        """`kubectl describe` finds Events by their object's UID, and a pod shows only its own controller's."""
-        if plural := _OFTEN_OWNED.get((owner["apiVersion"], owner["kind"])):
-            namespace, name = (quote(owner[key], safe="") for key in ("namespace", "name"))
-            with contextlib.suppress(ClusterError):
-                found = self._cluster.get(f"/apis/{owner['apiVersion']}/namespaces/{namespace}/{plural}/{name}", 10)
-                if found and (above := controller_of(metadata_of(found))):
-                    return owner | {key: dig(above, key) for key in _REFERENCE}
-        return owner
 
 
 def _reason(verdict: Verdict, mode: str) -> str:

@@ -24,6 +24,7 @@ from webhook.server.app import create_app, log_bug
 from webhook.server.events import AuthorEvents
 from webhook.server.http import http_server, listen
 from webhook.server.policy_source import PolicySource
+from webhook.server.rescue import AutoscaledGroups, Rescue
 from webhook.server.state import State
 from webhook.tls import certificates
 from webhook.tls.certificates import ServingCertificate
@@ -43,6 +44,7 @@ class Options:
     shared_ca: CaSettings | None
     keeper: KeeperSettings | None
     events: bool
+    rescue_after: float | None  # None turns rescue off
     dry_run_route: bool
     drain_seconds: int
 
@@ -80,6 +82,8 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     if cluster and options.events:
         state.events = AuthorEvents(cluster)
         threading.Thread(target=state.events.run, name="events", daemon=True).start()
+    if cluster and options.keeper:
+        _rescue(state, cluster, options.keeper, options.rescue_after, built, stop)
 
     server = http_server(
         create_app(state, dry_run_route=options.dry_run_route),
@@ -102,7 +106,7 @@ def serve(options: Options, cluster: Cluster | None) -> None:
 
 
 def repeat(task: Callable[[], None], on_error: Callable[[Exception], None], stop: threading.Event) -> None:
-    """Once a second, in a thread of its own. At rest, no task calls the API server."""
+    """Once a second, in a thread of its own. At rest, a task seldom calls the API server."""
 
     def loop() -> None:
         while not stop.is_set():
@@ -142,6 +146,27 @@ def _watch_quotas_for_packing(state: State, cluster: Cluster, stop: threading.Ev
             watch.start()
 
     repeat(start_quota_watch, lambda error: log_bug(error, state.metrics), stop)
+
+
+def _rescue(
+    state: State,
+    cluster: Cluster,
+    installed: KeeperSettings,
+    after: float | None,
+    built: threading.Event,
+    stop: threading.Event,
+) -> None:
+    groups = AutoscaledGroups(state, cluster, stop)
+    repeat(groups.note_autoscaled_groups, lambda error: log_bug(error, state.metrics), stop)
+    if after is None:
+        return
+    rescue = Rescue(state, cluster, installed, after, groups.current, stop)
+
+    def rescue_stuck_pods() -> None:
+        built.wait()
+        rescue.rescue_stuck_pods()
+
+    repeat(rescue_stuck_pods, lambda error: log_bug(error, state.metrics), stop)
 
 
 def _follow_policy(

@@ -12,7 +12,7 @@ from webhook.policy.model import Policy
 from webhook.server.events import AuthorEvents
 
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0)
-_ERRORS = ("bad-request", "over-limit", "internal", "certificate", "registration")
+_ERRORS = ("bad-request", "over-limit", "internal", "certificate", "registration", "rescue")
 
 
 class Metrics:
@@ -35,6 +35,9 @@ class Metrics:
         self.errors = counter("errors", "Refused requests and failed background work.", "kind")
         self.policy_reloads = counter("policy_reloads", "Changes of the policy file.", "result")
         self.log_lines_dropped = counter("log_lines_dropped", "Lines that standard output did not take.")
+        self.rescues = counter("rescues", "Stuck pods that were replaced, or given a toleration.", "action")
+        text = "Pods that accelgate changed, and for which no node is in sight."
+        self.stuck_pods = Gauge("accelgate_stuck_pods", text, ["fence"], registry=registry)
         # An alert on increase() misses the first event of a series that starts with it.
         for kind in _ERRORS:
             self.errors.labels(kind)

@@ -62,3 +62,7 @@ metadata:
 {{- define "accelgate.writesEvents" -}}
 {{- if ne (toString .Values.events) "false" }}true{{ end -}}
 {{- end -}}
+
+{{- define "accelgate.rescues" -}}
+{{- if ne (toString (.Values.rescue).enabled) "false" }}true{{ end -}}
+{{- end -}}

@@ -70,6 +70,9 @@ spec:
             {{- if include "accelgate.writesEvents" . }}
             - --events
             {{- end }}
+            {{- if include "accelgate.rescues" . }}
+            - --rescue-after={{ (.Values.rescue).after | default "3m" }}
+            {{- end }}
             {{- if not .Values.matchConditions }}
             - --no-match-conditions
             {{- end }}

@@ -9,7 +9,8 @@ kind: ClusterRole
 metadata:
   {{- include "accelgate.monitor.clusterMetadata" . | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [nodes, pods, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, pods, namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [list, watch]}

@@ -48,7 +48,7 @@ spec:
           annotations: {summary: "The API server can't call the webhook. Run accelgate verify."}
         - alert: AccelgateErrors
           # Twice or more. increase() extrapolates, so that once is a little over 1.
-          expr: increase(accelgate_errors_total{ {{- $own -}} ,kind=~"internal|certificate|registration"}[40m]) > 1.5
+          expr: increase(accelgate_errors_total{ {{- $own -}} ,kind=~"internal|certificate|registration|rescue"}[40m]) > 1.5
           for: 10m
           labels: {severity: warning}
           annotations: {summary: "A replica keeps failing. Its log says why."}
@@ -67,6 +67,20 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations: {summary: "A replica has lost its node watch."}
+        - alert: AccelgateFencedPodsStuck
+          expr: max(accelgate_stuck_pods{ {{- $own -}} ,fence="firm"}) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations: {summary: "Pods that are fenced off accelerator nodes find no CPU node. See the Events PodStuck."}
+        - alert: AccelgatePodsRescued
+          expr: sum(increase(accelgate_rescues_total{ {{- $own -}} ,action="replaced"}[30m])) > 0
+          labels: {severity: info}
+          annotations: {summary: "A service found no CPU node, and may now run on accelerator nodes. See the Events PodRescued."}
+        - alert: AccelgateRescueUnable
+          expr: max(accelgate_rescue_ready{ {{- $own -}} }) == 0
+          for: 10m
+          labels: {severity: warning}
+          annotations: {summary: "No replica can rescue a stuck pod. Run accelgate verify."}
         - alert: AccelgateUndeclaredPools
           expr: max(accelgate_undeclared_pools{ {{- $own -}} }) > 0
           for: 10m

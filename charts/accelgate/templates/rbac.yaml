@@ -9,7 +9,9 @@ metadata:
   labels:
     {{- include "accelgate.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, resourcequotas, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
   - apiGroups: [resource.k8s.io]

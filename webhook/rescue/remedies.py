@@ -1,0 +1,86 @@
+"""What could help a stuck pod. These are pure questions about one pod; `rescuer.py` acts on the answers."""
+
+from webhook.capacity.fit import Answer, Why, fit
+from webhook.capacity.needs import Needs
+from webhook.capacity.volumes import volumes_of, with_volumes
+from webhook.decision.engine import judge
+from webhook.decision.existing import creator_of
+from webhook.decision.outlook import is_known_to_exist
+from webhook.decision.plan import Plan, patch_for
+from webhook.decision.record import FENCE, OPENED, RECORD, parse_record, without_ours
+from webhook.decision.result import Verdict
+from webhook.decision.view import PodView, view_of
+from webhook.kube import Json, dig
+from webhook.kube.selectors import PREFERRED, Selection, required_terms
+from webhook.kube.snapshot import Snapshot
+from webhook.kube.taints import Tolerations, tolerations_of
+from webhook.policy.model import Policy
+
+
+def needs_as_it_is(pod: Json, namespace: str, snapshot: Snapshot) -> Needs:
+    """Return the pod's needs with all that accelgate added, and with its volumes' node affinity."""
+    return _with_its_volumes(Needs.of(pod["spec"]), pod, namespace, snapshot)
+
+
+def _with_its_volumes(needs: Needs, pod: Json, namespace: str, snapshot: Snapshot) -> Needs:
+    return with_volumes(needs, list(volumes_of(pod["spec"], namespace, snapshot))) or needs
+
+
+def _record_of(pod: Json) -> dict[str, str]:
+    return parse_record(dig(pod, "metadata", "annotations", RECORD) or "")
+
+
+def fits_an_accelerator_place(pod: Json, namespace: str, policy: Policy, snapshot: Snapshot) -> bool:
+    """Whether a firmly fenced pod would have somewhere to go without its fence."""
+    terms = without_ours(required_terms(pod["spec"]) or [], _record_of(pod)[FENCE])
+    unfenced = Needs.of(pod["spec"])._replace(selection=Selection.of(pod["spec"], terms))
+    needs = _with_its_volumes(unfenced, pod, namespace, snapshot)
+    places = (place for place in policy.inventory.places if place.accelerator)
+    return any(fit(needs, place).is_worth_waiting_for for place in places)
+
+
+def has_a_cpu_place(pod: Json, namespace: str, policy: Policy, snapshot: Snapshot) -> bool:
+    """Whether a CPU place that may take the pod some day is known still to exist."""
+    needs = needs_as_it_is(pod, namespace, snapshot)
+    for place in policy.inventory.places:
+        if place.accelerator or not is_known_to_exist(place, snapshot):
+            continue
+        found = fit(needs, place)
+        if found.answer is not Answer.NO or found.code is Why.SWITCHED_OFF:
+            return True
+    return False
+
+
+def missing_tolerations(pod: Json, namespace: str, policy: Policy, snapshot: Snapshot) -> list[Json]:
+    """Return the JSON Patch that gives a pod with a device the tolerations that admission would give it now.
+
+    It is empty if the pod has them all, or if they wouldn't be safe without the rest of admission's patch.
+    """
+    view = view_of(pod, namespace, creator_of(pod))
+    verdict, _, plan = judge(view, policy, snapshot)
+    if verdict is not Verdict.ACCELERATED or not plan or not view.tolerations.lacking(plan.taints):
+        return []
+    # A pod that asks by annotation would hold an accelerator node without having its device.
+    if plan.amounts or _opens_a_closed_pool(view, plan, policy):
+        return []
+    # Nothing else about a waiting pod can change, so the patch starts from the pod as it is stored.
+    as_stored = view._replace(
+        terms=required_terms(view.spec),
+        preferences=dig(view.spec, "affinity", "nodeAffinity", PREFERRED) or [],
+        record=_record_of(pod),
+    )
+    opened = [(name, detail) for name, detail in plan.record if name == OPENED]
+    return patch_for(pod, as_stored, Plan(taints=plan.taints, record=opened))
+
+
+def _opens_a_closed_pool(pod: PodView, plan: Plan, policy: Policy) -> bool:
+    """Whether the tolerations lead to a place that admission's affinity would have ruled out."""
+    before = Needs.of(pod.spec)
+    tolerations = Tolerations([*(pod.spec.get("tolerations") or ()), *tolerations_of(plan.taints)])
+    after = before._replace(tolerations=tolerations)
+    as_admitted = after._replace(selection=Selection.of(pod.spec, plan.terms_for(pod)))
+    for place in policy.inventory.places:
+        is_opened = fit(before, place).answer is Answer.NO and fit(after, place).answer is not Answer.NO
+        if is_opened and fit(as_admitted, place).answer is Answer.NO:
+            return True
+    return False

@@ -1,0 +1,117 @@
+"""The pods that the scheduler has found no node for, and since when each has been stuck."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+import orjson
+
+from webhook.decision.record import FENCE, RECORD, SOFT_FENCE, parse_record
+from webhook.kube import Json, condition, dig
+from webhook.kube.pods import controller_of, metadata_of, slim_spec
+from webhook.kube.store import Kind
+from webhook.kube.times import timestamp
+
+_LONGEST_WAIT = 600.0  # seconds; by then a node that is said to be on its way isn't coming
+_BINDING_SECONDS = 15.0  # a node has just become ready; the scheduler's back-off for a pod is at most ten seconds
+_LONGEST_MESSAGE = 400
+_LONGEST_ANNOTATION = 128  # of those that aren't ours, which matter only if they ask for a share of a GPU
+
+
+class WaitingPod(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+    version: str
+    packed: bytes  # what admission reads of it; replicas share one copy
+    controller_uid: str
+    fence: str  # "firm", "soft" or "none"
+    is_changed: bool  # by accelgate
+    scheduler_says: str
+    is_nominated: bool
+    unschedulable_since: float | None  # only where the pod's own condition can be trusted
+
+    @property
+    def raw(self) -> Json:
+        return dict(orjson.loads(self.packed))
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
+
+    @property
+    def likeness(self) -> tuple[str, bytes]:
+        """Equal for pods that can run in the same places."""
+        return self.namespace, self.packed
+
+
+def summarise(raw: Json) -> WaitingPod | None:
+    """Return None for a pod that the scheduler has not given up on. Nearly every new pod is one, for a moment."""
+    metadata, scheduled = raw["metadata"], condition(raw, "PodScheduled")
+    if scheduled.get("reason") != "Unschedulable" or metadata.get("deletionTimestamp"):
+        return None
+    record = parse_record(dig(metadata, "annotations", RECORD) or "")
+    # The condition's time includes any wait behind a scheduling gate. Lifting a gate raises the pod's generation.
+    never_had_a_gate = metadata.get("generation") == 1
+    return WaitingPod(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        uid=metadata["uid"],
+        version=metadata["resourceVersion"],
+        packed=_shared(orjson.dumps({"metadata": _slim_metadata(metadata), "spec": slim_spec(raw["spec"])})),
+        controller_uid=dig(controller_of(metadata_of(raw)), "uid") or "",
+        fence="firm" if FENCE in record else "soft" if SOFT_FENCE in record else "none",
+        is_changed=bool(record),
+        scheduler_says=str(scheduled.get("message") or "")[:_LONGEST_MESSAGE],
+        is_nominated=bool(dig(raw, "status", "nominatedNodeName")),
+        unschedulable_since=timestamp(scheduled.get("lastTransitionTime")) if never_had_a_gate else None,
+    )
+
+
+def _slim_metadata(metadata: Json) -> Json:
+    slim = {key: metadata[key] for key in ("labels", "ownerReferences") if key in metadata}
+    if "annotations" in metadata:
+        slim["annotations"] = {
+            key: value if key.startswith("accelgate.io/") else value[:_LONGEST_ANNOTATION]
+            for key, value in metadata["annotations"].items()
+        }
+    return slim
+
+
+@lru_cache(maxsize=256)
+def _shared(packed: bytes) -> bytes:
+    """Return a tight copy, since orjson's own result holds on to a buffer several times its size."""
+    return bytes(memoryview(packed))
+
+
+WAITING_POD = Kind(
+    "Pod", "", "pods", summarise, namespaced=True, page_size=250, fields="spec.nodeName=,status.phase=Pending"
+)
+
+
+class StuckClock:
+    """A pod is stuck once it has been Unschedulable for `after` seconds, and no node is on its way."""
+
+    def __init__(self, after: float) -> None:
+        self._after = after
+        self._binding_seconds = min(after, _BINDING_SECONDS)
+        self._unschedulable_since: dict[str, float] = {}  # by UID
+        self._had_hope_at: dict[str, float] = {}  # when a node was last on its way, or the pod was first seen
+
+    def stuck_among(
+        self, pods: Iterable[WaitingPod], has_a_node_coming: Callable[[WaitingPod], bool], now: float
+    ) -> list[WaitingPod]:
+        """`pods` must be all that wait, as any other is forgotten."""
+        stuck, unschedulable_since, had_hope_at = [], {}, {}
+        for pod in pods:
+            since = self._unschedulable_since.get(pod.uid) or pod.unschedulable_since or now
+            hope_at = self._had_hope_at.get(pod.uid, now)
+            waited = now - since
+            if waited >= self._after - self._binding_seconds and has_a_node_coming(pod):
+                hope_at = now
+            is_hopeless = now - hope_at >= self._binding_seconds or waited >= _LONGEST_WAIT
+            if waited >= self._after and is_hopeless:
+                stuck.append(pod)
+            unschedulable_since[pod.uid], had_hope_at[pod.uid] = since, hope_at
+        self._unschedulable_since, self._had_hope_at = unschedulable_since, had_hope_at
+        return stuck
