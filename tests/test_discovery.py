@@ -169,14 +169,12 @@ def test_a_mixed_nodepool_gives_a_fence_by_instance_type():
         ([nodepool("cpu", families("m5"), limits={"cpu": "0"})], pod()),
         ([CPU], pod(nodeSelector={"disk": "nvme"})),
         ([CPU], pod(affinity=required([need(INSTANCE_TYPE, "In", "r5.large", "g5.xlarge")]))),
-        ([CPU], pod({EFA: 1})),
         ([CPU], pod(nodeSelector={"eks.amazonaws.com/capacityType": "ON_DEMAND"})),
         ([nodepool("cpu", families("m5"), limits={"nodes": 0})], pod()),
         ([CPU | {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}], pod()),
         ([nodepool("block", need("karpenter.sh/capacity-type", "In", "reserved"))], pod()),
         ([node("n", "t3.medium", devices={"cpu": "2", "memory": "4Gi"})], pod({"cpu": 1, "memory": "64Gi"})),
         ([node("n", "m5.large", taints=["node.kubernetes.io/unschedulable:NoSchedule"])], pod()),
-        ([node("n", "m5.large", {"kubernetes.io/os": "windows"})], pod()),
         ([node("n", "m5.large", {"kubernetes.io/arch": "arm64"})], pod(nodeSelector={"kubernetes.io/arch": "amd64"})),
         ([node("n", None, {"eks.amazonaws.com/compute-type": "fargate"})], pod(tolerations=EVERYTHING)),
     ],
@@ -188,9 +186,17 @@ def test_a_pod_with_nowhere_else_to_go_is_not_fenced_and_is_told(others, raw):
     assert result.decision.reasons[-1].fix
 
 
-def test_a_declared_pool_is_fenced_even_then_and_the_author_is_told():
+@pytest.mark.parametrize(
+    ("other", "raw"), [(CPU, pod({EFA: 1})), (node("n", "m5.large", {"kubernetes.io/os": "windows"}), pod())]
+)
+def test_a_pod_that_may_have_nowhere_else_to_go_is_softly_fenced(other, raw):
+    result = judge(raw, discovered(UNTAINTED, other))
+    assert (result.verdict, "soft" in result.codes, result.terms) == ("fenced", True, None)
+
+
+def test_a_declared_pool_strands_no_pod_either():
     result = judge(pod(), discovered(UNTAINTED, rules=policy(pool(labels={NODEPOOL: "open"}))))
-    assert (result.verdict, result.codes) == ("fenced", ["no-cpu-nodes", "untainted-pool"])
+    assert (result.verdict, result.codes) == ("untouched", ["no-cpu-nodes"])
 
 
 def test_a_discovered_pool_never_has_plain_pods_denied():

@@ -109,7 +109,8 @@ def test_a_pods_whole_request(spec, cpus):
         (sized("5"), [cpu(families("m5"), limits={"cpu": 7})], "over-limit"),
         (sized(), [cpu(limits={"nodes": 2}, used={"nodes": 2})], "at-limit"),
         (sized(), [cpu(replicas=2)], "static"),
-        (sized(), [cpu(GENERAL | {"minValues": 2})], "unmodelled"),
+        (sized(), [cpu(GENERAL | {"minValues": 3})], "fits"),
+        (sized(), [cpu(need(f"{AWS}category", "In", "c", "m", "x0") | {"minValues": 3})], "min-values"),
         (sized(), [cpu(GENERAL, need(OS, "In", "windows"))], "operating-system"),
         (sized(nodeSelector={OS: "windows"}), [cpu()], "operating-system"),
         (sized(nodeSelector={ZONE: "eu-west-1a"}), [cpu()], "unknown-label"),
@@ -150,10 +151,7 @@ def test_the_reason_for_a_node(raw, more, code, answer):
         (sized(nodeSelector={"eks.amazonaws.com/compute-type": "hybrid"}), cpu(provider="eks.amazonaws.com")),
         (sized(nodeSelector={"eks.amazonaws.com/compute-type": "auto"}), cpu(provider="karpenter.k8s.aws")),
         (sized(nodeSelector={f"{AUTO}generation": "5"}), cpu(provider="karpenter.k8s.aws")),
-        (sized(nodeSelector={ZONE: "basement"}), cpu()),
         (sized(nodeSelector={"karpenter.k8s.aws/ec2nodeclass": "big-disks"}), cpu(provider="karpenter.k8s.aws")),
-        (sized(nodeSelector={CAPACITY_TYPE: "reserved"}), cpu()),
-        (sized(nodeSelector={"karpenter.k8s.aws/capacity-reservation-id": "cr-1"}), cpu()),
         (sized(), cpu(need("karpenter.k8s.aws/capacity-reservation-type", "In", "capacity-block"))),
         (sized(), cpu(need(INSTANCE_TYPE, "Exists"), provider="karpenter.sagemaker.amazonaws.com")),
     ],
@@ -161,6 +159,14 @@ def test_the_reason_for_a_node(raw, more, code, answer):
 def test_a_pod_that_no_cpu_pool_can_take_is_not_fenced(raw, place):
     result = admitted(raw, UNTAINTED, place)
     assert (result.verdict, result.codes, result.decision.patch) == ("untouched", ["no-cpu-nodes"], [])
+
+
+@pytest.mark.parametrize(
+    "selector", [{ZONE: "basement"}, {CAPACITY_TYPE: "reserved"}, {"karpenter.k8s.aws/capacity-reservation-id": "cr-1"}]
+)
+def test_a_pod_that_no_cpu_pool_is_known_to_take_is_softly_fenced(selector):
+    result = admitted(sized(nodeSelector=selector), UNTAINTED, cpu())
+    assert (result.verdict, result.codes[0], result.terms) == ("fenced", "soft", None)
 
 
 def test_a_declared_pool_strands_no_pod_beside_karpenters_cpu_pools():
@@ -244,7 +250,7 @@ def test_names_from_windows_auto_mode_and_fargate():
     windows = node("w", "g5.xlarge", {OS: "windows", GROUP: "win"})
     directx = pod({"directx.microsoft.com/display": 1}, tolerations=[GPU_TOLERATION])
     assert admitted(directx, windows).verdict == "unknown"
-    assert admitted(sized(nodeSelector={OS: "windows"}), windows, cpu()).codes == ["no-cpu-nodes"]
+    assert admitted(sized(nodeSelector={OS: "windows"}), windows, cpu()).codes[0] == "soft"
     assert judge(sized(nodeSelector={f"{AUTO}accelerator-manufacturer": "aws"})).verdict == "rejected"
     assert admitted(sized(schedulerName="fargate-scheduler"), UNTAINTED).codes == []
     assert discovered(cpu(need(f"{AWS}gpu-count", "DoesNotExist"), need(f"{AWS}category", "In", "g", "m"))).pools == ()
@@ -298,8 +304,13 @@ def test_admission_and_the_scan_give_one_answer(place, size, selector, toleratio
     held = node("gpu", "g5.48xlarge", KARPENTER, devices={GPU: 8})
     [row] = scan(held, gpu, place, running(**raw["spec"]), *agents)["nodes"]
     at_limit = "at its limit" in result.decision.reasons[0].cause
-    expected = {"no-cpu-nodes": {"held"}, "may-stay-pending": {"held"} if at_limit else {"unknown"}}
+    expected = {
+        "no-cpu-nodes": {"held"},
+        "may-stay-pending": {"held"} if at_limit else {"unknown"},
+        "soft": {"held", "unknown", "free"},  # a NodePool may name a zone in which no CPU node has been seen
+    }
     assert row["state"] in expected.get(result.codes[0], {"free", "unknown"})
+    assert result.codes[0] != "soft" or row["state"] != "free" or ZONE in selector
     assert (row["state"] == "free") == (
         best(raw, place, *agents).answer is Answer.YES if row["state"] != "held" else False
     )

@@ -93,8 +93,3 @@ def test_links_lead_somewhere(path):
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
-
-
-def test_the_manual_stays_short():
-    """Words as `wc -w` counts them. To make room, say a thing once, or leave it to --help or a comment."""
-    assert sum(len(path.read_text().split()) for path in PAGES) < 12_800

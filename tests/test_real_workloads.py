@@ -92,11 +92,13 @@ def test_a_pod_that_must_share_a_node_is_not_fenced_and_is_told():
     assert warnings(judge(pod({GPU: 1}, affinity=beside("assistant")), UNTAINTED)) == ["tied-to-a-pod"]
 
 
-@pytest.mark.parametrize("affinity", [beside("web"), beside("trainer", "topology.kubernetes.io/zone")])
-def test_affinity_to_its_own_kind_or_to_a_zone_is_no_tie(affinity):
-    assert (
-        judge(pod(tolerations=EVERYTHING, affinity=affinity, metadata={"labels": {"app": "web"}})).verdict == "fenced"
-    )
+@pytest.mark.parametrize(
+    ("affinity", "code"),
+    [(beside("web"), "tied-to-a-pod"), (beside("trainer", "topology.kubernetes.io/zone"), "soft")],
+)
+def test_affinity_to_its_own_kind_or_to_a_zone_gets_no_firm_fence(affinity, code):
+    result = judge(pod(tolerations=EVERYTHING, affinity=affinity, metadata={"labels": {"app": "web"}}))
+    assert (result.codes[0], result.terms) == (code, None)
 
 
 def test_a_denial_names_where_a_field_may_come_from():

@@ -118,14 +118,15 @@ def group(name, instance_type, *taints, **labels):
 
 
 @pytest.mark.parametrize("taints", [[f"{GPU}:NoSchedule"], ["dedicated=ml:NoSchedule"], []])
-def test_any_label_that_only_an_accelerator_group_has_is_taken_out(taints):
-    rules = discovered(group("web", "m5.xlarge"), group("big", "g5.xlarge", *taints, work="training"))
+def test_a_label_that_speaks_of_accelerators_and_that_only_their_group_has_is_taken_out(taints):
+    labels = {"work": "training", "nvidia.com/device-plugin.config": "shared"}
+    rules = discovered(group("web", "m5.xlarge"), group("big", "g5.xlarge", *taints, **labels))
     tolerations = [{"key": each.partition(":")[0].partition("=")[0], "operator": "Exists"} for each in taints]
-    result = redirected(pod(nodeSelector={"work": "training", "team": "ml"}, tolerations=tolerations), rules)
+    selector = {"nvidia.com/device-plugin.config": "shared", "team": "ml"}
+    result = redirected(pod(nodeSelector=selector, tolerations=tolerations), rules)
     assert (result.verdict, result.pod["spec"]["nodeSelector"]) == ("redirected", {"team": "ml"})
-    assert redirected(pod(affinity=required([need("work", "Exists")]), tolerations=tolerations), rules).admits(
-        "m5.large"
-    )
+    other = redirected(pod(affinity=required([need("work", "Exists")]), tolerations=tolerations), rules)
+    assert (other.verdict, other.decision.patch, warned(other)) == ("untouched", [], ["no-cpu-nodes"])
 
 
 def test_with_no_node_known_a_label_that_stays_is_named():
@@ -137,12 +138,11 @@ def test_with_no_node_known_a_label_that_stays_is_named():
     "more",
     [
         {"nodeSelector": {ARCH: "arm64"}},
-        {"nodeSelector": {ZONE: "b"}},
         {"nodeSelector": {"on": "no-node"}},
         {"containers": [container(requests={"cpu": "12"})]},
     ],
 )
-def test_a_pod_whose_architecture_zone_or_size_no_cpu_node_has_is_left_alone(more):
+def test_a_pod_whose_architecture_label_or_size_no_cpu_node_has_is_left_alone(more):
     on_arm = group("arm", "g5g.4xlarge", f"{GPU}:NoSchedule", **{ARCH: "arm64", ZONE: "b"})
     result = redirected(pod(tolerations=[GPU_TOLERATION], **more), discovered(group("web", "m5.xlarge"), on_arm))
     assert (result.verdict, result.decision.patch) == ("untouched", [])

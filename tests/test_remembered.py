@@ -101,9 +101,9 @@ def test_a_remembered_group_causes_no_denial_of_an_update():
 
 
 @pytest.mark.parametrize("raw", [pod(), pod(tolerations=EVERYTHING)])
-def test_a_cpu_group_at_zero_keeps_the_fence_on(raw):
+def test_a_cpu_group_at_zero_keeps_a_soft_fence_on(raw):
     result = judge(raw, after([CPU_NODE], GPU_NODE))
-    assert (result.verdict, result.codes[0]) == ("fenced", "may-stay-pending")
+    assert (result.verdict, result.codes[0]) == ("fenced", "soft")
     assert judge(pod({"cpu": 3}), after([CPU_NODE], GPU_NODE)).verdict == "untouched"
 
 

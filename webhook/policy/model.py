@@ -108,8 +108,8 @@ class Policy:
 
     def inventory_of(self, snapshot: Snapshot, nodes: list[Node], remembered: Sequence[Seen] = ()) -> Inventory:
         found = discover(self.declared, snapshot, nodes, remembered)
-        if not self.settings.discovery:  # the scan still asks where a pod could run
-            return Inventory(found.karpenter, places=found.places)
+        if not self.settings.discovery:  # a fence and the scan still ask where a pod could run
+            return Inventory(found.karpenter, places=found.places, cpu_locations=found.cpu_locations, seen=found.seen)
         return found if self.steering == "declared" else found._replace(drift=())
 
     @cached_property

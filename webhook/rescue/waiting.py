@@ -69,7 +69,7 @@ def summarise(raw: Json) -> WaitingPod | None:
 
 
 def _slim_metadata(metadata: Json) -> Json:
-    slim = {key: metadata[key] for key in ("labels", "ownerReferences") if key in metadata}
+    slim: Json = {key: metadata[key] for key in ("labels", "ownerReferences") if key in metadata}
     if "annotations" in metadata:
         slim["annotations"] = {
             key: value if key.startswith("accelgate.io/") else value[:_LONGEST_ANNOTATION]
