@@ -64,7 +64,7 @@ def test_the_policy_arrives_whole(render):
 
 
 def test_the_default_registrations_cannot_block_the_cluster(render):
-    for each in webhooks(render(scope="cluster", policy={"excludedNamespaces": ["cni"]})):
+    for each in webhooks(render(scope="cluster", defaultMode="enforce", policy={"excludedNamespaces": ["cni"]})):
         assert (each["failurePolicy"], each["timeoutSeconds"], each["sideEffects"]) == ("Ignore", 3, "NoneOnDryRun")
         rules = [(rule["resources"], rule["operations"]) for rule in each.get("rules", ())]
         assert rules == ([] if "-" in each["name"] else [(["pods"], ["CREATE"])])
@@ -114,6 +114,7 @@ def test_a_changed_policy_rolls_the_replicas_unless_that_would_stop_the_only_one
         ({"policy": {"pools": [pool(labels={"a": 20240101})]}}, "string"),  # Helm would write 2.0240101e+07
         ({"policy": {"pools": [pool(labels={"a b": "c"})]}}, "a b"),
         ({"policy": {"pools": [pool(taints=["a:NoSchedul"])]}}, "taints"),
+        ({"scope": "cluster"}, "defaultMode: set it to"),
         ({"replicas": 3}, "replicas"),
         ({"policy": {"pool": []}}, "pool"),
         ({"tls": {"mode": "secret"}}, "tls.secretName"),

@@ -107,7 +107,7 @@ def test_the_monitors_report_can_have_other_readers_than_the_webhook(render):
 
 @pytest.mark.parametrize("enabled", [True, False])
 def test_the_off_switch_selects_no_namespace_and_stops_eviction(render, enabled):
-    objects = render(enabled=enabled, scope="cluster")
+    objects = render(enabled=enabled, scope="cluster", defaultMode="enforce")
     matchers = [webhook for it in objects for webhook in it.get("webhooks", ())]
     matchers.append(of_kind(objects, "ValidatingAdmissionPolicyBinding")[0]["spec"]["matchResources"])
     labels = {"kubernetes.io/metadata.name": "team"}

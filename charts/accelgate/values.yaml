@@ -19,7 +19,7 @@ policy:
 # namespace: namespaces opt in with the label accelgate.io/mode.
 # cluster: a namespace without that label is in defaultMode, and opts out with accelgate.io/mode=off.
 scope: namespace
-defaultMode: enforce
+defaultMode: ""  # scope: cluster needs one of audit, warn, redirect and enforce. Start with audit.
 
 # With Ignore, pods are admitted as they are while the webhook is down.
 mutating:

@@ -37,12 +37,12 @@ from webhook.tls.certificates import from_pem
 
 
 def test_install_modes_upgrade_and_uninstall(plane, new_namespace):
-    namespaces = {label: new_namespace(label) for label in (*MODES, "off", None, "typo")}
+    namespaces = {label: new_namespace(label) for label in (*MODES, "off", None, "Off", "typo")}
     plane.tool("kubectl", "label", "namespace", "kube-system", "accelgate.io/mode=enforce", "--overwrite")
 
     def assert_modes(default):
         for label, namespace in namespaces.items():
-            mode = label if label in (*MODES, "off") else default
+            mode = default if label is None else label
             assert behaviour(plane, namespace) == MODES.get(mode, NOTHING)
             answers = dry_run(plane, namespace, pod(annotations={"accelgate.io/verify": "x"})).headers.get_list(
                 "warning"
@@ -54,11 +54,14 @@ def test_install_modes_upgrade_and_uninstall(plane, new_namespace):
         release.wait_until_called(namespaces["audit"])
         assert_modes(default=None)
         before, writes = bundles(plane), len(release.replicas[0].events("ca-bundle-written"))
-        assert "mode=off" in release.upgrade({"scope": "cluster"})
+        release.upgrade({"timeoutSeconds": 4})
         assert bundles(plane) == before
-        release.wait_until_called(namespaces[None])
-        assert_modes(default="enforce")
         assert len(release.replicas[0].events("ca-bundle-written")) == writes
+
+        assert "mode=off" in release.upgrade({"scope": "cluster", "defaultMode": "enforce"})
+        release.wait_until_called(namespaces[None])
+        assert bundles(plane) == before
+        assert_modes(default="enforce")
 
         plane.tool(
             "kubectl",
@@ -185,10 +188,11 @@ def test_admission_outlives_the_api_server_and_the_watch_recovers(plane, new_nam
 
 @pytest.mark.parametrize("values", [{}, FAIL_CLOSED], ids=["ignore", "fail"])
 def test_with_every_replica_dead_pods_are_still_created(plane, new_namespace, values):
-    namespace = new_namespace("enforce")
+    namespace, unlabelled, misspelt = new_namespace("enforce"), new_namespace(), new_namespace("Off")
+    everywhere = {"scope": "cluster", "defaultMode": "enforce"}
     add_nodes(plane, [node("cpu", "m5.large"), node("gpu", "g5.xlarge")])
     # The annotation gives its ReplicaSet a new name. The controller can stall on one that has just been deleted.
-    with installed(plane, values | {"scope": "cluster", "podAnnotations": {"test": namespace}}) as release:
+    with installed(plane, values | everywhere | {"podAnnotations": {"test": namespace}}) as release:
         release.wait_until_called(namespace)
         release.wait_until_in_force()
         assert "affinity" in dry_run(plane, namespace, pod()).json()["spec"]  # the GPU node has no taint
@@ -198,6 +202,9 @@ def test_with_every_replica_dead_pods_are_still_created(plane, new_namespace, va
             wait_for_backstop(plane, namespace)
         assert create(plane, namespace, AIMED).status_code == (500 if values else 403)  # the backstop's
         assert create(plane, namespace, pod(tolerations=EVERYTHING)).status_code == (500 if values else 201)
+        assert dry_run(plane, unlabelled, AIMED).status_code == (500 if values else 403)
+        assert dry_run(plane, unlabelled, pod()).status_code == 201
+        assert dry_run(plane, misspelt, AIMED).status_code == 201
         assert create(plane, "kube-system", AIMED, dryRun="All").status_code == 201
 
         plane.tool(

@@ -19,6 +19,7 @@ from webhook.tls.certificates import from_pem, now
 from webhook.tls.shared_ca import bundle_of, secret_field
 
 _AMOUNTS = {"cpu": "10m", "memory": "16Mi"}
+_NEAR_MISS = 0.8  # how alike a value and a mode must be, from 0 to 1
 _MINIMUM = re.compile(r"minimum ([a-z-]+) usage per \w+ is ([0-9]+[A-Za-z]*)")  # in a LimitRange's refusal
 
 
@@ -113,15 +114,17 @@ def verify_namespace(cluster: Cluster, namespace: Json, registered: dict[str, li
 
 
 def unknown_mode(namespace: Json) -> str:
-    """What is wrong with the namespace's label, if anything. The API server takes a misspelt mode for no label."""
+    """What is wrong with the namespace's label, if anything. No registration selects a value that is no mode."""
     known, mode = (*MODES, "off"), dig(namespace, "metadata", "labels", MODE_LABEL)
     if mode is None or mode in known:
         return ""
     name = namespace["metadata"]["name"]
-    return (
-        f"{name}: its label {MODE_LABEL} is {quoted(mode)}, which is no mode and counts for nothing; "
-        f"did you mean: kubectl label namespace {name} {MODE_LABEL}={nearest(mode, known)} --overwrite"
-    )
+    problem = f"{name}: its label {MODE_LABEL} is {quoted(mode)}, which is no mode, so accelgate ignores the namespace"
+    # Only a near miss gets a command: whoever wrote "disabled" or "no-enforce" must not be handed one that enforces.
+    meant = nearest(mode, known, cutoff=_NEAR_MISS)
+    if meant and abs(len(meant) - len(mode)) <= 1:
+        return f"{problem}; did you mean: kubectl label namespace {name} {MODE_LABEL}={meant} --overwrite"
+    return f"{problem}; set it to one of {', '.join(known)}"
 
 
 def backstop_state(cluster: Cluster) -> Outcome:

@@ -1,4 +1,15 @@
-{{/* The namespaces that are in a mode. Takes `root` and `mode`. */}}
+{{/* The mode of a namespace with no label. Empty if such a namespace is left alone. */}}
+{{- define "accelgate.defaultMode" -}}
+{{- if eq .Values.scope "cluster" -}}
+{{- if and (not .Values.defaultMode) (include "accelgate.isEnabled" .) -}}
+{{- fail "defaultMode: set it to audit, warn, redirect or enforce, since scope is cluster. It is the mode of every namespace that has no label accelgate.io/mode, so start with audit" -}}
+{{- end -}}
+{{- .Values.defaultMode | default "" -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes `root`, and either `mode` for the namespaces with that label, or `unlabelled` for those with none.
+No selector takes a value that is no mode, such as Off or a typo, so such a namespace is left alone. */}}
 {{- define "accelgate.namespaces" -}}
 {{- $values := .root.Values -}}
 {{- $builtIn := (.root.Files.Get "files/builtin.yaml" | fromYaml).excludedNamespaces -}}
@@ -6,8 +17,8 @@
 namespaceSelector:
   matchExpressions:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ uniq $excluded | toJson }}}
-    {{- if and (eq $values.scope "cluster") (eq .mode $values.defaultMode) }}
-    - {key: accelgate.io/mode, operator: NotIn, values: {{ without (list "enforce" "redirect" "warn" "audit" "off") .mode | toJson }}}
+    {{- if .unlabelled }}
+    - {key: accelgate.io/mode, operator: DoesNotExist}
     {{- else }}
     - {key: accelgate.io/mode, operator: In, values: [{{ .mode }}]}
     {{- end }}
@@ -18,7 +29,7 @@ namespaceSelector:
 {{- end -}}
 
 {{/* All of a registration but its kind and name. Takes `root`, `route` and `failurePolicy`.
-The server adds matchConditions, the rules of all webhooks but the first four, and in tls.mode self caBundle. */}}
+The server adds matchConditions, the rules of the webhooks with a hyphen in their name, and in tls.mode self caBundle. */}}
 {{- define "accelgate.registration" -}}
 {{- $root := .root -}}
 {{- $values := $root.Values -}}
@@ -26,7 +37,14 @@ The server adds matchConditions, the rules of all webhooks but the first four, a
 {{- $plain := list "plain-enforce" "plain-redirect" "plain-warn" "plain-audit" -}}
 {{- $failOpen := ternary $plain (list "workloads-enforce" "workloads-redirect" "workloads-warn") (eq .route "mutate") -}}
 {{- $updates := list "update-enforce" "update-redirect" "update-warn" "update-audit" -}}
-{{- $webhooks := concat (list "enforce" "redirect" "warn" "audit") $updates $failOpen }}
+{{- $webhooks := concat (list "enforce" "redirect" "warn" "audit") $updates $failOpen -}}
+{{- /* A selector can't say "this value, or no label", so the default mode's webhooks stand a second time. */ -}}
+{{- $entries := $webhooks -}}
+{{- range $webhook := $webhooks -}}
+  {{- if eq (splitList "-" $webhook | last) (include "accelgate.defaultMode" $root) -}}
+    {{- $entries = append $entries (printf "%s.unlabelled" $webhook) -}}
+  {{- end -}}
+{{- end }}
   labels:
     {{- include "accelgate.labels" $root | nindent 4 }}
   annotations:
@@ -35,9 +53,10 @@ The server adds matchConditions, the rules of all webhooks but the first four, a
     cert-manager.io/inject-ca-from: {{ $root.Release.Namespace }}/{{ $name }}
     {{- end }}
 webhooks:
-{{- range $webhook := $webhooks }}
+{{- range $entry := $entries }}
+  {{- $webhook := trimSuffix ".unlabelled" $entry }}
   {{- $mode := splitList "-" $webhook | last }}
-  - name: {{ $webhook }}.{{ $.route }}.accelgate.io
+  - name: {{ $entry }}.{{ $.route }}.accelgate.io
     admissionReviewVersions: [v1]
     sideEffects: {{ if include "accelgate.writesEvents" $root }}NoneOnDryRun{{ else }}None{{ end }}
     failurePolicy: {{ ternary "Ignore" $.failurePolicy (has $webhook $failOpen) }}
@@ -58,6 +77,6 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
     {{- end }}
-    {{- include "accelgate.namespaces" (dict "root" $root "mode" $mode) | nindent 4 }}
+    {{- include "accelgate.namespaces" (dict "root" $root "mode" $mode "unlabelled" (ne $entry $webhook)) | nindent 4 }}
 {{- end }}
 {{- end -}}
