@@ -30,7 +30,10 @@ from webhook.kube.selectors import INSTANCE_TYPE, PREFERRED
 
 FLYTE, TRAINIUM = example_policy("flyte"), example_policy("trainium-efa")
 T4 = {"k8s.amazonaws.com/accelerator": "nvidia-tesla-t4"}
-ONE_POOL = policy(pool(labels={"role": "gpu"}, instanceTypes=["g5.12xlarge"], taints=["dedicated=gpu:NoSchedule"]))
+ONE_POOL = policy(
+    pool(labels={"role": "gpu"}, instanceTypes=["g5.12xlarge"], taints=["dedicated=gpu:NoSchedule"]),
+    steering="declared",
+)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +124,7 @@ def test_the_authors_choice_of_other_nodes_wins():
 
 
 def test_only_pools_that_can_hold_the_pod_are_required():
-    result = judge(pod({GPU: 4}), FLYTE)
+    result = judge(pod({GPU: 4}), policy(*FLYTE.settings.as_written()["pools"], steering="declared"))
     assert result.tolerated == [GPU, "flyte.org/node-role"]
     assert [result.admits(each, T4) for each in ("g4dn.xlarge", "g4dn.12xlarge", None)] == [False, True, True]
 
@@ -134,16 +137,16 @@ def test_a_pod_that_no_pool_can_hold_is_warned_and_not_steered(limits):
 
 
 def test_a_pools_own_figures_beat_the_table():
-    sliced = policy(pool(instanceTypes=["g4dn.xlarge"], resources={GPU: 4}))
+    sliced = policy(pool(instanceTypes=["g4dn.xlarge"], resources={GPU: 4}), steering="declared")
     assert judge(pod({GPU: 4}), sliced).terms == [{"matchExpressions": [need(INSTANCE_TYPE, "In", "g4dn.xlarge")]}]
 
 
 def test_a_fractional_gpu_type_holds_one_gpu():
-    assert judge(pod({GPU: 1}), policy(pool(instanceTypes=["g6f.large"]))).terms
+    assert judge(pod({GPU: 1}), policy(pool(instanceTypes=["g6f.large"]), steering="declared")).terms
 
 
 def test_pools_with_different_labels_are_alternatives_up_to_a_limit():
-    two = policy(pool("a", labels={"a": "1"}), pool("b", labels={"b": "1"}))
+    two = policy(pool("a", labels={"a": "1"}), pool("b", labels={"b": "1"}), steering="declared")
     result = judge(pod({GPU: 1}), two)
     assert [result.admits(labels=each) for each in ({"a": "1"}, {"b": "1"}, {})] == [True, True, False]
     many = required(*[[need("kubernetes.io/os", "In", "linux")]] * 51)
@@ -378,7 +381,10 @@ def test_efa_is_sized_for_a_pod_that_selects_a_zone():
         judge(pod({NEURON: 16}, nodeSelector=zone, annotations={"accelgate.io/efa": "auto"}), TRAINIUM).limits()[EFA]
         == "8"
     )
-    assert judge(pod({NEURON: 16}, nodeSelector=zone), TRAINIUM).codes[-1] == "efa-unsized"
+    assert judge(pod({NEURON: 16}, nodeSelector=zone), TRAINIUM).limits()[EFA] == "8"
+    # A pod that selects a label which the policy doesn't mention is not steered, so it may leave the declared pools.
+    declared = policy(*TRAINIUM.settings.as_written()["pools"], steering="declared")
+    assert judge(pod({NEURON: 16}, nodeSelector=zone), declared).codes[-1] == "efa-unsized"
 
 
 def test_an_allowed_pod_still_gets_the_efa_that_it_asks_for():

@@ -285,7 +285,9 @@ def test_the_mode_redirect_shows_what_is_taken_out(output):
 def test_text_says_what_a_pod_gets(tmp_path):
     asks = pod(annotations={"accelgate.io/gpu": "1"}, metadata={"namespace": "ml"})
     stdin = json.dumps([asks, pod(tolerations=EVERYTHING)])
-    (tmp_path / "policy.yaml").write_text(json.dumps({"pools": [pool("gpu-spot", labels={GPU: "true"})]}))
+    (tmp_path / "policy.yaml").write_text(
+        json.dumps({"steering": "declared", "pools": [pool("gpu-spot", labels={GPU: "true"})]})
+    )
     text = accelgate("check", "-", "-n", "web", "--policy", tmp_path / "policy.yaml", stdin=stdin).stdout
     for words in (
         "accelerated  Pod/p in ml",

@@ -132,7 +132,9 @@ def test_open_steering_keeps_a_pools_namespaces_and_automatic_efa():
 
 
 def test_reserved_taints_of_a_declared_pool_are_left_to_authors():
-    rules = policy(pool("a", labels={"role": "a"}), pool("b", labels={"role": "b"}, reservedTaints=[RESEARCH]))
+    rules = policy(
+        pool("a", labels={"role": "a"}), pool("b", labels={"role": "b"}, reservedTaints=[RESEARCH]), steering="declared"
+    )
     authors = pod({GPU: 1}, tolerations=[{"key": "team", "operator": "Exists"}])
     assert [judge(raw, rules).admits(labels={"role": "b"}) for raw in (GPU_POD, authors)] == [False, True]
     assert not tolerates(judge(GPU_POD, rules), RESEARCH)
@@ -258,19 +260,15 @@ def test_a_nodepool_that_cannot_be_understood_costs_only_itself():
 def test_pools_writes_the_safe_forms():
     written, warnings = printed_policy(CPU, G5, RESERVED, MIXED)
     by_name = {each["name"]: each for each in written["pools"]}
-    assert (written["steering"], by_name["p5"]["taints"], by_name["p5"]["reservedTaints"]) == (
-        "open",
-        [TAINT],
-        [RESEARCH],
-    )
+    assert (by_name["p5"]["taints"], by_name["p5"]["reservedTaints"]) == ([TAINT], [RESEARCH])
     assert (by_name["default-nvidia"].get("labels"), by_name["default-nvidia"]["sharedLabels"]) == (
         None,
         {NODEPOOL: "default"},
     )
     assert f"p5: {RESEARCH} looks like a reservation" in warnings
     assert printed_policy(RESERVED)[0]["pools"][0]["reservedTaints"] == [RESEARCH]  # though every pool has it
-    rules = discovered(CPU, G5, RESERVED, MIXED, rules=policy(*written["pools"]))
-    assert (rules.steering, rules.inventory.pools, rules.inventory.drift) == ("declared", (), ())
+    rules = discovered(CPU, G5, RESERVED, MIXED, rules=policy(*written["pools"], steering="declared"))
+    assert (rules.inventory.pools, rules.inventory.drift) == ((), ())
 
 
 @pytest.mark.parametrize(
@@ -288,10 +286,9 @@ def test_pools_writes_the_safe_forms():
 )
 def test_drift_from_declared_pools(objects, words):
     pools = pool("g5", labels={NODEPOOL: "g5"}, taints=[TAINT]), pool("old", labels={"role": "gpu"})
-    assert [each.message for each in discovered(*objects, rules=policy(*pools)).inventory.drift] == (
-        [words] if words else []
-    )
-    assert discovered(*objects, rules=policy(*pools, steering="open")).inventory.drift == ()
+    drift = discovered(*objects, rules=policy(*pools, steering="declared")).inventory.drift
+    assert [each.message for each in drift] == ([words] if words else [])
+    assert discovered(*objects, rules=policy(*pools)).inventory.drift == ()
 
 
 def test_only_a_new_sort_of_node_counts_as_a_change():

@@ -242,7 +242,7 @@ def test_a_pool_at_its_limit_or_a_node_that_is_booting_is_no_reason_to_warn():
 
 
 def test_declared_steering_beside_karpenter_holds_while_the_marker_is_false():
-    declared = policy(pool(labels={PRESENT: "true"}, taints=[TAINT]))
+    declared = policy(pool(labels={PRESENT: "true"}, taints=[TAINT]), steering="declared")
     assert admitted(pod({GPU: 1}), cpu(), rules=declared).terms == [{"matchExpressions": [need(PRESENT, "Exists")]}]
 
 

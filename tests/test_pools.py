@@ -63,7 +63,7 @@ def test_the_eksctl_spot_scenario():
     )
     assert (done.returncode, yaml.safe_load(done.stdout)) == (
         0,
-        {"version": 1, "steering": "open", "pools": [expected]},
+        {"version": 1, "pools": [expected]},
     )
     assert done.stdout in (EXAMPLES / "eksctl-spot" / "policy.yaml").read_text()
     assert f"{TAG}/taint/dedicated is malformed" in done.stderr
@@ -84,6 +84,28 @@ def test_a_label_that_cpu_groups_have_or_may_have_is_shared():
         {"role": "worker", "lifecycle": "spot"},
     )
     assert derive(eksctl(gpu))[0][0]["labels"] == {PRESENT: "true"}
+
+
+@pytest.mark.parametrize("source", ["eksctl", "nodes"])
+@pytest.mark.parametrize(("on_cpu_group", "is_reserved"), [(None, True), ("web", True), ("vision", False)])
+def test_a_foreign_taint_reserves_unless_a_cpu_group_has_it_too(source, on_cpu_group, is_reserved):
+    teams = {"m5.large": on_cpu_group, "g5.xlarge": "vision", "g6.xlarge": "vision"}
+    groups, nodes = [], []
+    for name, team in teams.items():
+        groups.append({"name": name, "instanceType": name, "taints": {"team": f"{team}:NoSchedule"} if team else {}})
+        nodes.append(node(name, name, taints=[f"team={team}:NoSchedule"] if team else []))
+    found, warnings = derive(eksctl(*groups)) if source == "eksctl" else derive(*nodes)
+    key, words = ("reservedTaints", "looks like a reservation") if is_reserved else ("taints", "opens the pool to all")
+    assert [written[key] for written in found] == [["team=vision:NoSchedule"]] * 2
+    assert words in warnings
+
+
+def test_a_group_that_may_have_accelerators_opens_no_taint():
+    taints = {"taints": {"team": "vision:NoSchedule"}}
+    mixed = {"name": "mixed", "instanceTypes": ["g5.xlarge", "m5.large"], **taints}
+    unknown = {"name": "unknown", "launchTemplate": {"id": "x"}, **taints}
+    [found], _ = derive(eksctl(mixed, unknown))
+    assert found["reservedTaints"] == ["team=vision:NoSchedule"]
 
 
 def test_propagated_tags_make_an_unmanaged_groups_labels_known():
@@ -280,7 +302,7 @@ def test_check_shows_what_the_policy_lacks(tmp_path):
     assert done.returncode == 1
     assert "a has the taint team=ml:NoSchedule, which pool a lacks" in done.stdout
     added = [line[2:].strip() for line in done.stdout.splitlines() if line[0] == "+"]
-    assert added[:3] == ["- team=ml:NoSchedule", "- name: b", "accelerator: neuron"]
+    assert added[:4] == ["reservedTaints:", "- team=ml:NoSchedule", "- name: b", "accelerator: neuron"]
 
 
 def test_check_knows_a_pool_by_the_label_that_eks_gives_its_nodes(tmp_path):

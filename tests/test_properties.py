@@ -4,6 +4,7 @@ import copy
 from functools import cache
 
 from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.builders import EFA, GPU, judge, policy, snapshot
 from tests.strategies import CPU_NODES, POOL_NODES, POOLS, pods, pool_sets
@@ -16,12 +17,12 @@ KNOWN = snapshot(*POOL_NODES.values(), *CPU_NODES)
 
 
 @cache
-def _policy(names):
-    return policy(*(each for each in POOLS if each["name"] in names))
+def _policy(names, steering):
+    return policy(*(each for each in POOLS if each["name"] in names), steering=steering)
 
 
-def policy_of(pools):
-    return _policy(frozenset(each["name"] for each in pools))
+def policy_of(pools, steering="open"):
+    return _policy(frozenset(each["name"] for each in pools), steering)
 
 
 def places(raw, nodes):
@@ -42,9 +43,9 @@ def asks_by_annotation(raw):
     return any(key.startswith("accelgate.io/") for key in raw["metadata"].get("annotations", {}))
 
 
-@given(pods(), pool_sets)
-def test_no_pod_is_stranded(raw, pools):
-    result = judge(raw, policy_of(pools), KNOWN)
+@given(pods(), pool_sets, st.sampled_from(["open", "declared"]))
+def test_no_pod_is_stranded(raw, pools, steering):
+    result = judge(raw, policy_of(pools, steering), KNOWN)
     if result.verdict == "accelerated" and not asks_by_annotation(raw):
         proper = [POOL_NODES[each["name"]] for each in pools] or list(POOL_NODES.values())
         if "gpu-fraction" in str(raw):  # KAI's scheduler wants a GPU, though no resource says so

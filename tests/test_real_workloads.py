@@ -122,7 +122,10 @@ def test_a_copy_with_another_model_or_none_loses_the_old_models_affinity(own):
 
 def test_a_copy_loses_pool_affinity_that_took_several_terms():
     own = required([need("kubernetes.io/os", "In", "linux")])
-    copy = judge(pod({GPU: 1}, affinity=own), policy(pool("a", labels={"a": "1"}), pool("b", labels={"b": "1"})))
+    copy = judge(
+        pod({GPU: 1}, affinity=own),
+        policy(pool("a", labels={"a": "1"}), pool("b", labels={"b": "1"}), steering="declared"),
+    )
     assert len(copy.terms) == 2
     assert judge(copy.pod).terms == own["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
 

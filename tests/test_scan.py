@@ -190,12 +190,17 @@ def test_untainted_names_the_daemonsets_that_a_taint_would_shut_out():
 def test_undeclared_pool():
     each = gpu_node(taints=[TAINT, "team=ml:NoSchedule"])
     assert not found("undeclared-pool", each)
-    assert "no declared pool" in found("undeclared-pool", each, rules=policy(pool(labels={"a": "b"})))[0]["message"]
+    assert (
+        "no declared pool"
+        in found("undeclared-pool", each, rules=policy(pool(labels={"a": "b"}), steering="declared"))[0]["message"]
+    )
     assert (
         "team=ml"
-        in found("undeclared-pool", each, rules=policy(pool(labels={PRESENT: "true"}, taints=[f"{GPU}:NoSchedule"])))[
-            0
-        ]["fix"]
+        in found(
+            "undeclared-pool",
+            each,
+            rules=policy(pool(labels={PRESENT: "true"}, taints=[f"{GPU}:NoSchedule"]), steering="declared"),
+        )[0]["fix"]
     )
     printed = parse_policy(accelgate("pools", "-", stdin=json.dumps(each)).stdout.encode(), "out")
     assert not found("undeclared-pool", each, rules=printed)

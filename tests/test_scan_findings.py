@@ -96,9 +96,9 @@ def test_a_pod_that_our_fence_holds_back():
 
 def test_a_pod_that_our_stale_affinity_holds_back():
     old, new = (pool(name, labels={"pool": name}, taints=[TAINT]) for name in ("old", "new"))
-    steered = judge(waiting({GPU: 1}), policy(old)).pod
-    assert "pools have changed" in found("pending-pod", steered, rules=policy(new))[0]["message"]
-    assert "out of date" in found("pending-pod", steered, rules=policy(old, new))[0]["message"]
+    steered = judge(waiting({GPU: 1}), policy(old, steering="declared")).pod
+    assert "pools have changed" in found("pending-pod", steered, rules=policy(new, steering="declared"))[0]["message"]
+    assert "out of date" in found("pending-pod", steered, rules=policy(old, new, steering="declared"))[0]["message"]
 
 
 @pytest.mark.parametrize(

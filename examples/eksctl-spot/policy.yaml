@@ -1,6 +1,5 @@
 # Printed by: accelgate pools examples/eksctl-spot/cluster.yaml
 version: 1
-steering: open
 pools:
 - name: gpu-spot
   accelerator: nvidia

@@ -67,7 +67,7 @@ def test_a_forbidden_list_is_said_once_and_admission_goes_on(plane, new_namespac
 
 def test_drift_is_loud(plane, new_namespace):
     namespace, declared = new_namespace("enforce"), {"pools": [pool(labels={"role": "gpu"}, taints=[TAINT])]}
-    with installed(plane, {"policy": declared}) as release:
+    with installed(plane, {"policy": declared | {"steering": "declared"}}) as release:
         release.wait_until_called(namespace)
         server = release.replicas[0]
         add_nodes(plane, [node("n", "g5.xlarge", {"role": "ml", "eks.amazonaws.com/nodegroup": "renamed"}, [TAINT])])
@@ -78,7 +78,7 @@ def test_drift_is_loud(plane, new_namespace):
         done = accelgate("verify", "--kubeconfig", plane.kubeconfig)
         assert (done.returncode, "the nvidia pool renamed is not declared" in done.stdout) == (1, True)
 
-        release.use_policy(declared | {"steering": "open"}, {})
+        release.use_policy(declared, {})
         assert (
             server.metric("accelgate_undeclared_pools"),
             accelgate("verify", "--kubeconfig", plane.kubeconfig).returncode,

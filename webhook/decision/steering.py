@@ -6,8 +6,9 @@ from typing import NamedTuple
 from webhook.capacity.accelerators import Accelerator
 from webhook.capacity.index import Shapes
 from webhook.capacity.instances import Match
-from webhook.capacity.pools import Pool, Source, is_restricted
+from webhook.capacity.pools import GROUP_LABELS, Pool, Source, is_restricted
 from webhook.decision.demand import Demand
+from webhook.decision.exclusion import known_types, off_other_places, rules_out
 from webhook.decision.record import AFFINITY, OPENED, POOLS, Affinity
 from webhook.decision.result import Code, Reason
 from webhook.decision.view import PodView
@@ -43,7 +44,8 @@ class Opening(NamedTuple):
 class Steering(NamedTuple):
     names: str
     opening: Opening
-    choices: tuple[Affinity, ...]  # best first; a later one has fewer alternatives
+    terms: tuple[Term, ...]  # a node that meets any one of these is in the pools
+    choices: tuple[Affinity, ...]  # best first; a later one has fewer alternatives. Empty if nothing is to be ruled out
 
 
 class _Candidates(NamedTuple):
@@ -63,9 +65,15 @@ def place(pod: PodView, demand: Demand, policy: Policy) -> Placement:
     closed, reserved = policy.closed_to(pod.namespace), index.reserved_against(pod.authors_tolerations)
     conventional = own & index.conventional & match.possibly & holding
     candidates = _Candidates(amounts, own, match, holding, own & closed, own & reserved, conventional)
-    if policy.steering == "declared" and own & index.declared:
+    only_declared = policy.steering == "declared" or all(map(_is_unknown_to_the_scheduler, demand.accelerators))
+    if only_declared and own & index.declared:
         return _to_declared_pools(pod, candidates, policy)
     return _off_wrong_pools(pod, demand, candidates, policy)
+
+
+def _is_unknown_to_the_scheduler(accelerator: Accelerator) -> bool:
+    """With no resource and no DRA class, only node affinity can keep its pods off CPU nodes."""
+    return not accelerator.resources and not accelerator.device_classes
 
 
 def _off_wrong_pools(pod: PodView, demand: Demand, candidates: _Candidates, policy: Policy) -> Placement:
@@ -95,12 +103,8 @@ def _to_declared_pools(pod: PodView, candidates: _Candidates, policy: Policy) ->
         return Placement(amounts, 0, conventional, warning=_no_pool(pod, candidates, declared, policy))
 
     usable = selectable & holding
-    steering = policy.derived(steering_to, usable or selectable, declared & ~(allowed & holding))
-    confined = (
-        bool(usable)
-        and pod.selection is not ANYWHERE
-        and any(pod.selection.implies(each.alternatives) for each in steering.choices)
-    )
+    steering = policy.derived(steering_to, usable or selectable, declared & ~(allowed & holding), closed | reserved)
+    confined = bool(usable) and _needs_no_affinity(pod, steering)
     affinity = _safe_affinity(pod, steering.choices) if usable & match.surely and not confined else None
     # Also with no usable pool, since the figures may be wrong (time-slicing).
     taints, record = _tolerated(pod, candidates, steering.opening, affinity)
@@ -108,6 +112,17 @@ def _to_declared_pools(pod: PodView, candidates: _Candidates, policy: Policy) ->
         record = [(POOLS, steering.names), *([(AFFINITY, affinity.signature)] if affinity.signature else []), *record]
     warning = None if usable else _no_pool(pod, candidates, declared, policy)
     return Placement(amounts, usable, conventional, confined or bool(affinity), taints, affinity, None, record, warning)
+
+
+def _needs_no_affinity(pod: PodView, steering: Steering) -> bool:
+    """Whether no other place is known, or the pod's own choice of nodes already keeps it to the pools."""
+    if not steering.choices:
+        return True
+    if pod.selection is ANYWHERE:
+        return False
+    if pod.selection.implies(steering.terms):
+        return True
+    return any(pod.selection.implies(choice.alternatives) for choice in steering.choices)
 
 
 def _tolerated(
@@ -203,7 +218,7 @@ def excluding(policy: Policy, accelerator: Accelerator, closed: Shapes) -> Affin
     """
     index, own = policy.index, policy.index.of([accelerator])
     right = index.pools_in(own & ~closed)
-    needs = [need for pool in index.pools_in(closed) for need in _off_closed_pool(pool, right)]
+    needs = [need for pool in index.pools_in(closed) for need in _off_closed_pool(pool, right, policy)]
     # Only EC2's own accelerators are known to come with certain instance types, and with no others.
     if accelerator.has_known_types:
         lacking = [name for name, can in policy.inventory.nodepools if can is not None and accelerator.name not in can]
@@ -228,30 +243,52 @@ def _off_other_pool(pool: Pool, accelerator: Accelerator, policy: Policy) -> Ite
         yield Requirement(INSTANCE_TYPE, "NotIn", types)
 
 
-def _off_closed_pool(pool: Pool, right: list[Pool]) -> Iterator[Requirement]:
+def _off_closed_pool(pool: Pool, right: list[Pool], policy: Policy) -> Iterator[Requirement]:
     """By the first thing that tells it from every pool that the pod may use."""
     labels = {NODEPOOL_LABEL: pool.nodepool} if pool.nodepool else {}
-    labels |= {
-        key: value for key, value in pool.labels.items() if not is_restricted(key) and not key.endswith(".present")
-    }
+    for key, value in pool.labels.items():
+        # Karpenter may ignore a pod for a restricted key, such as the one with a managed node group's name.
+        names_its_group = key in GROUP_LABELS and not policy.inventory.karpenter
+        if names_its_group or not (is_restricted(key) or key.endswith(".present")):
+            labels[key] = value
     for key, value in labels.items():
         if all({**other.shared_labels, **other.labels}.get(key) != value for other in right):
             yield Requirement(key, "NotIn", (value,))
             return
-    if types := set(pool.instance_types).difference(*(other.instance_types for other in right)):
+    if types := known_types(policy, pool).difference(*(known_types(policy, other) for other in right)):
         yield Requirement(INSTANCE_TYPE, "NotIn", sorted(types))
 
 
-def steering_to(policy: Policy, shapes: Shapes, unfit: Shapes) -> Steering:
-    """`unfit` are the shapes of the same accelerator that the pod can't or mayn't use."""
+def steering_to(policy: Policy, shapes: Shapes, unfit: Shapes, closed: Shapes) -> Steering:
+    """`unfit` are the declared shapes of the same accelerator that the pod can't or mayn't use.
+
+    `closed` are all that it mayn't use.
+    """
     pools = policy.index.pools_in(shapes)
     others = policy.index.pools_in(unfit & ~policy.index.of_pools(pools))
-    choices = [Affinity.of(*(_term(group, others, policy.inventory.karpenter) for group in _by_label_keys(pools)))]
-    if len(choices[0].alternatives) > 1 and all(pool.instance_types for pool in pools):
-        choices.append(Affinity.of([_of_types(pools)]))
-    return Steering(
-        listed(pool.name for pool in pools), _opening_with(policy, _taints(pools, policy), pools), tuple(choices)
-    )
+    terms = tuple(tuple(_term(group, others, policy.inventory.karpenter)) for group in _by_label_keys(pools))
+    names = listed(pool.name for pool in pools)
+    opening = _opening_with(policy, _taints(pools, policy), pools)
+    return Steering(names, opening, terms, _choices(policy, pools, terms, closed))
+
+
+def _choices(policy: Policy, pools: list[Pool], terms: tuple[Term, ...], closed: Shapes) -> tuple[Affinity, ...]:
+    """Return the ways to require one of the pools' terms, best first."""
+    if len(terms) == 1:
+        return (Affinity.of(*terms),)
+
+    # An exclusion leaves CPU node groups open, so it needs the scheduler to look for the device.
+    accelerators = [policy.accelerators.by_name[pool.accelerator] for pool in pools]
+    if policy.inventory.karpenter and not any(map(_is_unknown_to_the_scheduler, accelerators)):
+        needs = off_other_places(policy, pools, terms)
+        for pool in policy.index.pools_in(closed):
+            if not rules_out(policy, needs, pool):
+                needs += _off_closed_pool(pool, pools, policy)
+        return (Affinity.of(merged(needs)),) if needs else ()
+
+    if all(pool.instance_types for pool in pools):
+        return Affinity.of(*terms), Affinity.of([_of_types(pools)])
+    return (Affinity.of(*terms),)
 
 
 def _taints(pools: list[Pool], policy: Policy) -> tuple[Taint, ...]:

@@ -15,6 +15,7 @@ from webhook.capacity.groups import GENERAL_PURPOSE, Group, cpu_labels, mixes_in
 from webhook.capacity.pools import Pool
 from webhook.documents.writer import as_yaml
 from webhook.kube import Json
+from webhook.kube.taints import Taint
 from webhook.nodegroups.autoscaler import autoscaler_warnings
 from webhook.policy.load import describe
 from webhook.policy.model import Policy, describe_pool
@@ -32,7 +33,7 @@ class Derived:
 
     @property
     def policy(self) -> Json:
-        return {"version": 1, "steering": "open", "pools": [as_written(pool) for _, pool in self.pools]}
+        return {"version": 1, "pools": [as_written(pool) for _, pool in self.pools]}
 
     @property
     def warnings(self) -> list[str]:
@@ -49,21 +50,24 @@ def derive(groups: list[Group], accelerators: Accelerators) -> Derived:
     saw_cpu_labels = with_cpu_nodes and not any("labels" in it.gaps for it in with_cpu_nodes)
     also_own = (lambda _key, value: not GENERAL_PURPOSE.search(value)) if saw_cpu_labels else None
     found = [(group, pools_of(group, accelerators, on_cpu_nodes, also_own)) for group in groups]
-    everyone, derived = [pool for _, pools in found for pool in pools], Derived()
+    cpu_groups = [group for group, pools in found if not pools and not _doubts(group)]
+    cpu_taints = {taint for group in cpu_groups for taint in group.taints}
+    derived = Derived()
     for group, pools in found:
         notes = list(_notes(group, accelerators)) if pools else [f"left out: {why}" for why in _doubts(group)]
         whole = not (_doubts(group) or (pools and group.gaps.keys() & {"labels", "taints"}))
         for pool in pools:
             name = _unused(pool.name, [each.name for _, each in derived.pools])
             # A NodePool has an annotation to open a taint, and must give the pool that discovery finds.
-            pool = replace(pool if group.is_nodepool else _with_common_taints_open(pool, everyone), name=name)
+            opened = [] if group.is_nodepool else [taint for taint in pool.reserved_taints if taint in cpu_taints]
+            pool = replace(_with_taints_open(pool, opened), name=name)
             if problems := _invalid_values(pool):
                 derived.errors += [f"{group.place or 'Nodes'}: {brief(group.name)}: {it}" for it in problems]
             elif ambiguities := [f"left out: {why}" for _, why in pool.ambiguities(accelerators)]:
                 notes, whole = notes + ambiguities, False
             else:
                 derived.pools.append((group, pool))
-                notes += _reservation(pool)
+                notes += _reservation(pool, opened)
         derived.understood |= whole or bool(derived.pools)
         derived.in_doubt += [] if whole else [group]
         for note in notes:
@@ -103,7 +107,13 @@ def _notes(group: Group, accelerators: Accelerators) -> Iterator[str]:
         yield "it has no NoSchedule taint, and many controllers tolerate every NoExecute taint; add one"
 
 
-def _reservation(pool: Pool) -> Iterator[str]:
+def _reservation(pool: Pool, opened: list[Taint]) -> Iterator[str]:
+    """Say how each foreign taint was taken, since only the operator knows what it is for."""
+    if shared := listed(str(taint) for taint in opened if taint.blocks):
+        yield (
+            f"a CPU group has {shared} too, so it is under taints, which opens the pool to all; "
+            "move it to reservedTaints if it reserves the pool"
+        )
     if reserved := listed(str(taint) for taint in pool.reserved_taints if taint.blocks):
         yield (
             f"{reserved} looks like a reservation, so it is under reservedTaints; "
@@ -111,11 +121,9 @@ def _reservation(pool: Pool) -> Iterator[str]:
         )
 
 
-def _with_common_taints_open(pool: Pool, everyone: list[Pool]) -> Pool:
-    """A taint that every pool of an accelerator has reserves none of them."""
-    peers = [other for other in everyone if other.accelerator == pool.accelerator]
-    reserved = tuple(taint for taint in pool.reserved_taints if not all(taint in other.all_taints for other in peers))
-    return replace(pool, taints=tuple(it for it in pool.all_taints if it not in reserved), reserved_taints=reserved)
+def _with_taints_open(pool: Pool, opened: list[Taint]) -> Pool:
+    reserved = tuple(taint for taint in pool.reserved_taints if taint not in opened)
+    return replace(pool, taints=(*pool.taints, *opened), reserved_taints=reserved)
 
 
 def _invalid_values(pool: Pool) -> list[str]:

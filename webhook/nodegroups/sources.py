@@ -103,7 +103,9 @@ def _groups_of_objects(objects: list[Object], policy: Policy, found: Found) -> I
             found.errors.append(str(error if str(error).startswith(each.source) else each.error(error)))
     if others:
         found.warnings.append(f"passed over {listed(others)}: such objects describe no node group")
-    yield from (Group(it.name, labels=it.labels, cpu_only=True) for it in nodes if not policy.accelerator_of(it))
+    for node in nodes:
+        if not policy.accelerator_of(node):
+            yield Group(node.name, labels=node.labels, taints=list(node.lasting_taints), cpu_only=True)
     yield from accelerator_groups(nodes, *policy.declared)
 
 

@@ -112,10 +112,9 @@ class Policy:
             return Inventory(found.karpenter, places=found.places, cpu_locations=found.cpu_locations, seen=found.seen)
         return found if self.steering == "declared" else found._replace(drift=())
 
-    @cached_property
+    @property
     def steering(self) -> Literal["open", "declared"]:
-        settings = self.settings
-        return "declared" if settings.pools and "steering" not in settings.model_fields_set else settings.steering
+        return self.settings.steering
 
     @cached_property
     def index(self) -> ShapeIndex:

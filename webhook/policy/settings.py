@@ -175,7 +175,6 @@ class GuardSettings(_Section):
 
 class PolicySettings(_Section):
     version: Annotated[Literal["1"], BeforeValidator(_as_text), WithJsonSchema({"enum": [1, "1"]})] = "1"
-    # Without this key it is `declared` if there are pools, which is what such a file meant before there was a choice.
     steering: Literal["open", "declared"] = "open"
     discovery: bool = True
     count_annotations: bool = True
