@@ -37,7 +37,8 @@ def test_the_default_mode_covers_only_namespaces_with_no_label(tools, scope, def
     objects = render(tools, scope=scope, defaultMode=default)
     registrations = [raw for raw in objects if "webhooks" in raw]
     webhooks = [webhook for raw in registrations for webhook in raw["webhooks"]]
-    bindings = [raw["spec"]["matchResources"] for raw in objects if raw["kind"] == "ValidatingAdmissionPolicyBinding"]
+    bound = [raw["spec"] for raw in objects if raw["kind"] == "ValidatingAdmissionPolicyBinding"]
+    bindings = [spec["matchResources"] for spec in bound if spec["policyName"] == "gate-accelgate"]
 
     def calls(label):
         """What each webhook that selects such a namespace does, whatever its name."""
