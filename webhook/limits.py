@@ -14,6 +14,9 @@ NESTING = 128  # a pod has under 20 levels
 ALIASED_VALUES = 500_000  # what YAML aliases may expand to
 ALIASED_TEXT = 16 * MIB
 AFFINITY_TERMS = 100  # that a patch may write
+SELECTION_VALUES = 2_500  # in a pod's selector and required affinity; a list of every EC2 type has 1,400
+DEVICE_REQUESTS = 1_000  # that are read of one pod
+REVIEW_STEPS = 15_000  # of asking where one pod fits; a step takes about a microsecond
 
 EVENTS_A_SECOND = 1  # that a replica writes
 EVENTS_WAITING = 100
@@ -22,6 +25,8 @@ CEL_LIST_CHARACTERS = 12_000  # of one list of the pools' labels or taints; the 
 CEL_SENT_CHARACTERS = 60_000  # of all replicas' conditions together, which a registration repeats in eight webhooks
 BOARD_BYTES = 900_000  # a ConfigMap holds 1 MiB
 
+CONNECTIONS = 800  # an idle one holds 72 KiB, and a container may have as few as 1,024 file descriptors
+HANDSHAKE_SECONDS = 10
 STALL_SECONDS = 1.5
 UPLOAD_SECONDS = 30  # the longest that the API server waits for a webhook
 KEEP_ALIVE_SECONDS = 120  # the API server reuses a connection for 90

@@ -1,9 +1,9 @@
-"""The HTTP server of the webhook and of the monitor: uvicorn, with limits on the size and speed of requests."""
+"""The HTTP server of the webhook and of the monitor: uvicorn, with limits on connections and requests."""
 
 import asyncio
 import socket
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 import orjson
 import uvicorn
@@ -13,6 +13,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from webhook import limits
 from webhook.errors import BusyError, InputError, LimitError
+from webhook.server.connections import Acceptor, Connections
 
 _CHECK_SECONDS = 0.25
 
@@ -40,11 +41,30 @@ def http_server(app: FastAPI, **settings: Any) -> uvicorn.Server:
         timeout_keep_alive=limits.KEEP_ALIVE_SECONDS,
         **settings,
     )
-    return uvicorn.Server(config)
+    return BoundedServer(config)
+
+
+class BoundedServer(uvicorn.Server):
+    """Accepts its connections itself, to keep their number within the limit."""
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets=[])
+        connections = Connections()
+
+        def protocol_for(client: socket.socket) -> BoundedProtocol:
+            protocol = BoundedProtocol(self.config, self.server_state, self.lifespan.state)
+            protocol.socket, protocol.all_connections = client, connections
+            return protocol
+
+        acceptors = [Acceptor(listener, protocol_for, self.config.ssl, connections) for listener in sockets or ()]
+        self.servers = cast(list[asyncio.Server], acceptors)  # uvicorn only closes them
 
 
 class BoundedProtocol(HttpToolsProtocol):
     """One timer a connection, and only while a request is incomplete: most arrive whole in one read."""
+
+    socket: socket.socket
+    all_connections: Connections
 
     _arriving = False
     _in_headers = True
@@ -59,6 +79,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self.all_connections.forget(self.socket)
         # After a reset uvicorn leaves its timer running, and with it the connection's TLS buffers for two minutes.
         for timer in (self.timeout_keep_alive_task, self._timer):
             if timer:
@@ -83,6 +104,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._in_headers, self._bytes_outside_body = False, 0
+        self.all_connections.note_request(self.socket)
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
