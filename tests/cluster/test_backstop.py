@@ -1,15 +1,29 @@
 """The ValidatingAdmissionPolicy that stands in while no replica answers."""
 
+import itertools
 from collections import Counter
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from devcluster.objects import add_nodes
+from devcluster.objects import add_nodes, apply, pods_in
 from devcluster.process import wait_for
 from devcluster.release import NAME, installed
-from tests.builders import GPU, PRESENT, accelgate, discovered, families, need, node, nodepool, pod, policy, required
+from tests.builders import (
+    GPU,
+    PRESENT,
+    accelgate,
+    discovered,
+    families,
+    need,
+    node,
+    nodepool,
+    pod,
+    policy,
+    required,
+    workload,
+)
 from tests.cluster.helpers import AIMED, by_the_backstop, create, dry_run, wait_for_backstop
 from tests.strategies import CPU_NODES, POOL_NODES, pods, pool_sets
 from tests.test_properties import KNOWN
@@ -52,6 +66,55 @@ def test_it_stands_in_for_a_dead_webhook_and_stands_aside_for_a_live_one(plane, 
         assert server.metric("accelgate_admissions_total", webhook="validate", verdict="rejected") == 1
 
 
+ASKING = [
+    pod(annotations={"accelgate.io/gpu": "1"}),
+    pod({GPU: 1}, annotations={"accelgate.io/model": "a100"}),
+    pod({GPU: 1}, annotations={"accelgate.io/efa": "1"}),
+]
+
+
+def test_a_pod_that_asks_by_annotation_waits_for_the_webhook(plane, new_namespace):
+    patched = [new_namespace(mode) for mode in ("enforce", "redirect", "warn")]
+    audited = new_namespace("audit")
+    with installed(plane, {}) as release:
+        release.wait_until_in_force()
+        release.replicas[0].kill()
+        wait_for_backstop(plane, patched[-1], ASKING[0])
+        for namespace, raw in itertools.product(patched, ASKING):
+            response = dry_run(plane, namespace, raw)
+            assert (by_the_backstop(response), "accelgate did not answer" in response.text) == (True, True)
+        assert dry_run(plane, audited, ASKING[0]).is_success
+        assert dry_run(plane, patched[0], pod(annotations={"accelgate.io/gpu": "0"})).is_success
+
+        apply(plane, patched[0], [workload("Deployment", ASKING[0])])
+        path = f"/apis/apps/v1/namespaces/{patched[0]}/deployments/w"
+        wait_for(lambda: "did not answer" in str(plane.call("GET", path).get("status")), "the denial")
+        release.restart()
+        [created] = wait_for(lambda: pods_in(plane, patched[0]), "the controller to try again", 120)
+        assert created["spec"]["containers"][0]["resources"]["limits"] == {GPU: "1"}
+
+
+def test_it_denies_nothing_that_the_running_webhook_admits(plane, new_namespace):
+    crowded = {"accelgate.io/model": "t4", "filler": "x" * (256 * 1024 - 30)}
+    too_long = required(*[[need(PRESENT, "Exists"), need(f"key-{number}", "Exists")] for number in range(200)])
+    unusual = [pod(annotations=crowded), pod(affinity=too_long), *ASKING]
+    generated, admitted = examples(pods(), 600), 0
+    namespaces = [new_namespace(mode) for mode in ("enforce", "redirect", "warn")]
+    add_nodes(plane, [node("launched", "g5.xlarge", {"karpenter.sh/nodepool": "gpu"})])
+    with installed(plane, {}) as release:
+        release.wait_until_in_force()
+        release.replicas[0].kill()
+        wait_for_backstop(plane, namespaces[-1], ASKING[0])
+        release.restart()
+        for number, namespace in enumerate(namespaces):
+            release.wait_until_called(namespace)
+            for raw in [*unusual, *generated[number::3]]:
+                response = dry_run(plane, namespace, raw)
+                assert not by_the_backstop(response), raw
+                admitted += response.is_success and "accelgate.io/" in str(raw)
+    assert admitted > 50
+
+
 def delete_by_label(kinds):
     return lambda release: release.plane.tool("kubectl", "delete", kinds, "-l", "app.kubernetes.io/name=accelgate")
 
@@ -73,7 +136,7 @@ def test_nothing_is_left_that_can_deny_a_pod(plane, new_namespace, way):
         release.replicas[0].kill()
         wait_for_backstop(plane, namespace)
         WAYS_OFF[way](release)
-        assert wait_for(lambda: dry_run(plane, namespace, AIMED).is_success, way)
+        assert wait_for(lambda: all(dry_run(plane, namespace, raw).is_success for raw in (AIMED, ASKING[0])), way)
 
 
 NODEPOOLS = [

@@ -98,10 +98,8 @@ def patch_for(raw: Json, pod: PodView, plan: Plan) -> list[Json]:
     if plan.packing and (plan.packing.label or PACKED in record):
         _pack_or_unpack(patch, raw, plan.packing, record)
 
-    was_marked = record.pop(SEEN, None)
-    if was_marked and not (record or patch.operations):
-        patch.remove(_RECORD_PATH)
-    elif was_marked or patch.operations:
+    if patch.operations:
+        record.pop(SEEN, None)  # any record shows that we have seen the pod
         text = format_record(record) or "lifted=affinity"
         if has_room(pod.annotations, len(text.encode())):
             patch.set(_RECORD_PATH, text)
@@ -142,8 +140,9 @@ def _pack_or_unpack(patch: Patch, raw: Json, packing: Packing, record: dict[str,
 def mark_as_seen(raw: Json) -> list[Json]:
     """The backstop runs before the validating call, and stands aside for a pod with a record."""
     patch = Patch(raw)
-    if dig(raw, *_RECORD_PATH) is None:
-        patch.set(_RECORD_PATH, f"{SEEN}=true")
+    annotations, mark = dig(raw, "metadata", "annotations") or {}, f"{SEEN}=true"
+    if RECORD not in annotations and has_room(annotations, len(mark)):
+        patch.set(_RECORD_PATH, mark)
     return patch.operations
 
 

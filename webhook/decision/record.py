@@ -23,7 +23,7 @@ OPENED = "opened"  # the tolerations that we added although a reserved pool has 
 MODEL, MODEL_AFFINITY = "model", "types"
 PACKED = "packed"  # the pod has this label from us, and mostly a preference for other pods that have it
 ACCELERATOR_LABEL = "accelgate.io/accelerator"
-SEEN = "seen"  # on a pod that validation will deny, unless a later webhook puts it right
+SEEN = "seen"  # on a pod that we left as it is, and that the backstop would otherwise deny
 MOST_SIGNED = 8  # alternatives
 OUR_AFFINITY = (FENCE, KEPT, AFFINITY, MODEL_AFFINITY)  # the entries that hold the signature of a required affinity
 

@@ -39,7 +39,15 @@ from webhook.registration.cel import (
 
 _MOST_CONDITIONS = 64  # that the API server takes
 _REQUESTER, _ACCOUNT = "request.userInfo.username", "object.spec.?serviceAccountName.orValue('default')"
-_LABELS, _ANNOTATIONS = "object.metadata.labels", "object.metadata.annotations"
+_LABELS, ANNOTATIONS = "object.metadata.labels", "object.metadata.annotations"
+_IS_OWNED_BY_A_DAEMONSET = some("object.metadata.ownerReferences", "owner", "owner.kind == 'DaemonSet'")
+
+FROM_A_DAEMONSET = f"{_REQUESTER} in {strings(DAEMONSET_REQUESTERS)} && {_IS_OWNED_BY_A_DAEMONSET}"
+FROM_A_KUBELET = f"{_REQUESTER}.startsWith('system:node:')"
+# Annotations may have 256 KiB in all. CEL counts characters, and one can take four bytes.
+MAY_LACK_ROOM_FOR_A_MARK = (
+    f"has({ANNOTATIONS}) && {ANNOTATIONS}.map(key, size(key) + size({ANNOTATIONS}[key])).sum() > 60000"
+)
 
 
 def backstop(policy: Policy, class_resources: tuple[str, ...]) -> Json:
@@ -72,15 +80,15 @@ def backstop(policy: Policy, class_resources: tuple[str, ...]) -> Json:
     }
 
 
-def backstop_fields(needs: list[Json]) -> Json:
-    """It denies a pod only if every replica would."""
-    backstops = [each.get("backstop") for each in needs]
+def backstop_fields(needs: list[Json], key: str = "backstop") -> Json:
+    """It denies a pod only if every replica would. `key` says which of the two policies is meant."""
+    backstops = [each.get(key) for each in needs]
     if not backstops or not all(backstops) or len(backstops) > _MOST_CONDITIONS:
         return {"matchConditions": [], "validations": []}
     denies = dict.fromkeys(each["denies"] for each in backstops if each)
     return {
         "matchConditions": [match_condition(f"surely-aimed-{number}", each) for number, each in enumerate(denies)],
-        "validations": needs[0]["backstop"]["validations"],
+        "validations": needs[0][key]["validations"],
     }
 
 
@@ -93,15 +101,14 @@ def _reasons_to_pass(policy: Policy, class_resources: tuple[str, ...]) -> Iterat
         *accelerators.by_count_annotation,
         *([ALLOW] if self_declared else []),
     ]
-    yield some(_ANNOTATIONS, "key", f"key in {strings(annotations)}")
+    yield some(ANNOTATIONS, "key", f"key in {strings(annotations)}")
     yield "has(object.spec.nodeName) || has(object.spec.resourceClaims)"
     devices = [*accelerators.resource_patterns, *class_resources, *policy.inventory.device_resources]
     is_device = f"{fits('name', devices)} && !(name in {strings(NO_DEVICE)})"
     yield some_resource(f"{is_device} && string(amounts[name]) != '0'")
     yield f"request.namespace in {strings([*policy.excluded_namespaces, MOUNTPOINT_NAMESPACE])}"
-    owned = some("object.metadata.ownerReferences", "owner", "owner.kind == 'DaemonSet'")
-    yield f"{_REQUESTER} in {strings(DAEMONSET_REQUESTERS)} && {owned}"
-    yield f"{_REQUESTER}.startsWith('system:node:') || {_ACCOUNT} == '{VALIDATOR}'"
+    yield from (FROM_A_DAEMONSET, FROM_A_KUBELET, MAY_LACK_ROOM_FOR_A_MARK)
+    yield f"{_ACCOUNT} == '{VALIDATOR}'"
     if self_declared:
         yield some(_LABELS, "key", f"key in {strings(KUEUE_LABELS)}")
         yield _is_labelled(*AFFINITY_ASSISTANT)

@@ -27,6 +27,7 @@ from webhook.registration.objects import (
     read_registrations,
     write,
 )
+from webhook.registration.unseen import unseen_backstop
 
 _ABANDONED_SECONDS = 10
 
@@ -97,8 +98,12 @@ class Keeper:
     def __init__(self, cluster: Cluster, settings: KeeperSettings) -> None:
         self._cluster, self._settings = cluster, settings
         self._board = Board(cluster, settings.namespace, settings.board)
-        self._backstop_path = f"{BACKSTOPS}/{settings.registration}"
-        self.watched_paths = [self._board.path, *([self._backstop_path] if settings.backstop else [])]
+        # The backstop's two admission policies, by the key that each has in a replica's needs.
+        self._backstop_paths = {
+            "backstop": f"{BACKSTOPS}/{settings.registration}",
+            "unseen": f"{BACKSTOPS}/{settings.registration}-unseen",
+        }
+        self.watched_paths = [self._board.path, *(self._backstop_paths.values() if settings.backstop else ())]
         self.ready = False  # whether the pods that this replica needs are sent; it stays true
         self.written: Json | None = None  # the last needs that the registrations were brought in step with
 
@@ -109,15 +114,16 @@ class Keeper:
             "sent": policy.derived(could_act, class_resources) if self._settings.skip_pods else EVERY_POD,
             "plain": fences_plain_pods(policy),
             "backstop": policy.derived(backstop, class_resources) if self._settings.backstop else None,
+            "unseen": policy.derived(unseen_backstop) if self._settings.backstop else None,
         }
 
     def reconcile(self, own: Json) -> float:
         """Returns the seconds until there is more to do, if no object changes."""
         # Read before the board, so that nothing is replaced by what follows from an older board.
-        registrations, admission_policy = dict[str, Json](), None
+        registrations, backstops = dict[str, Json](), dict[str, Json]()
         try:
             registrations = read_registrations(self._cluster, self._settings.registration)
-            admission_policy = self._cluster.get(self._backstop_path, CALL_SECONDS) if self._settings.backstop else None
+            backstops = self._read_backstops() if self._settings.backstop else {}
             needs = self._board.post(own)
             for path, registration in registrations.items():
                 self._write_webhooks(path, registration, needs)
@@ -127,10 +133,11 @@ class Keeper:
                 return 0
             if error.status in (403, 404, 422):  # waiting won't help, and stale conditions would hide pods
                 self.ready = True
-                self._withdraw(registrations, admission_policy)
+                self._withdraw(registrations, backstops)
             raise
-        if admission_policy and not self._write_backstop(admission_policy, needs, registrations):
-            return 0
+        for key, admission_policy in backstops.items():
+            if not self._write_backstop(key, admission_policy, needs, registrations):
+                return 0
         if not any(it.get("backstop") for it in needs) and not self._settings.backstop:
             self._disown_backstop()
         self.written = own
@@ -145,37 +152,42 @@ class Keeper:
         if write(self._cluster, path, registration, patch):
             log("info", "match-conditions-written", registration=registration["metadata"]["name"])
 
-    def _write_backstop(self, admission_policy: Json, needs: list[Json], registrations: dict[str, Json]) -> bool:
+    def _read_backstops(self) -> dict[str, Json]:
+        found = {key: self._cluster.get(path, CALL_SECONDS) for key, path in self._backstop_paths.items()}
+        return {key: admission_policy for key, admission_policy in found.items() if admission_policy}
+
+    def _write_backstop(
+        self, key: str, admission_policy: Json, needs: list[Json], registrations: dict[str, Json]
+    ) -> bool:
         """Returns whether it is in step. If the API server refuses its new rules, it is left with none."""
         owner = registrations.get(f"{VALIDATING}/{self._settings.registration}")
-        patch = changes("/spec", admission_policy["spec"], backstop_fields(needs if owner else []))
+        patch = changes("/spec", admission_policy["spec"], backstop_fields(needs if owner else [], key))
         if owner:  # so that deleting the registrations switches it off too, with no replica alive
-            reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
-                key: owner["metadata"][key] for key in ("name", "uid")
-            }
+            reference = {field: owner[field] for field in ("apiVersion", "kind")}
+            reference |= {field: owner["metadata"][field] for field in ("name", "uid")}
             patch += changes("/metadata", admission_policy["metadata"], {"ownerReferences": [reference]})
         try:
-            if write(self._cluster, self._backstop_path, admission_policy, patch):
-                log("info", "backstop-written")
+            if write(self._cluster, self._backstop_paths[key], admission_policy, patch):
+                log("info", "backstop-written", policy=admission_policy["metadata"]["name"])
         except ClusterError as error:
             if error.status in (404, 409):
                 return False
             if error.status == 422 and needs:
-                self._write_backstop(admission_policy, [], registrations)
+                self._write_backstop(key, admission_policy, [], registrations)
             raise
         return True
 
     def _disown_backstop(self) -> None:
         """After `backstop: false`. Argo CD deletes no object that has an owner."""
         with contextlib.suppress(ClusterError):  # it has no binding any more, so it is only untidy
-            if left := self._cluster.get(self._backstop_path, CALL_SECONDS):
+            for key, left in self._read_backstops().items():
                 patch = changes("/metadata", left["metadata"], {"ownerReferences": []})
-                write(self._cluster, self._backstop_path, left, patch)
+                write(self._cluster, self._backstop_paths[key], left, patch)
 
-    def _withdraw(self, registrations: dict[str, Json], admission_policy: Json | None) -> None:
+    def _withdraw(self, registrations: dict[str, Json], backstops: dict[str, Json]) -> None:
         for path, registration in registrations.items():
             conditions = [it for each in registration.get("webhooks") or () for it in each.get("matchConditions") or ()]
             if any(it["expression"].startswith(OURS) for it in conditions):
                 self._write_webhooks(path, registration, [])
-        if admission_policy:
-            self._write_backstop(admission_policy, [], registrations)
+        for key, admission_policy in backstops.items():
+            self._write_backstop(key, admission_policy, [], registrations)

@@ -8,7 +8,7 @@ from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, judge_all
 from webhook.decision.existing import decide_update, moves, restoring_patch
 from webhook.decision.plan import mark_as_seen
-from webhook.decision.result import AUDIT, ENFORCE, REDIRECT, WARN, Code, Decision, Verdict
+from webhook.decision.result import AUDIT, ENFORCE, PATCHING_MODES, REDIRECT, WARN, Code, Decision, Verdict
 from webhook.documents.reader import check_value_count
 from webhook.errors import InputError
 from webhook.kube import Json, dig
@@ -17,6 +17,7 @@ from webhook.kube.schema import POD, conform
 from webhook.kube.snapshot import Snapshot
 from webhook.log import log
 from webhook.policy.model import Policy
+from webhook.registration.unseen import asking_annotations
 from webhook.review import (
     MUTATE,
     PROBE_ANNOTATION,
@@ -62,10 +63,12 @@ def admit(state: State, webhook: str, mode: str, body: bytes) -> bytes:
 def _admit_creation(state: State, request: Request, pod: Json, webhook: str, mode: str, started: float) -> bytes:
     decision = decide_request(request, pod, state.policy, state.snapshot, mode)
     response = respond(request.uid, decision, webhook, mode)
+    is_left_as_it_is = response["allowed"] and "patch" not in response
     if (
-        decision.verdict is Verdict.REJECTED
-        and state.has_backstop
-        and (webhook, mode, response["allowed"]) == (MUTATE, ENFORCE, True)
+        state.has_backstop
+        and webhook == MUTATE
+        and is_left_as_it_is
+        and _needs_a_mark(pod, decision, mode, state.policy)
     ):
         with_patch(response, mark_as_seen(pod))
     if request.dry_run and dig(pod, "metadata", "annotations", PROBE_ANNOTATION):
@@ -74,6 +77,16 @@ def _admit_creation(state: State, request: Request, pod: Json, webhook: str, mod
         ]
         response.setdefault("warnings", []).extend([probe_answer(webhook, mode), *problems])
     return _finish(state, request, pod, decision, response, webhook, mode, started)
+
+
+def _needs_a_mark(pod: Json, decision: Decision, mode: str, policy: Policy) -> bool:
+    """Whether the backstop might deny this pod, if nothing on it showed that the webhook has seen it."""
+    annotations = dig(pod, "metadata", "annotations") or ()
+    if mode in PATCHING_MODES and not policy.derived(asking_annotations).isdisjoint(annotations):
+        return True
+    # An aimed pod is marked too, so that the denial is the webhook's own. So is one that was too long to judge.
+    is_unjudged = any(reason.code is Code.NO_SAFE_FENCE for reason in decision.reasons)
+    return mode == ENFORCE and (decision.verdict is Verdict.REJECTED or is_unjudged)
 
 
 def _admit_update(

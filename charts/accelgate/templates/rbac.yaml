@@ -34,7 +34,7 @@ rules:
   # Some clusters ask for the right to delete an object before its ownerReferences may change.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies]
-    resourceNames: [{{ $name }}]
+    resourceNames: [{{ $name }}, {{ $name }}-unseen]
     verbs: [get, list, watch, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
