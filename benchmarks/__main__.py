@@ -14,6 +14,8 @@ PARTS = (
     "api_requests",
     "discovery",
     "oversized",
+    "costly_pods",
+    "connections",
     "dry_runs",
     "scan",
     "explain",

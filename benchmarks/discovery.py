@@ -22,7 +22,7 @@ from webhook.kube.nodepools import NODEPOOL_LABEL
 POOLS, NODES, CHURN_SECONDS, CHANGES = 100, 5_000, 40, 5
 
 
-def _node(number: int) -> Json:
+def synthetic_pool_node(number: int) -> Json:
     """A fifth have GPUs. Nine in ten of those and of the others are in a NodePool, and the rest in managed groups."""
     node, group = synthetic_node(number), number // 5 % 100
     pool = f"gpu-{group % 90}" if number % 5 == 0 else f"cpu-{group % 10}"
@@ -34,7 +34,7 @@ def _churn(plane: Plane, stop: threading.Event) -> int:
     for replaced in itertools.count():
         if stop.wait(0.02):
             break
-        plane.call("POST", "/api/v1/nodes", _node(NODES + replaced))
+        plane.call("POST", "/api/v1/nodes", synthetic_pool_node(NODES + replaced))
         plane.call("DELETE", f"/api/v1/nodes/node-{replaced}")
     return replaced
 
@@ -89,7 +89,7 @@ def run(_folder: Path) -> None:
             gpu = nodepool(f"gpu-{number}", ["g", "p"], [GPU_TAINT])  # 70 instance types each
             plane.call("POST", NODEPOOLS, gpu if number < 90 else nodepool(f"cpu-{number - 90}", ["c", "m"], []))
         for number in range(NODES):
-            plane.call("POST", "/api/v1/nodes", _node(number))
+            plane.call("POST", "/api/v1/nodes", synthetic_pool_node(number))
         with installed(plane, {}) as release, ThreadPoolExecutor(2) as threads:
             release.wait_until_called(create_namespace(plane, "team", "enforce"))
             server, stop = release.replicas[0], threading.Event()

@@ -69,7 +69,7 @@ CASES = [
         _ADMIT,
         lambda: _review("0", tolerations=[{"operator": "Exists"}], affinity=_terms(40_000)),
         200,
-        "more than 100 terms",
+        "too long to read",
     ),
 ]
 _HEAD = b"POST /mutate/enforce HTTP/1.1\r\nhost: a\r\n"

@@ -17,6 +17,7 @@ def policy(pools: int, own_taints: bool = False) -> Json:
     types = ["g5.xlarge", "g5.12xlarge", "g6.xlarge", "p4d.24xlarge"]
     return {
         "version": 1,
+        "steering": "declared",
         "pools": [
             {
                 "name": f"gpu-{number}",

@@ -245,9 +245,9 @@ def test_an_operators_exemption_needs_all_of_its_parts():
     assert [each.verdict for each in verdicts] == ["exempt", "rejected", "rejected"]
 
 
-def test_a_pod_with_very_many_terms_is_admitted_with_a_warning():
+def test_a_pod_with_very_many_terms_is_softly_fenced():
     result = judge(pod(tolerations=EVERYTHING, affinity=required(*[[need("zone", "In", "a")]] * 101)))
-    assert (result.verdict, result.codes) == ("untouched", ["too-many-terms"])
+    assert (result.verdict, result.codes) == ("fenced", ["soft", "tolerates-everything"])
 
 
 def test_one_accelerators_pool_says_nothing_of_anothers_nodes():

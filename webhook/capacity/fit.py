@@ -12,11 +12,12 @@ from functools import lru_cache
 
 from webhook.capacity import karpenter
 from webhook.capacity.answers import FITS, Answer, Fit, Why, amount_in_words, for_amount, worst
+from webhook.capacity.budget import Budget
 from webhook.capacity.instances import COUNTED, DEVICES, EFA, InstanceType, Match, Types, types_with_at_least
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import DaemonShare, Pool, Source
 from webhook.kube.nodepools import NodePool
-from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, OS, Requirement, Term, can_all_hold, canonical
+from webhook.kube.selectors import HOSTNAME, NODE_NAME, OS, Requirement, Term, can_all_hold, canonical
 from webhook.kube.snapshot import SIZE_STEP, Node, Snapshot
 from webhook.text import brief, listed
 
@@ -36,7 +37,7 @@ Amounts = Mapping[str, float]
 
 _NOTHING: Amounts = {}
 _MOST_KEPT = 1024
-_MOST_EFFORT = 50_000  # so that no pod can hold up admission; a list of every EC2 type takes a third of it
+_STEPS_A_PLACE = 15
 _DISK, _SAFE_DISK = "ephemeral-storage", 10 * 2**30  # an EKS node's root volume has 20 GiB unless it is set
 _NOT_ALWAYS_LISTED = ("cpu", "memory", "pods", _DISK)  # by a Node that was written by hand
 _is_from_the_cni = re.compile(r"vpc\.amazonaws\.com/(?!efa$)").match
@@ -44,15 +45,23 @@ _is_from_the_cni = re.compile(r"vpc\.amazonaws\.com/(?!efa$)").match
 
 def fit(needs: Needs, place: Node | Pool, used: Amounts = _NOTHING) -> Fit:
     """`used` is what a node's pods request, or what counts against a NodePool's limits."""
-    if needs.selection is not ANYWHERE and needs.selection.effort > _MOST_EFFORT:
+    if not _is_affordable(needs):
         return Fit(Why.TOO_LONG)
     if not (terms := needs.terms):
         return Fit(Why.SELECTOR, "no node at all")
     if isinstance(place, Node):
         return _on_node(needs, terms, place, used)
+    launch = karpenter.can_launch(place.karpenter, needs.selection) if place.karpenter else FITS
     if len(terms) == 1:
-        return _in_pool(needs, terms[0], place, used)
-    return min((_in_pool(needs, term, place, used) for term in terms), key=lambda it: (it.answer is Answer.NO, it.rank))
+        return _in_pool(needs, terms[0], place, used, launch)
+    by_term = (_in_pool(needs, term, place, used, launch) for term in terms)
+    return min(by_term, key=lambda found: (found.answer is Answer.NO, found.rank))
+
+
+def _is_affordable(needs: Needs) -> bool:
+    """Without a budget of the pod's own, each place gets a new one."""
+    budget = needs.budget or Budget()
+    return not budget.is_spent and budget.spend(_STEPS_A_PLACE + needs.steps)
 
 
 def best_fit(needs: Needs, places: Iterable[Node | Pool], snapshot: Snapshot) -> tuple[str, Fit] | None:
@@ -81,8 +90,11 @@ class LikelyPools:
 
     def keep(self, likeness: int, pool: str, snapshot: Snapshot) -> None:
         if len(self._found) >= _MOST_KEPT:
-            self._found.clear()
+            self.clear()
         self._found[likeness] = pool, snapshot.usage(pool)
+
+    def clear(self) -> None:
+        self._found.clear()
 
 
 def running_node_for(needs: Needs, snapshot: Snapshot, is_wanted: Callable[[Node], object]) -> Node | None:
@@ -134,7 +146,8 @@ def _unless_unmodelled(names: Iterable[str]) -> Fit:
     return Fit(Why.UNMODELLED, f"pod's {listed(names)}") if names else FITS
 
 
-def _in_pool(needs: Needs, term: Term, pool: Pool, used: Amounts) -> Fit:
+def _in_pool(needs: Needs, term: Term, pool: Pool, used: Amounts, launch: Fit) -> Fit:
+    """`launch` is what holds for any node that a NodePool might launch for the pod."""
     types, found = _select(term, pool)
     if found.code is Why.SELECTOR:
         return found
@@ -146,7 +159,7 @@ def _in_pool(needs: Needs, term: Term, pool: Pool, used: Amounts) -> Fit:
         return worst(found, _in_group(needs, types, pool))
     if not needs.host_ports.isdisjoint(pool.daemons.host_ports):
         found = worst(found, Fit(Why.UNMODELLED, "host port that a DaemonSet uses too"))
-    found = worst(worst(found, karpenter.can_launch(nodepool, needs.selection)), _unless_unmodelled(needs.unmodelled))
+    found = worst(worst(found, launch), _unless_unmodelled(needs.unmodelled))
     return worst(found, _on_new_node(needs, term, types, pool, nodepool, used))
 
 

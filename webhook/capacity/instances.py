@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
@@ -39,6 +39,8 @@ _EC2_TYPE = re.compile(
 
 # A set of instance types: bit i stands for row i of the table.
 Types = int
+# The amounts that occur, in rising order, and the types that have each or more.
+Ladder = tuple[list[float], list[Types]]
 
 
 class Match(NamedTuple):
@@ -201,12 +203,26 @@ def types_meeting(need: Requirement) -> Types:
         named = sum(by_value.get(value, 0) for value in set(need.values))
         return named | unknown if need.operator == "In" else all_types() & ~named
     if need.operator == "DoesNotExist":
-        return all_types() & ~sum(by_value.values())
+        return all_types() & ~_types_with(FACT_OF[need.key])
     if need.operator == "Exists":
-        return sum(by_value.values())
-    return unknown | sum(
-        types for value, types in by_value.items() if value and value.isdigit() and need.accepts(value)
-    )
+        return _types_with(FACT_OF[need.key])
+    if need.bound is None:
+        return unknown
+    numbers, with_at_least = _numeric_ladder(FACT_OF[need.key])
+    if need.operator == "Gt":
+        return unknown | with_at_least[bisect_right(numbers, need.bound)]
+    return unknown | with_at_least[0] & ~with_at_least[bisect_left(numbers, need.bound)]
+
+
+@cache
+def _types_with(fact: str) -> Types:
+    return sum(_types_by_fact()[fact].values())
+
+
+@cache
+def _numeric_ladder(fact: str) -> Ladder:
+    by_value = _types_by_fact()[fact]
+    return _ladder({int(value): types for value, types in by_value.items() if value and value.isdigit()})
 
 
 Measure = Callable[[InstanceType, str], Range]
@@ -219,13 +235,18 @@ def types_with_at_least(measure: Measure, resource: str, amount: float) -> Match
 
 
 @cache
-def _ladders(measure: Measure, resource: str) -> list[tuple[list[float], list[Types]]]:
-    """For each end of the range: the amounts that occur, in rising order, and the types that have each or more."""
+def _ladders(measure: Measure, resource: str) -> list[Ladder]:
+    """Return one for each end of the range."""
     ladders = []
     for amounts in zip(*(measure(row, resource) for row in instance_table().values()), strict=True):
         with_amount: dict[float, Types] = defaultdict(int)
         for position, amount in enumerate(amounts):
             with_amount[amount] |= 1 << position
-        steps = sorted(with_amount)
-        ladders.append((steps, [*accumulate((with_amount[step] for step in reversed(steps)), initial=0)][::-1]))
+        ladders.append(_ladder(with_amount))
     return ladders
+
+
+def _ladder(with_amount: dict[float, Types]) -> Ladder:
+    amounts = sorted(with_amount)
+    from_the_top = accumulate((with_amount[amount] for amount in reversed(amounts)), initial=0)
+    return amounts, list(from_the_top)[::-1]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from webhook.capacity.budget import Budget
 from webhook.kube import Json, dig
 from webhook.kube.pods import host_ports, pod_requests
 from webhook.kube.selectors import ARCH, HOSTNAME, REQUIRED, Requirement, Selection, Term, required_terms
@@ -21,6 +22,7 @@ class Needs(NamedTuple):
     # What else decides where it can run. `fit` doesn't work these out, and answers `maybe`.
     unmodelled: Sequence[str] = ()
     unmodelled_on_a_node: Sequence[str] = ()  # a new node has no pods to clash with, so fewer things count there
+    budget: Budget | None = None  # admission has one for all its questions about a pod
 
     @classmethod
     def of(cls, spec: PodSpec, repelled_by: Iterable[Json] = ()) -> Self:
@@ -59,3 +61,8 @@ class Needs(NamedTuple):
         """A node must meet all of any one of these."""
         arch = [Requirement(ARCH, "In", (self.arch,))] if self.arch else []
         return [[*self.selection.selector, *term, *arch] for term in self.selection.terms]
+
+    @property
+    def steps(self) -> int:
+        """Roughly how many microseconds it takes to hold these needs against one place."""
+        return self.selection.steps + 6 * len(self.requests)

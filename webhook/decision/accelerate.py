@@ -87,6 +87,8 @@ def fits_no_pool(
     if accelerator.name not in places:
         cause = f"no known pool has {accelerator.name} devices"
         return Reason(Code.NO_POOL, "spec", cause, _ADD_A_POOL) if accelerator.has_known_types else None
+    if not pod.is_worth_fitting():
+        return None
     likeness = pod.likeness(accelerator.name, *taints, *((ask.resource, ask.amount) for ask in demand.granted))
     if policy.likely_pools.has_one_for(likeness, snapshot):
         return None
@@ -141,7 +143,7 @@ def model_affinity(pod: PodView, demand: Demand, policy: Policy) -> Affinity | R
     affinity = policy.derived(_of_instance_types, shapes & ~index.unnamed_hyperpod(pod.selection))
     if pod.selection.implies(affinity.alternatives):
         return None
-    if pod.takes_affinity and affinity.fits(pod.terms) and shapes & _left_open(pod.selection, policy):
+    if pod.takes_affinity and pod.has_room_for(affinity) and shapes & _left_open(pod.selection, policy):
         return affinity
     cause = f"the pod's own choice of nodes wins over {models}"
     return Reason(Code.MODEL_IGNORED, annotation_field(MODEL_ANNOTATION), cause, "Remove one of them.")
@@ -182,7 +184,8 @@ def efa_share(pod: PodView, demand: Demand, placement: Placement, policy: Policy
         return None
     shapes = policy.index.members(placement.usable)
     whole = [_fraction(shape, placement.amounts) == 1 for shape in shapes]
-    if not any(whole):
+    automatic = policy.index.members(placement.usable & policy.with_automatic_efa)
+    if not any(_fraction(shape, placement.amounts) == 1 for shape in automatic):
         return None
     try:
         if (

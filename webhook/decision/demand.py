@@ -1,10 +1,12 @@
 """What a pod requests through resources, annotations or DRA claims, and the limits that it lacks."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple, Self
 
-from webhook.capacity.accelerators import DEVICE_CLASS_RESOURCE, Accelerator, is_on
+from webhook import limits
+from webhook.capacity.accelerators import DEVICE_CLASS_RESOURCE, Accelerator, is_on, matcher
 from webhook.capacity.instances import EFA
 from webhook.decision import kueue
 from webhook.decision.plan import Amount
@@ -36,7 +38,7 @@ class Demand(NamedTuple):
     accelerators: Sequence[Accelerator] = ()
     reasons: Sequence[Reason] = ()  # how it asks for each, and what it asks in vain
     asks: Sequence[Ask] = ()  # for accelerators and EFA, zero amounts included
-    named: frozenset[str] = frozenset()  # every extended resource, whatever its amount
+    named: frozenset[str] = frozenset()  # every resource that may be a device, whatever its amount
     counts: Sequence[Count] = ()
     efa_auto: bool = False
     models: Sequence[str] = ()
@@ -64,7 +66,7 @@ _NOT_FOUND = "was not found, so the pod tolerates every accelerator's taint", "C
 
 
 def read_demand(pod: PodView, policy: Policy, snapshot: Snapshot) -> Demand:
-    extended, annotations = extended_asks(pod.spec), pod.annotations
+    extended, annotations = _possible_devices(pod, policy, snapshot), pod.annotations
     if not (extended or annotations or pod.spec.get("resourceClaims")):
         return _NO_DEMAND
     asks, found, unresolved = [], list[_Found](), list[Reason]()
@@ -98,6 +100,18 @@ def read_demand(pod: PodView, policy: Policy, snapshot: Snapshot) -> Demand:
         snapshot.claim(kind, pod.namespace, name) is None for kind, name in claims_of(pod.spec)
     )
     return Demand(accelerators, reasons, asks, named, counts, efa_auto, models, unresolved, awaits_claim)
+
+
+def _possible_devices(pod: PodView, policy: Policy, snapshot: Snapshot) -> list[Ask]:
+    """Return the pod's requests for what is or may be a device. Only an absurd pod has more than are read."""
+    is_wanted = policy.derived(_device_matcher, snapshot.class_resources())
+    return list(islice(extended_asks(pod.spec, is_wanted), limits.DEVICE_REQUESTS))
+
+
+def _device_matcher(policy: Policy, class_resources: tuple[str, ...]) -> Callable[[str], object]:
+    # EKS gives a pod the toleration for a taint that is named as one of its resources.
+    accelerators, advertised = policy.accelerators, policy.inventory.device_resources
+    return matcher([EFA, *accelerators.resource_patterns, *accelerators.by_taint_key, *class_resources, *advertised])
 
 
 def _read_other_resource(ask: Ask, policy: Policy, snapshot: Snapshot) -> tuple[Accelerator | None, Reason | None]:
@@ -165,7 +179,7 @@ def _models(annotations: Mapping[str, str], policy: Policy) -> list[str]:
 
 def _read_claims(pod: PodView, policy: Policy, snapshot: Snapshot) -> Iterator[_Found]:
     seen = set()
-    for position, (kind, name) in enumerate(claims_of(pod.spec)):
+    for position, (kind, name) in enumerate(claims_of(pod.spec)[: limits.DEVICE_REQUESTS]):
         if (kind, name) in seen:
             continue
         seen.add((kind, name))
@@ -189,12 +203,12 @@ def _accelerator_of_class(name: str, policy: Policy, snapshot: Snapshot) -> Acce
 
 def amounts_to_add(demand: Demand) -> list[Amount]:
     # The API server refuses an extended resource that has a request and no limit.
-    limits = [
+    missing_limits = [
         Amount(container, "limits", resource, container.amounts("requests")[resource])
         for container, resource, _ in demand.asks
         if resource not in container.amounts("limits") and resource in container.amounts("requests")
     ]
-    return limits + [
+    return missing_limits + [
         Amount(ask.container, side, ask.resource, str(ask.amount)) for ask in demand.granted for side in SIDES
     ]
 

@@ -88,8 +88,8 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
         return Judgement(Verdict.EXEMPT, [*reasons, by_kueue], plan)
 
     # A pod that may need those nodes is denied only if its author aimed it there.
-    is_denied_for_its_aim = stray.aimed and not pod.redirects and stray.must_reject(policy)
-    if not (aims or is_denied_for_its_aim) and (why_it_stays := reason_to_stay(pod, "so it was not fenced")):
+    is_denied = not pod.redirects and stray.must_reject(policy) and (stray.aimed or not pod.is_too_long)
+    if not (aims or (is_denied and stray.aimed)) and (why_it_stays := reason_to_stay(pod, "so it was not fenced")):
         return Judgement(Verdict.UNTOUCHED, [*reasons, why_it_stays], plan)
 
     if pod.requester is None and (doubt := might_be_exempt(pod, policy)):
@@ -98,7 +98,7 @@ def _first_row_that_fits(pod: PodView, policy: Policy, snapshot: Snapshot) -> Ju
     if aims:
         return redirect(pod, demand, aims, reasons, plan, policy, snapshot)
 
-    if not pod.redirects and stray.must_reject(policy):
+    if is_denied:
         first, *others = stray.denials(pod, policy)
         return Judgement(Verdict.REJECTED, [first, *lapsed, *others])
 

@@ -1,6 +1,5 @@
 """Gives a stray the strongest fence that it can bear: the firm one, the soft one, or only a warning."""
 
-from webhook import limits
 from webhook.capacity.pools import is_restricted
 from webhook.decision.demand import Demand
 from webhook.decision.exemptions import ask_to_be_allowed
@@ -14,7 +13,7 @@ from webhook.decision.result import Code, Reason, Verdict
 from webhook.decision.view import PodView
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of
-from webhook.kube.selectors import ANYWHERE, INSTANCE_TYPE, TERMS_FIELD
+from webhook.kube.selectors import ANYWHERE, INSTANCE_TYPE
 from webhook.kube.snapshot import Snapshot
 from webhook.policy.model import Policy
 from webhook.text import brief
@@ -36,7 +35,7 @@ def fence(
     affinity = _affinity_for(pod, stray, policy, snapshot)
     if not affinity.alternatives[0]:
         return unfenced(None)
-    if obstacle := _hindrance(pod, affinity) or _device_topology(pod, policy):
+    if obstacle := _no_room_for_a_record(pod, affinity) or _device_topology(pod, policy):
         return unfenced(obstacle)
 
     outlook = cpu_outlook(pod, demand, affinity, policy, snapshot)
@@ -74,10 +73,7 @@ def _affinity_for(pod: PodView, stray: Stray, policy: Policy, snapshot: Snapshot
     return allowing(needed_labels, affinity.alternatives[0], policy) if needed_labels else affinity
 
 
-def _hindrance(pod: PodView, affinity: Affinity) -> Reason | None:
-    if not affinity.fits(pod.terms):
-        cause = f"has more than {limits.AFFINITY_TERMS} terms, {_NOT_FENCED}"
-        return Reason(Code.TOO_MANY_TERMS, TERMS_FIELD, cause, "Use fewer terms.")
+def _no_room_for_a_record(pod: PodView, affinity: Affinity) -> Reason | None:
     # A fence that isn't recorded could never be lifted.
     if not has_room(pod.annotations, len(affinity.signature) + _REST_OF_A_RECORD):
         cause = f"have no room for a record, {_NOT_FENCED}"

@@ -64,6 +64,9 @@ def find_stray(pod: PodView, demand: Demand, plan: Plan, policy: Policy, snapsho
     by_selection = aimed_selection(pod, policy, snapshot)
     # A remembered group may be gone, so it never causes a denial.
     by_toleration = aimed_tolerations(pod, demand, reach.at_most & ~policy.index.remembered, policy)
+    if pod.is_too_long and not by_selection:  # what wasn't read may rule accelerator nodes out, or aim at them
+        unread = Reason(Code.TOO_MANY_TERMS, "spec", "its selector and affinity were too long to read")
+        return Stray([unread], aimed=False, reachable=reach.possibly)
     if by_selection:
         return Stray(by_selection + by_toleration, aimed=True, reachable=0)
     reachable = reach.possibly & policy.index.tolerated(_tolerations_after(plan, pod))

@@ -21,6 +21,7 @@ from webhook.text import brief, listed
 _AFFINITY_FIELD = f"spec.affinity.podAffinity.{REQUIRED}"
 _ANTI_AFFINITY_FIELD = f"spec.affinity.podAntiAffinity.{REQUIRED}"
 _SPREAD_FIELD = "spec.topologySpreadConstraints"
+_STEPS_A_KEY = 100
 _MOST_DOMAINS = 32  # of one topology key; a key with more is a doubt without a closer look
 
 
@@ -125,6 +126,8 @@ def _has_a_cpu_node(key: str, domain: str, policy: Policy, snapshot: Snapshot) -
 
 def _domains_without_cpu_place(key: str, offer: CpuOffer, policy: Policy, snapshot: Snapshot) -> list[str]:
     """Return the values of a topology key that accelerator nodes have, and no CPU place that takes the pod."""
+    if offer.needs.budget and not offer.needs.budget.spend(len(snapshot.karpenter_samples()) + _STEPS_A_KEY):
+        return []  # the spent budget is the doubt
     domains = _accelerator_domains(key, policy, snapshot)
     if len(domains) > _MOST_DOMAINS:
         return domains

@@ -61,6 +61,14 @@ def in_doubt(doubt: Doubt) -> Outlook:
 
 
 def cpu_outlook(pod: PodView, demand: Demand, fence: Affinity, policy: Policy, snapshot: Snapshot) -> Outlook:
+    if pod.has_room_for(fence) and pod.is_worth_fitting():
+        outlook = _worked_out(pod, demand, fence, policy, snapshot)
+        if not pod.budget.is_spent:
+            return outlook
+    return in_doubt(Doubt("spec", "it is too much work to tell where it fits"))
+
+
+def _worked_out(pod: PodView, demand: Demand, fence: Affinity, policy: Policy, snapshot: Snapshot) -> Outlook:
     volumes = list(volumes_of(pod.spec, pod.namespace, snapshot))
     neighbours = Neighbours.of(pod.spec)
 
@@ -75,9 +83,11 @@ def cpu_outlook(pod: PodView, demand: Demand, fence: Affinity, policy: Policy, s
         return in_doubt(Doubt("spec.volumes", "its volumes and its affinity have too many terms to work through"))
     places: list[Place] = [*policy.derived(_cpu_places_as_seen, fence), *_pinned_cpu_nodes(needs, policy, snapshot)]
 
-    if is_usual and (place := _first_with_room(needs, places, snapshot)):
-        policy.likely_pools.keep(likeness, place.name, snapshot)
-        return _FIRM
+    if not any(neighbours) and (place := _first_with_room(needs, places, snapshot)):
+        if is_usual:
+            policy.likely_pools.keep(likeness, place.name, snapshot)
+        doubt = _unknown_volume(volumes)
+        return in_doubt(doubt) if doubt else _FIRM
 
     outlook, takers = _by_its_nature(pod, needs, places, policy, snapshot)
     if outlook.fence is not Strength.FIRM:
@@ -151,8 +161,14 @@ def _first_with_room(needs: Needs, places: list[Place], snapshot: Snapshot) -> P
 
 
 def _launching(needs: Needs, places: list[Place], snapshot: Snapshot) -> list[Pool]:
+    """Return those of the places that take the pod which are NodePools with room for one more node."""
     nodepools = [place for place in places if isinstance(place, Pool) and place.karpenter]
-    return [nodepool for nodepool in nodepools if _fit_now(needs, nodepool, snapshot).answer is Answer.YES]
+    return [nodepool for nodepool in nodepools if _has_room(needs, nodepool, snapshot)]
+
+
+def _has_room(needs: Needs, nodepool: Pool, snapshot: Snapshot) -> bool:
+    has_limits = nodepool.karpenter is not None and bool(nodepool.karpenter.limits)
+    return not has_limits or _fit_now(needs, nodepool, snapshot).answer is Answer.YES
 
 
 def _pinned_cpu_nodes(needs: Needs, policy: Policy, snapshot: Snapshot) -> list[Node]:

@@ -170,7 +170,7 @@ def _architectures(pod: PodView, places: list[Pool]) -> list[str]:
     """Return the architectures of the nodes that the pod selects in these places."""
     found = []
     for arch in _ARCHITECTURES:
-        needs = Needs({}, pod.selection, pod.tolerations, arch=arch)
+        needs = Needs({}, pod.selection, pod.tolerations, arch=arch, budget=pod.budget)
         fits = (fit(needs, place) for place in places)
         if any(answer.is_likely or answer.is_sure_but_for_room for answer in fits):
             found.append(arch)

@@ -142,7 +142,7 @@ def _safe_affinity(pod: PodView, choices: Sequence[Affinity]) -> Affinity | None
     if not pod.takes_affinity or any(kind == "ResourceClaim" for kind, _ in claims_of(pod.spec)):
         return None
     for affinity in choices:
-        if affinity.fits(pod.terms):
+        if pod.has_room_for(affinity):
             return affinity
     return None
 

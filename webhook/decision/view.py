@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+from webhook.capacity.budget import Budget
 from webhook.capacity.needs import Needs
 from webhook.decision.record import (
     MODEL,
@@ -14,12 +15,14 @@ from webhook.decision.record import (
     RESCUED,
     SOFT_FENCE,
     TAKEN_OUT,
+    Affinity,
     TakenOut,
     parse_record,
     without_ours,
     without_soft_fence,
 )
 from webhook.decision.result import ENFORCE, REDIRECT
+from webhook.decision.size import is_too_long, steps_to_read
 from webhook.kube import Json, dig
 from webhook.kube.pods import DAEMONSET_CONTROLLER, GROUPS, owned_by_daemonset, pod_requests, workload_of
 from webhook.kube.selectors import ANYWHERE, PREFERRED, Selection, required_terms
@@ -45,6 +48,8 @@ class PodView(NamedTuple):
     record: Mapping[str, str]
     redirects: bool  # whether its namespace is in the mode `redirect`
     now: float
+    is_too_long: bool  # its choice of nodes was not read, so `selection` allows any node
+    budget: Budget  # of the whole review
 
     @property
     def node_selector(self) -> dict[str, str]:
@@ -73,6 +78,14 @@ class PodView(NamedTuple):
         """Affinity on a pod whose node is settled can only make it fail there."""
         return not self.from_daemonset and not self.spec.get("nodeName")
 
+    def has_room_for(self, affinity: Affinity) -> bool:
+        """Whether this required affinity can be added to the pod's own."""
+        return not self.is_too_long and affinity.fits(self.terms)
+
+    def is_worth_fitting(self) -> bool:
+        """Whether the review's budget allows asking where the pod fits. Asking this spends some of it."""
+        return not self.is_too_long and self.budget.spend(steps_to_read(self.spec))
+
     def likeness(self, *context: Hashable) -> int:
         """The same for pods that have the same `needs`."""
         spec, selection = self.spec, "" if self.selection is ANYWHERE else repr(self.selection)
@@ -82,40 +95,59 @@ class PodView(NamedTuple):
     def needs(self, added: Iterable[tuple[str, float]] = (), tolerations: Tolerations | None = None) -> Needs:
         """With the requests that we add. Its volumes and its neighbours are left out."""
         requests = pod_requests(self.spec) | dict(added)
-        return Needs(requests, self.selection, tolerations or self.tolerations, dig(self.spec, "os", "name") or "")
+        os = dig(self.spec, "os", "name") or ""
+        return Needs(requests, self.selection, tolerations or self.tolerations, os, budget=self.budget)
 
 
 def view_of(raw: Json, namespace: str, requester: str | None, mode: str = ENFORCE, now: float = 0) -> PodView:
     spec: PodSpec = raw["spec"]
     metadata: Metadata = raw.get("metadata") or {}
     annotations = metadata.get("annotations") or {}
-    written, terms, record = spec, required_terms(spec), {}
+    record = parse_record(annotations[RECORD]) if annotations.get(RECORD) else {}
+
     preferences = dig(spec, "affinity", "nodeAffinity", PREFERRED) or []
+    if signature := record.pop(SOFT_FENCE, None):
+        preferences = without_soft_fence(preferences, signature)
+        record.pop(RESCUED, None)
+
+    selector, terms, rest_of_record = _as_written(spec, annotations, record)
+    too_long = bool(selector or terms) and is_too_long(selector, terms)
+    if too_long:  # then it is left exactly as it is stored
+        terms, rest_of_record = required_terms(spec), record
+        annotations = {key: value for key, value in annotations.items() if key != TAKEN_OUT}
+
+    return PodView(
+        namespace=namespace,
+        requester=requester,
+        metadata=metadata,
+        spec=spec,
+        annotations=annotations,
+        # Anyone can write an ownerReference.
+        from_daemonset=requester in DAEMONSET_REQUESTERS and owned_by_daemonset(metadata),
+        tolerations=Tolerations(spec.get("tolerations") or ()),
+        terms=terms,
+        selection=ANYWHERE if too_long else Selection.of({"nodeSelector": selector}, terms),
+        preferences=preferences,
+        record=rest_of_record,
+        redirects=mode == REDIRECT,
+        now=now,
+        is_too_long=too_long,
+        budget=Budget(),
+    )
+
+
+def _as_written(
+    spec: PodSpec, annotations: Mapping[str, str], record: dict[str, str]
+) -> tuple[dict[str, str], list[NodeSelectorTerm] | None, dict[str, str]]:
+    """Return the pod's selector and required terms without our changes, and the record without those changes."""
+    selector, terms = spec.get("nodeSelector") or {}, required_terms(spec)
     if annotations.get(TAKEN_OUT):
         taken_out = TakenOut.parse(annotations[TAKEN_OUT])
-        written = {"nodeSelector": {**taken_out.labels, **(spec.get("nodeSelector") or {})}}
+        selector = {**taken_out.labels, **selector}
         terms = terms and taken_out.put_back_into(terms)
-    if annotations.get(RECORD):
-        record = parse_record(annotations[RECORD])
-        for entry in OUR_AFFINITY:
-            if (signature := record.pop(entry, None)) and terms:
-                terms = without_ours(terms, signature)
-                record.pop(MODEL if entry == MODEL_AFFINITY else POOLS, None)
-        if signature := record.pop(SOFT_FENCE, None):
-            preferences = without_soft_fence(preferences, signature)
-            record.pop(RESCUED, None)
-    return PodView(
-        namespace,
-        requester,
-        metadata,
-        spec,
-        annotations,
-        requester in DAEMONSET_REQUESTERS and owned_by_daemonset(metadata),  # anyone can write an ownerReference
-        Tolerations(spec.get("tolerations") or ()),
-        terms,
-        Selection.of(written, terms),
-        preferences,
-        record,
-        mode == REDIRECT,
-        now,
-    )
+    rest = dict(record)
+    for entry in OUR_AFFINITY if record else ():
+        if (signature := rest.pop(entry, None)) and terms:
+            terms = without_ours(terms, signature)
+            rest.pop(MODEL if entry == MODEL_AFFINITY else POOLS, None)
+    return selector, terms, rest

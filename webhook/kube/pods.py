@@ -1,6 +1,6 @@
 """Reading a pod's containers, resources and owner."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
@@ -58,18 +58,21 @@ def containers(spec: PodSpec) -> list[Container]:
     return [Container(group, position, raw) for group in GROUPS for position, raw in enumerate(spec.get(group) or ())]
 
 
-def extended_asks(spec: PodSpec) -> list[Ask]:
-    """Every extended resource that the pod names, zero amounts included."""
-    asks = []
-    for container in containers(spec):
-        if resources := container.raw.get("resources"):
+def extended_asks(spec: PodSpec, is_wanted: Callable[[str], object] | None = None) -> Iterator[Ask]:
+    """Yield every extended resource that the pod names, or only the wanted ones. Zero amounts are included."""
+    for group in GROUPS:
+        for position, raw in enumerate(spec.get(group) or ()):
+            if not (resources := raw.get("resources")):
+                continue
             requests, limits = resources.get("requests") or {}, resources.get("limits") or {}
+            names = [name for name in requests | limits if "/" in name]
+            if not names:
+                continue
+            container = Container(group, position, raw)
             # Sorted, as the API server sends them, so that a file gives the same patch.
-            for name in sorted(requests | limits):
-                if "/" in name:
-                    amount = max(parse_quantity(requests.get(name)), parse_quantity(limits.get(name)))
-                    asks.append(Ask(container, name, amount))
-    return asks
+            for name in sorted(filter(is_wanted, names)):
+                amount = max(parse_quantity(requests.get(name)), parse_quantity(limits.get(name)))
+                yield Ask(container, name, amount)
 
 
 def effective_amounts(asks: Iterable[tuple[Container, str, float]]) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from webhook.kube import Json, dig
@@ -33,6 +34,7 @@ DNS_LABEL_PATTERN = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 SHORT_PREFIX_PATTERN = r"(?=[^/]{1,253}(?:/|$))"
 KEY_PATTERN = rf"{SHORT_PREFIX_PATTERN}(?:{DNS_LABEL_PATTERN}(?:\.{DNS_LABEL_PATTERN})*/)?{NAME_PATTERN}"
 
+_STEPS_A_TERM, _STEPS_A_REQUIREMENT = 30, 8
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _OLDER_SPELLINGS = {
     OLD_INSTANCE_TYPE: INSTANCE_TYPE,
@@ -55,6 +57,11 @@ def canonical(key: str) -> str:
     return _OLDER_SPELLINGS.get(key, key)
 
 
+@lru_cache(maxsize=1024)
+def _integer(text: str) -> int | None:
+    return int(text) if _INTEGER.fullmatch(text) else None
+
+
 class Requirement(NamedTuple):
     key: str
     operator: str
@@ -63,6 +70,11 @@ class Requirement(NamedTuple):
     @classmethod
     def of(cls, raw: Expression, prefix: str = "") -> "Requirement":
         return cls(prefix + (raw.get("key") or ""), raw.get("operator") or "", raw.get("values") or ())
+
+    @property
+    def bound(self) -> int | None:
+        """The number that Gt or Lt compares with. None for any other operator, and for a value that is no number."""
+        return _integer(self.values[0]) if self.operator in ("Gt", "Lt") and len(self.values) == 1 else None
 
     def accepts(self, value: str | None) -> bool:
         """Whether a label with this value, or a missing one, meets the requirement."""
@@ -75,10 +87,10 @@ class Requirement(NamedTuple):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
-                if _INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0]):
-                    difference = int(value) - int(self.values[0])
-                    return difference > 0 if self.operator == "Gt" else difference < 0
+            case "Gt" | "Lt" if value is not None:
+                number, bound = _integer(value), self.bound
+                if number is not None and bound is not None:
+                    return number > bound if self.operator == "Gt" else number < bound
         return False
 
     def implies(self, other: "Requirement") -> bool:
@@ -111,7 +123,7 @@ def can_all_hold(needs: Term) -> bool:
     if named := [set(need.values) for need in needs if need.operator == "In"]:
         candidates = set.intersection(*named) - excluded
     else:
-        floors = [int(it) for need in others if need.operator == "Gt" for it in need.values if _INTEGER.fullmatch(it)]
+        floors = [need.bound for need in others if need.operator == "Gt" and need.bound is not None]
         numbers = map(str, itertools.count(max(floors, default=-1) + 1))
         candidates = [None, next(number for number in numbers if number not in excluded)]
     return any(all(need.accepts(value) for need in others) for value in candidates)
@@ -161,13 +173,16 @@ class Selection(NamedTuple):
         return [need for term in (self.selector, *self.terms) for need in term]
 
     @property
-    def effort(self) -> int:
-        """Roughly how many steps it takes to hold it against a pool's requirements."""
-        shared = sum(1 + len(need.values) for need in self.selector)
-        return sum(
-            (10 + len(self.selector) + len(term)) * (shared + sum(1 + len(need.values) for need in term))
-            for term in self.terms
-        )
+    def steps(self) -> int:
+        """Roughly how many microseconds it takes to hold it against a pool's requirements."""
+        if self is ANYWHERE:
+            return 0
+
+        def of_term(term: Term) -> int:
+            return sum(_STEPS_A_REQUIREMENT + len(need.values) for need in term)
+
+        shared = _STEPS_A_TERM + of_term(self.selector)
+        return sum(shared + of_term(term) for term in self.terms)
 
     @property
     def names_nodes(self) -> bool:

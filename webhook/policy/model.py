@@ -13,6 +13,7 @@ from webhook.capacity.index import ShapeIndex, Shapes
 from webhook.capacity.pools import ALWAYS_SHARED, Inventory, Pool, Source, accelerator_of, pool_of
 from webhook.capacity.remembered import Seen
 from webhook.kube import Json
+from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.times import written
 from webhook.policy.settings import ExemptionSettings, PolicySettings, PoolSettings
@@ -179,11 +180,21 @@ class Policy:
         own = self.index.of([accelerator])
         return own & self.index.in_pools if own & self.index.declared else own
 
+    @cached_property
+    def _pools_by_nodepool(self) -> Mapping[str, list[Pool]]:
+        """The pools that a NodePool's node can be in, under its name. Those for any other node are under ""."""
+        names = {"", *(pool.nodepool for pool in self.pools)}
+        return {name: [pool for pool in self.pools if pool.nodepool in ("", name)] for name in names}
+
+    def _pools_for(self, node: Node) -> list[Pool]:
+        by_nodepool = self._pools_by_nodepool
+        return by_nodepool.get(node.labels.get(NODEPOOL_LABEL, ""), by_nodepool[""])
+
     def pool_of(self, node: Node) -> Pool | None:
-        return pool_of(node, self.pools)
+        return pool_of(node, self._pools_for(node))
 
     def accelerator_of(self, node: Node) -> Accelerator | None:
-        return accelerator_of(node, self.pools, self.accelerators)
+        return accelerator_of(node, self._pools_for(node), self.accelerators)
 
 
 def with_discovery(policy: Policy, snapshot: Snapshot, remembered: Sequence[Seen] = ()) -> Policy:

@@ -1,0 +1,21 @@
+"""One budget for all the work that `fit` does for a pod, so that no pod can hold up a replica."""
+
+from webhook import limits
+
+
+class Budget:
+    """Counts steps and not seconds, so that a pod gets the same verdict on any machine and under any load."""
+
+    __slots__ = ("_left",)
+
+    def __init__(self) -> None:
+        self._left = limits.REVIEW_STEPS
+
+    @property
+    def is_spent(self) -> bool:
+        return self._left < 0
+
+    def spend(self, steps: int) -> bool:
+        """Return whether there was enough left for these steps."""
+        self._left -= steps
+        return self._left >= 0
