@@ -17,6 +17,7 @@ PARTS = (
     "costly_pods",
     "connections",
     "dry_runs",
+    "logins",
     "scan",
     "explain",
     "monitor",

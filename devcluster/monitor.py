@@ -1,21 +1,28 @@
 """The chart's monitor, run as its pod would be."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from devcluster.process import free_port, wait_for
 from devcluster.release import NAME, NAMESPACE, Release
 from devcluster.server import Server
 
 
+class MonitorServer(Server):
+    def __init__(self, arguments: Sequence[object], log: Path, program: Sequence[object]) -> None:
+        self.tls_port = free_port()
+        super().__init__([*arguments, f"--tls-port={self.tls_port}"], log, program=program)
+
+
 @contextlib.contextmanager
-def running_monitor(release: Release, *more: str) -> Iterator[Server]:
-    """With the rendered arguments and its own ServiceAccount's token, once it has a report."""
+def running_monitor(release: Release, *more: str) -> Iterator[MonitorServer]:
+    """With the rendered arguments and its own ServiceAccount's token, once it has a report or asks for a login."""
     deployment = release.plane.call("GET", f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{NAME}-monitor")
     spec, log = deployment["spec"]["template"]["spec"], release.plane.folder / f"monitor-{free_port()}.log"
     arguments, program = [*spec["containers"][0]["args"], *more], release.in_pod(spec["serviceAccountName"])
-    with Server(arguments, log, program=program) as monitor:
-        monitor.wait_until_ready("/report")
+    with MonitorServer(arguments, log, program) as monitor:
+        monitor.wait_until_ready("/healthz" if "--no-trust-loopback" in arguments else "/report")
         yield monitor
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import ssl
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,22 @@ from devcluster.process import Process, free_port, wait_for
 from webhook.kube import Json
 
 ACCELGATE = (sys.executable, "-m", "webhook")
+
+
+def outside_client(url: str, token: str = "", verify: ssl.SSLContext | bool = False) -> httpx.Client:
+    """Calls from 127.0.0.2, which needs a login as another pod's address does."""
+    transport = httpx.HTTPTransport(verify=verify, local_address="127.0.0.2")
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx.Client(base_url=url, transport=transport, headers=headers, timeout=60, trust_env=False)
+
+
+def api_calls(api_server: httpx.Client, resource: str) -> int:
+    """How many requests for this resource the API server has answered, by its own metrics."""
+    lines = api_server.get("/metrics").text.splitlines()
+    series = [
+        line for line in lines if line.startswith("apiserver_request_total{") and f'resource="{resource}"' in line
+    ]
+    return sum(int(float(line.rpartition(" ")[2])) for line in series)
 
 
 class Server(Process):

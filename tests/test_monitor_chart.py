@@ -10,10 +10,12 @@ import yaml
 from devcluster.process import clean_environment
 from devcluster.release import CHART
 from tests.alerts import assert_firing
+from webhook.cluster.owners import EVENT_OWNERS
 from webhook.kube.selectors import label_selector_matches
 from webhook.scan.prices import load_prices
 
 ON = {"enabled": True}
+MONITORED = {"monitor": ON, "serviceMonitor": ON}
 EVERYTHING_ON = dict.fromkeys(["monitor", "dashboard", "serviceMonitor", "alerts", "networkPolicy"], ON)
 
 
@@ -36,8 +38,9 @@ def test_it_is_off_by_default_and_may_evict_only_when_asked(render):
         return {right for right in granted if right[0] not in ("get", "list", "watch")}
 
     assert not [name for _, name in render({}) if name.endswith(("monitor", "dashboard"))]
-    assert writes(rights()) == {("create", "events")}
-    assert writes(rights(evictAfter="1h")) == {("create", it) for it in ("events", "pods", "pods/eviction")}
+    always = {("create", resource) for resource in ("events", "tokenreviews", "subjectaccessreviews")}
+    assert writes(rights()) == always
+    assert writes(rights(evictAfter="1h")) == always | {("create", "pods"), ("create", "pods/eviction")}
 
 
 def test_nothing_of_the_webhooks_selects_the_monitor_and_it_has_the_same_fence(render):
@@ -107,3 +110,53 @@ def test_the_alerts(render, prometheus, tmp_path):
     expected |= {59: [], 190: [], 205: ["AccelgateNodeHeld"], 240: [], 260: [], 270: ["AccelgateMonitorBlind"]}
     rules = render(EVERYTHING_ON)["PrometheusRule", "accelgate-monitor"]["spec"]
     assert_firing(prometheus, tmp_path, rules, series, expected)
+
+
+def secret_rights(objects):
+    rules = objects["Role", "accelgate-monitor"]["rules"] + objects["ClusterRole", "accelgate-monitor"]["rules"]
+    return [(rule["resourceNames"], rule["verbs"]) for rule in rules if "secrets" in rule["resources"]]
+
+
+@pytest.mark.parametrize(
+    ("values", "distrusting"),
+    [
+        ({}, []),
+        ({"hostNetwork": True}, ["accelgate"]),  # the monitor keeps a network of its own
+        ({"logins": {"trustLoopback": False}}, ["accelgate", "accelgate-monitor"]),
+    ],
+)
+def test_where_loopback_needs_a_login(render, values, distrusting):
+    objects = render(MONITORED | values)
+    pods = {
+        name: objects["Deployment", name]["spec"]["template"]["spec"] for name in ("accelgate", "accelgate-monitor")
+    }
+    assert [name for name, pod in pods.items() if "--no-trust-loopback" in pod["containers"][0]["args"]] == distrusting
+    assert "hostNetwork" not in pods["accelgate-monitor"]
+
+
+def test_the_monitor_and_its_scrape_are_the_same_in_every_tls_mode(render):
+    def of_the_monitor(**tls):
+        return {key: raw for key, raw in render(MONITORED | {"tls": tls}).items() if "-monitor" in key[1]}
+
+    objects = of_the_monitor(mode="self")
+    assert objects == of_the_monitor(mode="cert-manager") == of_the_monitor(mode="secret", secretName="a", caBundle="b")
+    assert secret_rights(objects) == [(["accelgate-monitor-tls"], ["get", "list", "watch", "update"])]
+
+
+def test_secrets_of_ones_own(render):
+    objects = render(MONITORED | {"monitor": ON | {"tlsSecretName": "pair"}, "logins": {"scrapeTokenSecret": "login"}})
+    [endpoint] = objects["ServiceMonitor", "accelgate-monitor"]["spec"]["endpoints"]
+    assert endpoint["authorization"] == {"credentials": {"name": "login", "key": "token"}}
+    assert ("bearerTokenFile" in endpoint, endpoint["tlsConfig"]["ca"]["secret"]["name"]) == (False, "pair")
+    assert secret_rights(objects) == [(["pair"], ["get", "list", "watch"])]
+    assert "Secret" not in [kind for kind, _ in objects]
+    with pytest.raises(subprocess.CalledProcessError):
+        render({"monitor": ON | {"tlsSecretName": "accelgate-ca"}})
+
+
+def test_the_server_may_get_exactly_the_owners_that_get_events(render):
+    rules = render({})["ClusterRole", "accelgate"]["rules"]
+    only_get = [rule for rule in rules if rule["verbs"] == ["get"]]
+    granted = {(rule["apiGroups"][0], resource) for rule in only_get for resource in rule["resources"]}
+    assert granted == {(version.rpartition("/")[0], plural) for (version, _), plural in EVENT_OWNERS.items()}
+    assert "*" not in str(rules)

@@ -28,6 +28,7 @@ from tests.builders import (
     review,
 )
 from webhook.server.app import create_app
+from webhook.server.logins import Logins
 from webhook.server.state import State
 
 ACCELERATED, DRIFTING, AIMED = pod({GPU: 1}), pod(tolerations=EVERYTHING), pod(tolerations=[GPU_TOLERATION])
@@ -119,7 +120,8 @@ def test_a_malformed_review_gets_a_400_with_the_cause(server, body, cause):
 def test_our_own_bug_is_a_500_and_never_a_denial(capfd):
     async def call():
         async with httpx.AsyncClient(
-            transport=httpx.ASGITransport(create_app(State(policy=None))), base_url="http://test"
+            transport=httpx.ASGITransport(create_app(State(policy=None), Logins(None, trust_loopback=True))),
+            base_url="http://test",
         ) as client:
             return await client.post("/validate/enforce", json=review(AIMED))
 

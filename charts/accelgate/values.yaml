@@ -41,6 +41,16 @@ rescue:
 # POST /mutate, the dry run, and GET /policy. Anyone who can reach the Service can call them.
 dryRunEndpoint: true
 
+# Who may read /policy, and the monitor's /report and /metrics; see docs/security.md.
+logins:
+  # 127.0.0.1 and ::1 need no login, so kubectl port-forward works. Set it to false in a mesh whose sidecar
+  # connects from there. With hostNetwork, the webhook never trusts them.
+  trustLoopback: true
+  # Subjects to bind to the reader ClusterRole, such as {kind: ServiceAccount, name: prometheus, namespace: monitoring}.
+  readers: []
+  # A Secret in this namespace whose key `token` the monitor's ServiceMonitor sends. Empty: Prometheus's own token.
+  scrapeTokenSecret: ""
+
 tls:
   # self: the replicas share a CA in a Secret and keep caBundle up to date.
   # cert-manager: a Certificate from issuerRef, or a self-signed one.
@@ -123,6 +133,8 @@ monitor:
   # How long a pod's devices must be quiet to count as unused.
   unusedAfter: 2h
   heldAlertAfter: 2h
+  # Your own Secret for its TLS port, with tls.crt, tls.key and ca.crt. Empty: it issues a certificate, in any tls.mode.
+  tlsSecretName: ""
   serviceAccount: {create: true, name: "", annotations: {}}
   resources:
     requests: {cpu: 50m, memory: 128Mi}

@@ -112,7 +112,7 @@ def test_the_owner_of_an_unused_device_is_told_and_nothing_is_stopped(
 
 
 def scrape_config(server, service, **more):
-    """As the operator makes it from the chart's ServiceMonitor."""
+    """With the labels that the operator gives it. test_logins.py scrapes the monitor's TLS port."""
     target = {"targets": [f"{server.host}:{server.port}"], "labels": {"namespace": NAMESPACE, "service": service}}
     return {"job_name": service, "static_configs": [target], **more}
 

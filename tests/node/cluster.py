@@ -6,6 +6,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import httpx
+
 from devcluster.kubelet import is_true
 from devcluster.objects import pods_in
 from devcluster.process import wait_for
@@ -55,8 +57,10 @@ class Cluster:
         wait_for(lambda: behaviour(self.plane, TEAM) == MODES["enforce"], "the webhook to guard")
 
     def get(self, pod, port, path):
-        scheme = "https:" if port == 9443 else ""
-        return self.plane.http.get(f"/api/v1/namespaces/{NAMESPACE}/pods/{scheme}{pod}:{port}/proxy{path}")
+        """Straight from the pod and with the admin's token, which the API server's proxy would strip."""
+        address = self.plane.call("GET", f"/api/v1/namespaces/{NAMESPACE}/pods/{pod}")["status"]["podIP"]
+        login = {"Authorization": self.plane.http.headers["Authorization"]}
+        return httpx.get(f"https://{address}:{port}{path}", headers=login, verify=False, timeout=60, trust_env=False)
 
     def pools_in_force(self):
         """Of every replica that is Ready."""

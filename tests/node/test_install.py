@@ -49,8 +49,8 @@ def test_the_monitor_reports_with_its_own_service_account(cluster):
     [monitor] = cluster.pods("accelgate-monitor")
     assert monitor["spec"]["serviceAccountName"] == "accelgate-monitor"
     name = monitor["metadata"]["name"]
-    wait_for(lambda: "accelgate_monitor_cluster_readable 1" in cluster.get(name, 8080, "/metrics").text, "a turn")
-    assert "ConfigMap accelgate/accelgate" in cluster.get(name, 8080, "/report").text
+    wait_for(lambda: "accelgate_monitor_cluster_readable 1" in cluster.get(name, 8443, "/metrics").text, "a turn")
+    assert "ConfigMap accelgate/accelgate" in cluster.get(name, 8443, "/report").text
 
 
 def test_at_rest_the_replicas_ask_little_of_the_api_server(cluster, record_property):

@@ -86,7 +86,7 @@ def test_under_redirect_each_workflow_finishes_and_only_its_gpu_step_is_on_a_gpu
         return cluster.plane.tool("kubectl", "describe", "-n", namespace, "workflow", "selector-inline")
 
     cluster.wait_for(lambda: "PodRedirected" in described(), "the Event")
-    assert "only accelerator nodes have workload=gpu" in described()
+    assert "A pod was redirected to CPU nodes (aimed-selector" in described()
 
 
 def test_the_preflight_names_the_workflows_that_enforce_then_breaks(cluster, new_namespace):

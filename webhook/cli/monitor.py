@@ -1,5 +1,6 @@
 """accelgate monitor"""
 
+import re
 from typing import Annotated
 
 import typer
@@ -8,8 +9,10 @@ from webhook.cli.billing import CaFile, GroupBy, PrometheusUrl, TokenFile, Unuse
 from webhook.cli.common import Kubeconfig, PolicyFile, PricesFile, read_policy
 from webhook.errors import InputError
 from webhook.kube.times import parse_duration
+from webhook.text import brief
 
 _LONGEST = 365 * 24 * 3600
+_LABEL = "[a-z0-9][a-z0-9-]{0,62}"
 
 
 def _seconds(flag: str, text: str, least: float) -> float:
@@ -19,13 +22,39 @@ def _seconds(flag: str, text: str, least: float) -> float:
     return seconds
 
 
+def _namespace_and_name(text: str) -> tuple[str, str]:
+    if not re.fullmatch(f"{_LABEL}/[a-z0-9][a-z0-9.-]*", text):
+        raise InputError(f"--tls-secret {brief(text)}: write NAMESPACE/NAME, such as accelgate/accelgate-monitor-tls")
+    namespace, _, name = text.partition("/")
+    return namespace, name
+
+
+def _service_name(text: str) -> str:
+    if not re.fullmatch(_LABEL, text):
+        raise InputError(f"--service {brief(text)}: write a Service's name, such as accelgate-monitor")
+    return text
+
+
 def monitor(
     kubeconfig: Kubeconfig = None,
     in_cluster: Annotated[bool, typer.Option("--in-cluster", help="Watch the cluster that this pod runs in.")] = False,
     policy: PolicyFile = None,
     prices: PricesFile = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="The port to listen on.", min=0, max=65535)] = 8080,
+    port: Annotated[int, typer.Option(help="The port for plain HTTP.", min=0, max=65535)] = 8080,
+    tls_secret: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMESPACE/NAME", help="Also serve TLS, with the pair in this Secret. An empty Secret is filled."
+        ),
+    ] = None,
+    tls_port: Annotated[int, typer.Option(help="With --tls-secret: the port for TLS.", min=0, max=65535)] = 8443,
+    service: Annotated[
+        str, typer.Option(help="With --tls-secret: the Service that a new certificate names.")
+    ] = "accelgate-monitor",
+    trust_loopback: Annotated[
+        bool, typer.Option(help="Let 127.0.0.1 and ::1 read /metrics and /report without a login.")
+    ] = True,
     interval: Annotated[str, typer.Option(metavar="DURATION", help="The time from one scan to the next.")] = "60s",
     evict_after: Annotated[
         str | None,
@@ -44,17 +73,21 @@ def monitor(
 ) -> None:
     """Scan all the time, and serve /metrics and /report. When asked, evict strays where that is safe."""
     from webhook.cluster.client import Cluster
-    from webhook.monitor.run import run
+    from webhook.monitor.run import Listening, run
     from webhook.monitor.turn import Settings
     from webhook.scan.prices import load_prices
+    from webhook.tls.stored_pair import PairSettings
 
     if kubeconfig and in_cluster:
         raise InputError("--kubeconfig and --in-cluster each name a cluster; give one")
     if policy == "-":
         raise InputError("--policy -: the policy is read again every turn; give a file")
+    if not (trust_loopback or tls_secret):
+        raise InputError("--no-trust-loopback: nobody could log in without TLS; give --tls-secret too")
+    pair = PairSettings(*_namespace_and_name(tls_secret), _service_name(service)) if tls_secret else None
     read_policy(policy)  # a bad file stops the start
     after = None if evict_after is None else _seconds("--evict-after", evict_after, 0)
     startup = _seconds("--startup-time", startup_time, 0)
     billing = read_billing(prometheus, token_file, ca_file, unused_after, group_by)
     settings = Settings(policy, load_prices(prices), _seconds("--interval", interval, 0.1), after, startup, billing)
-    run(Cluster(kubeconfig, in_cluster=in_cluster), settings, host, port)
+    run(Cluster(kubeconfig, in_cluster=in_cluster), settings, Listening(host, port, pair, tls_port, trust_loopback))

@@ -62,6 +62,9 @@ def serve(
     ca_lifetime: Annotated[str, _option("CA_LIFETIME", "With --ca-secret.")] = "8760h",
     leaf_lifetime: Annotated[str, _option("LEAF_LIFETIME", "With --ca-secret.")] = "24h",
     dry_run_route: Annotated[bool, _option("DRY_RUN_ROUTE", "Serve POST /mutate and GET /policy.")] = True,
+    trust_loopback: Annotated[
+        bool, _option("TRUST_LOOPBACK", "Let 127.0.0.1 and ::1 read /policy without a login.")
+    ] = True,
     drain_seconds: Annotated[int, _option("DRAIN_SECONDS", "Keep serving this long after SIGTERM.", min=0)] = 0,
 ) -> None:
     """Run the webhook. With no options: plain HTTP on 127.0.0.1:8080, and no cluster."""
@@ -99,6 +102,7 @@ def serve(
         events=events,
         rescue_after=rescue_seconds,
         dry_run_route=dry_run_route,
+        trust_loopback=trust_loopback,
         drain_seconds=drain_seconds,
     )
     run.serve(options, Cluster(kubeconfig, in_cluster=in_cluster) if kubeconfig or in_cluster else None)

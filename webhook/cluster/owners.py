@@ -1,6 +1,7 @@
 """Reads a pod's controllers from the API server."""
 
 import contextlib
+import re
 from urllib.parse import quote
 
 from webhook.cluster.client import Cluster, ClusterError
@@ -17,6 +18,18 @@ _BASES = {
 }
 # These are often made by another workload, such as a Deployment or a CronJob, which is the one that the author wrote.
 _OFTEN_OWNED = (("apps/v1", "ReplicaSet"), ("batch/v1", "Job"))
+# The owners that a review can get an Event written on. The chart's role may get exactly these.
+EVENT_OWNERS = {
+    ("v1", "ReplicationController"): "replicationcontrollers",
+    ("apps/v1", "DaemonSet"): "daemonsets",
+    ("apps/v1", "Deployment"): "deployments",
+    ("apps/v1", "ReplicaSet"): "replicasets",
+    ("apps/v1", "StatefulSet"): "statefulsets",
+    ("batch/v1", "CronJob"): "cronjobs",
+    ("batch/v1", "Job"): "jobs",
+    ("argoproj.io/v1alpha1", "Workflow"): "workflows",
+}
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")  # a UID has this form too
 
 
 def reference_to(owner: object, namespace: str) -> Json:
@@ -30,8 +43,31 @@ def read_controller(cluster: Cluster, namespace: str, reference: object) -> Json
     if kind not in _BASES or not name:
         return None
     path = f"{_BASES[kind]}/namespaces/{quote(namespace, safe='')}/{kind.lower()}s/{quote(name, safe='')}"
+    return _read_with_uid(cluster, path, dig(reference, "uid"))
+
+
+def is_known_owner(reference: Json) -> bool:
+    """Whether a result of `reference_to`, which may be made up, could name an object of a kind in EVENT_OWNERS."""
+    if not all(isinstance(value, str) for value in reference.values()):
+        return False
+    is_well_formed = all(_NAME.fullmatch(reference[key]) for key in ("namespace", "name", "uid"))
+    return is_well_formed and (reference["apiVersion"], reference["kind"]) in EVENT_OWNERS
+
+
+def read_owner(cluster: Cluster, reference: Json) -> Json | None:
+    """Return the object that a result of `reference_to` names, if it is of a known kind and has that UID."""
+    if not is_known_owner(reference):
+        return None
+    version = reference["apiVersion"]
+    base = "/api/v1" if version == "v1" else f"/apis/{version}"
+    plural = EVENT_OWNERS[version, reference["kind"]]
+    path = f"{base}/namespaces/{reference['namespace']}/{plural}/{reference['name']}"
+    return _read_with_uid(cluster, path, reference["uid"])
+
+
+def _read_with_uid(cluster: Cluster, path: str, uid: object) -> Json | None:
     found = cluster.get(path, _CALL_SECONDS)
-    return found if found and dig(found, "metadata", "uid") == dig(reference, "uid") else None
+    return found if found and dig(found, "metadata", "uid") == uid else None
 
 
 def workload_above(cluster: Cluster, controller: Json) -> Json:

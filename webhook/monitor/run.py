@@ -1,28 +1,43 @@
 """The monitor's process: its turns, and the routes /healthz, /metrics and /report."""
 
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
-from fastapi import FastAPI, Response
+from fastapi import Depends, FastAPI, Response
 from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from prometheus_client import generate_latest
 
 from webhook import __version__
 from webhook.cluster.client import Cluster
+from webhook.cluster.watch import Controller, watch_object
 from webhook.documents.writer import as_json
 from webhook.log import log, log_in_background
 from webhook.monitor.turn import Monitor, Outcome, Settings
 from webhook.scan.report import finding_json, report_json
 from webhook.server.http import http_server, listen
+from webhook.server.logins import Logins
+from webhook.server.run import repeat
+from webhook.tls.stored_pair import PairSettings, StoredPair
 
 _STUCK_SECONDS = 600  # in one turn
 _RETRY_SECONDS = 5
 _FINDINGS_AT_A_TIME = 500
 
 
-def create_app(monitor: Monitor, is_stuck: Callable[[], bool]) -> FastAPI:
+@dataclass(frozen=True)
+class Listening:
+    host: str
+    port: int
+    pair: PairSettings | None  # None serves no TLS
+    tls_port: int
+    trust_loopback: bool
+
+
+def create_app(monitor: Monitor, logins: Logins, is_stuck: Callable[[], bool]) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     @app.get("/healthz")
@@ -30,11 +45,11 @@ def create_app(monitor: Monitor, is_stuck: Callable[[], bool]) -> FastAPI:
         """It stays healthy while the API server is down, since a restart wouldn't help."""
         return PlainTextResponse("stuck\n", 503) if is_stuck() else PlainTextResponse("ok\n")
 
-    @app.get("/metrics")
+    @app.get("/metrics", dependencies=[Depends(logins.require)])
     def metrics() -> Response:
         return Response(generate_latest(monitor.metrics.registry), media_type="text/plain; version=0.0.4")
 
-    @app.get("/report")
+    @app.get("/report", dependencies=[Depends(logins.require)])
     async def report() -> Response:
         if isinstance(latest := monitor.latest, Outcome):
             return StreamingResponse(_report(latest), media_type="application/json")
@@ -61,15 +76,35 @@ def _report(outcome: Outcome) -> Iterator[bytes]:
     yield b"]" + closing
 
 
-def run(cluster: Cluster, settings: Settings, host: str, port: int) -> None:
-    listener, stop = listen(host, port), threading.Event()
+def _serve_tls(
+    app: FastAPI, listener: socket.socket, cluster: Cluster, settings: PairSettings, stop: threading.Event
+) -> None:
+    pair = StoredPair(cluster, settings)
+    controller = Controller([watch_object(cluster, pair.secret_path, stop)])
+
+    def keep_certificate() -> None:
+        controller.run_if_due(pair.reconcile)
+
+    repeat(keep_certificate, lambda error: log("error", "certificate-failed", error=str(error)), stop)
+    server = http_server(app, ssl_context_factory=lambda _config, _default: pair.serving.listening_context)
+    threading.Thread(target=server.run, args=([listener],), name="https", daemon=True).start()
+    log("info", "serving-tls", port=listener.getsockname()[1])
+
+
+def run(cluster: Cluster, settings: Settings, listening: Listening) -> None:
+    host, stop = listening.host, threading.Event()
+    listener = listen(host, listening.port)
     # The turn is finished first, so that an eviction is not left half done.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     log_in_background(lambda _count: None)
     monitor, next_turn_at = Monitor(cluster, settings, stop), time.monotonic()
-    server = http_server(create_app(monitor, lambda: time.monotonic() - next_turn_at > _STUCK_SECONDS))
-    threading.Thread(target=server.run, args=([listener],), name="http", daemon=True).start()
+    # Each port has its own event loop. Only that of the TLS port checks tokens.
+    logins = Logins(cluster, trust_loopback=listening.trust_loopback)
+    app = create_app(monitor, logins, lambda: time.monotonic() - next_turn_at > _STUCK_SECONDS)
+    if listening.pair:
+        _serve_tls(app, listen(host, listening.tls_port), cluster, listening.pair, stop)
+    threading.Thread(target=http_server(app).run, args=([listener],), name="http", daemon=True).start()
     url = f"http://{host}:{listener.getsockname()[1]}"
     log("info", "monitoring", url=url, version=__version__, evictAfterSeconds=settings.evict_after)
     while monitor.watching.is_starting and not stop.wait(0.1):

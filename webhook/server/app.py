@@ -4,7 +4,7 @@ import traceback
 from typing import Annotated, Literal
 
 import orjson
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import Receive, Scope, Send
@@ -19,6 +19,7 @@ from webhook.server.admission import admit
 from webhook.server.dry_run import DryRuns, Report
 from webhook.server.dry_run_process import Job
 from webhook.server.http import Uploads, check_size
+from webhook.server.logins import Logins
 from webhook.server.state import Metrics, State
 from webhook.text import printable
 
@@ -68,7 +69,7 @@ class App(FastAPI):
         await send({"type": "http.response.body", "body": body})
 
 
-def create_app(state: State, *, dry_run_route: bool = True) -> App:
+def create_app(state: State, logins: Logins, *, dry_run_route: bool = True) -> App:
     app = App(state)
 
     @app.get("/healthz", response_class=PlainTextResponse)
@@ -89,9 +90,9 @@ def create_app(state: State, *, dry_run_route: bool = True) -> App:
     if dry_run_route:
         _add_dry_run(app, state)
 
-        @app.get("/policy")
+        @app.get("/policy", dependencies=[Depends(logins.require)])
         async def policy() -> Response:
-            """The pools in force, and where each came from."""
+            """The pools in force, and where each came from. It needs a bearer token, except from loopback."""
             return Response(orjson.dumps(describe_policy(state.policy)), media_type="application/json")
 
     return app

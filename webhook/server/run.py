@@ -11,10 +11,13 @@ from datetime import datetime
 
 from webhook import __version__
 from webhook.capacity.remembered import Memory
-from webhook.cluster.client import Cluster
+from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.watch import Controller, Watch, start_watches, watch_object
+from webhook.decision.engine import decide
+from webhook.decision.result import Decision
 from webhook.documents.reader import WatchedFiles
 from webhook.errors import InputError
+from webhook.kube import Json
 from webhook.kube.snapshot import QUOTA
 from webhook.log import log, log_in_background
 from webhook.registration.groups import RecordKeeper, record_name
@@ -23,6 +26,7 @@ from webhook.registration.objects import registration_paths
 from webhook.server.app import create_app, log_bug
 from webhook.server.events import AuthorEvents
 from webhook.server.http import http_server, listen
+from webhook.server.logins import Logins
 from webhook.server.policy_source import PolicySource
 from webhook.server.rescue import AutoscaledGroups, Rescue
 from webhook.server.state import State
@@ -46,6 +50,7 @@ class Options:
     events: bool
     rescue_after: float | None  # None turns rescue off
     dry_run_route: bool
+    trust_loopback: bool
     drain_seconds: int
 
 
@@ -80,13 +85,12 @@ def serve(options: Options, cluster: Cluster | None) -> None:
         controller = Controller([*registrations, *(watch_object(cluster, path, stop) for path in keeper.watched_paths)])
         _keep_registrations(state, keeper, controller, built, stop)
     if cluster and options.events:
-        state.events = AuthorEvents(cluster)
-        threading.Thread(target=state.events.run, name="events", daemon=True).start()
+        _write_events(state, cluster)
     if cluster and options.keeper:
         _rescue(state, cluster, options.keeper, options.rescue_after, built, stop)
 
     server = http_server(
-        create_app(state, dry_run_route=options.dry_run_route),
+        create_app(state, Logins(cluster, trust_loopback=options.trust_loopback), dry_run_route=options.dry_run_route),
         timeout_lame_duck=options.drain_seconds,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         ssl_context_factory=(lambda _config, _default: certificate.listening_context) if certificate else None,
@@ -148,6 +152,17 @@ def _watch_quotas_for_packing(state: State, cluster: Cluster, stop: threading.Ev
     repeat(start_quota_watch, lambda error: log_bug(error, state.metrics), stop)
 
 
+def _write_events(state: State, cluster: Cluster) -> None:
+    def judge(pod: Json, namespace: str, mode: str) -> Decision:
+        return decide(pod, namespace, "", state.policy, state.snapshot, mode=mode, now=time.time())
+
+    def on_bug(error: Exception) -> None:
+        log_bug(error, state.metrics)
+
+    state.events = AuthorEvents(cluster, judge)
+    threading.Thread(target=state.events.run, args=(on_bug,), name="events", daemon=True).start()
+
+
 def _rescue(
     state: State,
     cluster: Cluster,
@@ -193,6 +208,7 @@ def _keep_registrations(
     state: State, keeper: Keeper, controller: Controller, built: threading.Event, stop: threading.Event
 ) -> None:
     followed = None  # the last policy that the registrations were in step with
+    logged = ""  # the last error
 
     def keep_registrations() -> None:
         nonlocal followed
@@ -204,11 +220,14 @@ def _keep_registrations(
         followed = policy if keeper.written == needs else None
 
     def failed(error: Exception) -> None:
+        nonlocal logged
         state.metrics.errors.labels("registration").inc()
-        problem = f"matchConditions or the backstop can't be kept up: {error}"
-        if state.problems.get("registration") != problem:
-            state.problems["registration"] = problem
-            log("error", "registration-failed", error=str(error))
+        if "registration" not in state.problems or logged != str(error):
+            logged = str(error)
+            log("error", "registration-failed", error=logged)
+        # Anyone can ask for the problems, and the API server's message may quote CEL that names namespaces.
+        status = f" (HTTP {error.status})" if isinstance(error, ClusterError) and error.status else ""
+        state.problems["registration"] = f"matchConditions or the backstop can't be kept up{status}; the log says why"
 
     state.readiness["matchConditions to be written"] = lambda: keeper.ready
     text = "1 while the registrations follow the policy that this replica holds."

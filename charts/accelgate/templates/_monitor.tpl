@@ -9,6 +9,14 @@
 {{- include "accelgate.name" . | trunc 55 | trimSuffix "-" }}-monitor
 {{- end -}}
 
+{{- define "accelgate.monitor.secretName" -}}
+{{- $name := (.Values.monitor).tlsSecretName | default (printf "%s-tls" (include "accelgate.monitor.name" .)) -}}
+{{- if eq $name (include "accelgate.secretName" .) -}}
+{{- fail "monitor.tlsSecretName: the monitor must not hold the webhook's key; give it a Secret of its own" -}}
+{{- end -}}
+{{- $name -}}
+{{- end -}}
+
 {{- define "accelgate.monitor.serviceAccountName" -}}
 {{- ((.Values.monitor).serviceAccount).name | default (include "accelgate.monitor.name" .) -}}
 {{- end -}}

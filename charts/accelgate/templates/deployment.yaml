@@ -88,6 +88,10 @@ spec:
             {{- if not .Values.dryRunEndpoint }}
             - --no-dry-run-route
             {{- end }}
+            {{- /* On the host's network, loopback is shared with the node and its other such pods. */}}
+            {{- if or .Values.hostNetwork (not (include "accelgate.trustsLoopback" .)) }}
+            - --no-trust-loopback
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

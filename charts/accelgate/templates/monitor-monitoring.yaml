@@ -9,7 +9,18 @@ spec:
     matchLabels:
       {{- include "accelgate.monitor.selectorLabels" . | nindent 6 }}
   endpoints:
-    - port: http
+    - port: https
+      scheme: https
+      {{- with (.Values.logins).scrapeTokenSecret }}
+      authorization:
+        credentials: {name: {{ quote . }}, key: token}
+      {{- else }}
+      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      {{- end }}
+      tlsConfig:
+        serverName: {{ include "accelgate.monitor.name" . }}.{{ .Release.Namespace }}.svc
+        ca:
+          secret: {name: {{ include "accelgate.monitor.secretName" . | quote }}, key: ca.crt}
       honorLabels: true  # `namespace` is the one that holds a node, not the monitor's own
 {{- end }}
 {{- if and $monitor.enabled .Values.alerts.enabled }}

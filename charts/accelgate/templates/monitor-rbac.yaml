@@ -23,6 +23,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
   # To put an Event on a pod's Deployment.
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  {{- include "accelgate.loginRules" . | nindent 2 }}
   {{- if $monitor.evictAfter }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # To try a controller's template as a dry run. RBAC can't say "only as a dry run", so the policy below does.
@@ -48,6 +49,11 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ include "accelgate.name" . }}, {{ include "accelgate.name" . }}-groups]
     verbs: [get]
+  # Its own certificate. It can't read the webhook's Secret.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "accelgate.monitor.secretName" . | quote }}]
+    verbs: [get, list, watch{{ if not $monitor.tlsSecretName }}, update{{ end }}]
   {{- if $monitor.evictAfter }}
   # The record of the eviction that is under way. RBAC can't limit a creation to one name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

@@ -31,6 +31,12 @@ spec:
             - --in-cluster
             - {{ printf "--host=%s" .Values.host | quote }}
             - --port=8080
+            - --tls-port=8443
+            - --tls-secret={{ .Release.Namespace }}/{{ include "accelgate.monitor.secretName" . }}
+            - --service={{ $name }}
+            {{- if not (include "accelgate.trustsLoopback" .) }}
+            - --no-trust-loopback
+            {{- end }}
             - --interval={{ $monitor.interval }}
             - --startup-time={{ $monitor.startupTime }}
             {{- with and (include "accelgate.isEnabled" .) $monitor.evictAfter }}
@@ -54,6 +60,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: 8080}
+            - {name: https, containerPort: 8443}
           # It is ready without the cluster too, or the metric that says so would not be scraped.
           readinessProbe:
             httpGet: {path: /healthz, port: http}
@@ -89,6 +96,17 @@ spec:
               {{- end }}
         {{- end }}
       {{- end }}
+{{- if not $monitor.tlsSecretName }}
+---
+# The monitor writes its data: a certificate, its key, and the ca.crt that readers verify it with.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ include "accelgate.monitor.secretName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "accelgate.monitor.labels" . | nindent 4 }}
+{{- end }}
 {{- if $monitor.prices }}
 ---
 apiVersion: v1
@@ -115,7 +133,8 @@ spec:
   selector:
     {{- include "accelgate.monitor.selectorLabels" . | nindent 4 }}
   ports:
-    - {name: http, port: 8080, targetPort: http}
+    - {name: http, port: 8080, targetPort: http}  # for kubectl port-forward; other callers get only /healthz
+    - {name: https, port: 8443, targetPort: https}
 {{- if .Values.networkPolicy.enabled }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -129,7 +148,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports:
-        - {port: 8080, protocol: TCP}
+        - {port: 8443, protocol: TCP}
       {{- with .Values.networkPolicy.monitorFrom | default .Values.networkPolicy.from }}
       from: {{ toJson . }}
       {{- end }}

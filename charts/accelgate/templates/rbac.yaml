@@ -27,9 +27,14 @@ rules:
     verbs: [get, list, watch, patch]
   {{- if include "accelgate.writesEvents" . }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  # An Event for a Deployment or a CronJob needs its UID, which only these show.
-  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  # A review may be made up, so an Event is written only on an owner that has been read.
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [get]}
+  - {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}
+  {{- end }}
+  {{- if .Values.dryRunEndpoint }}
+  {{- include "accelgate.loginRules" . | nindent 2 }}
   {{- end }}
   # Some clusters ask for the right to delete an object before its ownerReferences may change.
   - apiGroups: [admissionregistration.k8s.io]
