@@ -54,6 +54,7 @@ def _login_calls(plane: Plane) -> int:
 def _round(plane: Plane, replica: Server, token: str, connections: int) -> tuple[list[float], Counter[str]]:
     """Return each review's milliseconds, and the round's counts."""
     latencies, counts, calls_before = [], Counter[str](), _login_calls(plane)
+    cpu_before = replica.metric("process_cpu_seconds_total")
     with ProcessPoolExecutor(1) as processes, outside_client(replica.url, token) as reader:
         reader.get("/policy").raise_for_status()
         flood, deadline = processes.submit(_flood, replica.host, replica.port, connections), time.monotonic() + SECONDS
@@ -65,6 +66,7 @@ def _round(plane: Plane, replica: Server, token: str, connections: int) -> tuple
             time.sleep(0.01)
         counts["tokens"] = flood.result()
     counts["calls"] = _login_calls(plane) - calls_before
+    counts["cpu ms"] = round(1000 * (replica.metric("process_cpu_seconds_total") - cpu_before))
     return latencies, counts
 
 
@@ -83,6 +85,7 @@ def run(_folder: Path) -> None:
     for connections, counted in counts.items():
         percentiles = statistics.quantiles(latencies[connections], n=100)
         times = [f"{percentiles[49]:.1f} ms", f"{percentiles[98]:.1f} ms"]
-        rows.append([connections, counted["tokens"], counted["calls"], *times, counted["refused"]])
-    header = ["flooding connections", "bad tokens", "API calls", "review p50", "review p99", "known reader refused"]
+        core = f"{counted['cpu ms'] / (1000 * ROUNDS * SECONDS):.0%}"
+        rows.append([connections, counted["tokens"], counted["calls"], *times, core, counted["refused"]])
+    header = ["connections", "bad tokens", "API calls", "review p50", "review p99", "of a core", "reader refused"]
     print_table(f"A flood of bad tokens, in {ROUNDS} rounds of {SECONDS} s", header, rows)

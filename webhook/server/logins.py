@@ -1,6 +1,7 @@
 """Who may read the routes that name tenants: a caller on loopback, or one whose token Kubernetes allows."""
 
 import asyncio
+import random
 from functools import partial
 
 from fastapi import HTTPException, Request
@@ -31,7 +32,8 @@ class Logins:
         try:
             await self._check_token(request, address)
         except HTTPException:
-            await asyncio.sleep(_REFUSAL_SECONDS)
+            # With equal waits, a flood's connections would all come back at once, and reviews would queue behind them.
+            await asyncio.sleep(random.uniform(0.5, 1.5) * _REFUSAL_SECONDS)
             raise
 
     async def _check_token(self, request: Request, address: str) -> None:
