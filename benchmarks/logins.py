@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.common import print_table
 from devcluster.plane import Plane, control_plane
@@ -15,6 +16,7 @@ from devcluster.release import NAMESPACE, installed
 from devcluster.server import Server, api_calls, outside_client
 
 SECONDS, ROUNDS, CONNECTIONS = 10, 3, 200
+OPENING_SECONDS = 3  # of each round, in which the flood makes its TLS handshakes; their reviews are shown apart
 
 _READER = {"kind": "ServiceAccount", "name": "reader", "namespace": NAMESPACE}
 _CONTAINER = {"name": "main", "image": "train", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
@@ -24,6 +26,12 @@ _REVIEW = {
     "kind": "AdmissionReview",
     "request": {"uid": "1", "operation": "CREATE", "namespace": "team", "object": _POD},
 }
+
+
+class _Round(NamedTuple):
+    opening_ms: list[float]  # of each review
+    later_ms: list[float]
+    counts: Counter[str]
 
 
 def _flood(host: str, port: int, connections: int) -> int:
@@ -51,14 +59,15 @@ def _login_calls(plane: Plane) -> int:
     return api_calls(plane.http, "tokenreviews") + api_calls(plane.http, "subjectaccessreviews")
 
 
-def _round(plane: Plane, replica: Server, token: str, connections: int) -> tuple[list[float], Counter[str]]:
-    """Return each review's milliseconds, and the round's counts."""
-    latencies, counts, calls_before = [], Counter[str](), _login_calls(plane)
+def _round(plane: Plane, replica: Server, token: str, connections: int) -> _Round:
+    opening_ms, later_ms, counts = list[float](), list[float](), Counter[str]()
+    calls_before = _login_calls(plane)
     cpu_before = replica.metric("process_cpu_seconds_total")
     with ProcessPoolExecutor(1) as processes, outside_client(replica.url, token) as reader:
         reader.get("/policy").raise_for_status()
         flood, deadline = processes.submit(_flood, replica.host, replica.port, connections), time.monotonic() + SECONDS
         while time.monotonic() < deadline:
+            latencies = opening_ms if time.monotonic() < deadline - SECONDS + OPENING_SECONDS else later_ms
             started = time.perf_counter()
             replica.http.post("/mutate/enforce", json=_REVIEW).raise_for_status()
             latencies.append(1000 * (time.perf_counter() - started))
@@ -67,25 +76,36 @@ def _round(plane: Plane, replica: Server, token: str, connections: int) -> tuple
         counts["tokens"] = flood.result()
     counts["calls"] = _login_calls(plane) - calls_before
     counts["cpu ms"] = round(1000 * (replica.metric("process_cpu_seconds_total") - cpu_before))
-    return latencies, counts
+    return _Round(opening_ms, later_ms, counts)
+
+
+def _median_and_p99(milliseconds: list[float]) -> str:
+    percentiles = statistics.quantiles(milliseconds, n=100, method="inclusive")
+    return f"{percentiles[49]:.1f} / {percentiles[98]:.1f} ms"
+
+
+def _column(rounds: list[_Round]) -> dict[str, object]:
+    counts = sum((one.counts for one in rounds), Counter[str]())
+    return {
+        "bad tokens": counts["tokens"],
+        "token and access reviews": counts["calls"],
+        "a known reader was refused": counts["refused"],
+        "the replica's share of a core": f"{counts['cpu ms'] / (1000 * ROUNDS * SECONDS):.0%}",
+        "review p50 / p99, as the flood connects": _median_and_p99([ms for one in rounds for ms in one.opening_ms]),
+        "review p50 / p99, after that": _median_and_p99([ms for one in rounds for ms in one.later_ms]),
+    }
 
 
 def run(_folder: Path) -> None:
-    latencies: dict[int, list[float]] = {0: [], CONNECTIONS: []}
-    counts = {connections: Counter[str]() for connections in latencies}
+    quiet, flooded = [], []
     with control_plane() as plane, installed(plane, {"logins": {"readers": [_READER]}}) as release:
         plane.call("POST", f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts", {"metadata": {"name": "reader"}})
         token = plane.token_of(NAMESPACE, "reader")
-        for connections in list(latencies) * ROUNDS:  # by turns, so that other load on the machine meets both
-            measured, counted = _round(plane, release.replicas[0], token, connections)
-            latencies[connections] += measured
-            counts[connections].update(counted)
+        for _ in range(ROUNDS):  # by turns, so that other load on the machine meets both
+            quiet.append(_round(plane, release.replicas[0], token, 0))
+            flooded.append(_round(plane, release.replicas[0], token, CONNECTIONS))
 
-    rows = []
-    for connections, counted in counts.items():
-        percentiles = statistics.quantiles(latencies[connections], n=100)
-        times = [f"{percentiles[49]:.1f} ms", f"{percentiles[98]:.1f} ms"]
-        core = f"{counted['cpu ms'] / (1000 * ROUNDS * SECONDS):.0%}"
-        rows.append([connections, counted["tokens"], counted["calls"], *times, core, counted["refused"]])
-    header = ["connections", "bad tokens", "API calls", "review p50", "review p99", "of a core", "reader refused"]
+    without, during = _column(quiet), _column(flooded)
+    rows = [[what, without[what], during[what]] for what in without]
+    header = ["what", "no flood", f"{CONNECTIONS} connections"]
     print_table(f"A flood of bad tokens, in {ROUNDS} rounds of {SECONDS} s", header, rows)
