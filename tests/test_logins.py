@@ -1,21 +1,27 @@
 """Who needs a login, and what a flood of tokens can cost. tests/cluster has the real reviews."""
 
 import asyncio
+import json
 import threading
 from unittest import mock
 
 import httpx
 import pytest
 
+from tests.builders import pod, review
 from tests.in_process import accelgate
 from webhook.cluster.access import Access
 from webhook.cluster.client import ClusterError
 from webhook.errors import BusyError
+from webhook.review import BAD_POLICY_FILE, PROBE_ANNOTATION
 from webhook.server import access_cache
 from webhook.server.access_cache import AccessCache
+from webhook.server.admission import admit
 from webhook.server.app import create_app
 from webhook.server.logins import Logins
+from webhook.server.policy_source import PolicySource
 from webhook.server.state import State
+from webhook.tls.certificates import now
 
 READER, STRANGER = "10.0.0.1", "10.0.0.2"
 
@@ -145,3 +151,13 @@ def test_the_monitor_names_a_bad_flag(flags):
     done = accelgate("monitor", *flags)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert flags[-1].partition("=")[0] in done.stderr
+
+
+def test_a_probe_learns_that_the_policy_file_is_bad_but_not_what_it_says(tmp_path):
+    state, bad, good = State(), tmp_path / "bad", tmp_path / "good"
+    bad.write_text("excludedNamespaces: [Tenant_Ruby]")
+    good.write_text("version: 1")
+    PolicySource(state, str(bad), "", now, str(good))
+    probe = review(pod(annotations={PROBE_ANNOTATION: "true"}), dryRun=True)
+    answer = admit(state, "mutate", "audit", json.dumps(probe).encode()).decode()
+    assert (BAD_POLICY_FILE in answer, "Tenant_Ruby" in answer) == (True, False)

@@ -38,7 +38,7 @@ rescue:
   enabled: true
   after: 3m  # how long a pod must have been Unschedulable, with no node on its way
 
-# POST /mutate, the dry run, and GET /policy. Anyone who can reach the Service can call them.
+# POST /mutate, the dry run, which anyone who reaches the Service can call, and GET /policy, which needs a login.
 dryRunEndpoint: true
 
 # Who may read /policy, and the monitor's /report and /metrics; see docs/security.md.

@@ -83,7 +83,8 @@ def test_a_bad_policy_fails_the_upgrade_and_verify_while_the_guard_stays_whole(p
 
         assert "affinity" in dry_run(plane, namespace, pod()).json()["spec"]
         done = accelgate("verify", "--kubeconfig", plane.kubeconfig)
-        assert (done.returncode, done.stdout.count("pools[0].accelerator: unknown")) == (1, 2)  # ConfigMap and replica
+        assert (done.returncode, done.stdout.count("pools[0].accelerator: unknown")) == (1, 1)  # from the ConfigMap
+        assert "the last good policy stays in use" in done.stdout  # from the replica
 
         # What `helm upgrade --wait` waits for: a rollout, whose new replica can't start.
         assert (

@@ -84,7 +84,8 @@ class PolicySource:
         return True
 
     def _report_bad_file(self, error: InputError) -> None:
-        self._state.problems["policy"] = "\n".join(BAD_POLICY_FILE + line for line in str(error).splitlines())
+        # Anyone can ask for the problems, and the error may quote a namespace from the file.
+        self._state.problems["policy"] = f"{BAD_POLICY_FILE}its file is bad; the log says why"
         self._state.metrics.policy_reloads.labels("failure").inc()
         log("error", "policy-reload-failed", error=str(error), effect="the last good policy stays in use")
 
