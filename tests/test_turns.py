@@ -8,6 +8,7 @@ import pytest
 from tests.builders import DEFAULT, EVERYTHING, GPU, container, families, need, node, nodepool, policy, required
 from tests.scanned import CPU, KARPENTER, NOW, facts_of, gpu_node, gpu_nodepool, namespace_in, running
 from webhook.decision.engine import decide
+from webhook.kube.selectors import ZONE
 from webhook.monitor.conditions import hindrances
 from webhook.scan import pod_reader
 from webhook.scan.pod_reader import Memory
@@ -65,6 +66,44 @@ def test_it_says_what_a_new_monitor_would(name):
     for change in [*({key: value} for key, value in CHANGES.items()), {"cpu pool": FULL}]:
         for state in (START, START | change):
             assert turn([PODS[name]], memory, **state) == turn([PODS[name]], **state), change
+
+
+def volume_in(zone):
+    affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [need(ZONE, "In", zone)]}]}}
+    return {"kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": {"nodeAffinity": affinity}}
+
+
+def launched(name, **labels):
+    return node(name, "m5.large", {"karpenter.sh/nodepool": "cpu", ZONE: "us-east-1a"} | labels, devices={"cpu": 2})
+
+
+BOUND = {
+    "kind": "PersistentVolumeClaim",
+    "metadata": {"name": "data", "namespace": "team"},
+    "spec": {"volumeName": "disk"},
+}
+MOUNTS = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+SPREADS = {"topologySpreadConstraints": [{"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "before", "after"),
+    [
+        (MOUNTS, volume_in("us-east-1a"), volume_in("us-east-1b")),
+        (SPREADS, *(gpu_node(KARPENTER | {ZONE: zone}, name="far") for zone in ("us-east-1a", "us-east-1b"))),
+        ({"nodeSelector": {"agent": "up"}}, launched("b", agent="up"), launched("b")),
+    ],
+    ids=["a volume", "a zone of accelerator nodes", "a label that only a running node shows"],
+)
+def test_a_fence_that_rests_on_volumes_or_running_nodes_is_judged_again(spec, before, after):
+    def said(changing, memory=None):
+        objects = {"namespace": namespace_in("enforce"), "pool": CPU_POOL, "a": launched("a"), "claim": BOUND}
+        return turn([pod], memory, **objects, changing=changing, rules=DEFAULT, now=NOW)[0]["findings"]
+
+    pod, memory = running(tolerations=EVERYTHING, **spec), Memory()
+    assert said(before, memory) != said(after)
+    assert said(after, memory) == said(after)
+    assert said(before, memory) == said(before)
 
 
 def test_only_new_pods_are_judged_and_those_that_are_gone_are_forgotten():

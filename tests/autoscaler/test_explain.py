@@ -77,7 +77,7 @@ CASES = {
     "uncounted": (gpu_pod("plain", {"nvidia.com/mig-1g.5gb": 1}), "nvidia.com/mig-1g.5gb, which it can't count"),
     "no-such-accelerator": (pod({NEURON: 1}), "no node has the accelerator neuron"),
     "missing-claim": (gpu_pod("plain", volumes=with_volume("absent")), 'persistentvolumeclaim "absent" not found'),
-    "volume-zone": (gpu_pod("plain", volumes=with_volume("far")), "volume"),
+    "volume-zone": (gpu_pod("plain", volumes=with_volume("far")), "its volume needs"),
     "pod-affinity": (gpu_pod("plain", affinity=BESIDE_NOBODY), "pod affinity"),
     "gated": (gpu_pod("plain", schedulingGates=[{"name": "example.com/queue"}]), "gate example.com/queue"),
     "other-scheduler": (gpu_pod("typeless", schedulerName="volcano"), "the scheduler volcano"),
@@ -168,6 +168,9 @@ def test_with_a_namespaces_rights_it_quotes_karpenter_and_names_what_it_could_no
     )
     assert run_explain(pending, "never-joins", kubeconfig=kubeconfig)["cause"] is None
     assert "off accelerator nodes" in run_explain(pending, "our-fence", kubeconfig=kubeconfig)["added"][0]
+    with_a_volume = " ".join(run_explain(pending, "volume-zone", kubeconfig=kubeconfig)["unread"])
+    assert ("PersistentVolumes" in with_a_volume, "PersistentVolumeClaims" in with_a_volume) == (True, False)
+    assert "PersistentVolume" not in " ".join(explanation["unread"])
 
 
 def test_the_namespace_is_the_contexts_and_a_wrong_name_is_one_line(pending):

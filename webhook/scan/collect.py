@@ -19,7 +19,7 @@ from webhook.scan.kinds import KINDS, SCHEMAS
 
 Progress = Callable[[str, int], None]
 
-DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,pdb,namespaces,events -A -o json"
+DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,pdb,namespaces,events,pvc,pv,sc -A -o json"
 _REPORT_EVERY = 500
 
 

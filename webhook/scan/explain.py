@@ -8,25 +8,29 @@ from webhook.capacity.fit import Answer, Fit, Why
 from webhook.capacity.needs import Needs
 from webhook.check.report import packing_in_words, taken_out_in_words
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.decision.record import AFFINITY, FENCE, MODEL, POOLS, TAKEN_OUT
+from webhook.decision.record import AFFINITY, FENCE, KEPT, MODEL, POOLS, RESCUED, SOFT_FENCE, TAKEN_OUT
 from webhook.decision.result import Verdict
 from webhook.errors import InputError
 from webhook.kube import Json
+from webhook.kube.selectors import ARCH
+from webhook.kube.snapshot import STORAGE_CLASS, VOLUME, VOLUME_CLAIM
 from webhook.kube.store import Kind
 from webhook.scan.collect import Collected, collect_live
 from webhook.scan.facts import Facts
 from webhook.scan.findings import Fix, advice
-from webhook.scan.kinds import KINDS, REGISTRATION
+from webhook.scan.kinds import KINDS, REGISTRATION, plural_of
 from webhook.scan.pending import cause_of, next_step, testimony
 from webhook.scan.places import Place, places_for
+from webhook.scan.pod_summary import has_persistent_volumes
 from webhook.scan.report import fix_text
 from webhook.scan.workloads import ScannedPod
 from webhook.text import brief, listed, nearest, quoted
 
-DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,namespaces,events -A -o json"
+DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,namespaces,events,pvc,pv,sc -A -o json"
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _NOT_NEEDED = ("Pod", "Namespace", "Event", "PodDisruptionBudget", "CapacityBuffer")
+_ABOUT_VOLUMES = (VOLUME_CLAIM.name, VOLUME.name, STORAGE_CLASS.name)
 _NEEDED_FOR = {
     "Node": "whether it fits a node",
     "NodePool": "whether Karpenter can launch a node for it",
@@ -35,6 +39,9 @@ _NEEDED_FOR = {
     "DaemonSet": "what DaemonSets take of a new node",
     "ResourceClaim": "what its claims ask for",
     "ResourceClaimTemplate": "what its claims ask for",
+    VOLUME_CLAIM.name: "which volumes it has",
+    VOLUME.name: "which nodes can mount its volumes",
+    STORAGE_CLASS.name: "where its new volumes can be made",
     REGISTRATION: "whether accelgate acts on its namespace",
 }
 
@@ -49,6 +56,10 @@ class Explanation(NamedTuple):
     fix: Fix
     said: list[str]  # by the scheduler and the autoscaler
     unread: list[str]
+
+    @property
+    def fence(self) -> str | None:
+        return _fence_of(self.pod)
 
     @property
     def is_waiting(self) -> bool:
@@ -73,7 +84,7 @@ def collect_around(cluster: Cluster, namespace: str, name: str) -> Collected:
     base = f"/api/v1/namespaces/{namespace}"
     if (pod := cluster.get(f"{base}/pods/{name}")) is None:
         raise InputError(f"{cluster.name}: there is no pod {name} in the namespace {namespace}; check its name and -n")
-    found = collect_live(cluster, lambda _kind, _count: None, _kinds_around(namespace, name))
+    found = collect_live(cluster, lambda _kind, _count: None, _kinds_around(pod, namespace, name))
     found.store.put("Pod", pod)
     try:
         found.store.put("Namespace", cluster.call("GET", base))
@@ -83,9 +94,12 @@ def collect_around(cluster: Cluster, namespace: str, name: str) -> Collected:
     return found
 
 
-def _kinds_around(namespace: str, name: str) -> Iterator[Kind]:
+def _kinds_around(pod: Json, namespace: str, name: str) -> Iterator[Kind]:
+    has_volumes = has_persistent_volumes(pod["spec"])
     for kind in KINDS:
-        if kind.name.startswith("ResourceClaim"):
+        if kind.name in _ABOUT_VOLUMES and not has_volumes:
+            continue
+        if kind.name.startswith("ResourceClaim") or kind.name == VOLUME_CLAIM.name:
             yield kind._replace(only_in=namespace)
         elif kind.name == "Event":
             yield kind._replace(only_in=namespace, fields=f"involvedObject.name={name}")
@@ -114,12 +128,11 @@ def find_pod(facts: Facts, namespace: str | None, name: str) -> ScannedPod:
 
 def explain(pod: ScannedPod, facts: Facts) -> Explanation:
     verdict = pod.replacement.decision.verdict
-    if FENCE in pod.record and not verdict.is_fenced:  # as it was, whatever we can see of the pools now
+    if _fence_of(pod) and not verdict.is_fenced:  # as it was, whatever we can see of the pools now
         verdict = Verdict.REDIRECTED if TAKEN_OUT in pod.annotations else Verdict.FENCED
     places = [_without_promise(it, pod) for it in places_for(pod, Needs.of(pod.spec), facts, everywhere=True)]
-    known = Explanation(
-        pod, facts.mode_of(pod.namespace), verdict, list(_added(pod)), places, None, (), [], list(_unread(pod, facts))
-    )
+    added, unread = list(_added(pod, facts)), list(_unread(pod, facts))
+    known = Explanation(pod, facts.mode_of(pod.namespace), verdict, added, places, None, (), [], unread)
     if not pod.summary.is_active:
         return known
     if pod.summary.node:
@@ -139,7 +152,25 @@ def _without_promise(place: Place, pod: ScannedPod) -> Place:
     return place
 
 
-def _added(pod: ScannedPod) -> Iterator[str]:
+def _fence_of(pod: ScannedPod) -> str | None:
+    if FENCE in pod.record:
+        return "firm"
+    return "soft" if SOFT_FENCE in pod.record else None
+
+
+def _why_soft(pod: ScannedPod, facts: Facts) -> str:
+    """The record doesn't name the doubt, so this gives the one that a new pod would meet."""
+    if RESCUED in pod.record:
+        return "It was rescued: its service was down while a firmly fenced pod waited for a node."
+    why = "Its place on CPU nodes was in doubt when it was created"
+    if facts.unread_volume_kinds(pod) or not facts.sees_every_place:
+        return f"{why}."
+    if pod.replacement.is_softly_fenced:
+        return f"{why}, and still is: {pod.replacement.doubt}."
+    return f"{why}. A new pod would get the firm fence." if pod.replacement.is_firmly_fenced else f"{why}."
+
+
+def _added(pod: ScannedPod, facts: Facts) -> Iterator[str]:
     """From the record that admission leaves on the pod."""
     record = {name: brief(detail, 200) for name, detail in pod.record.items()}
     asked = next((reason.cause for reason in pod.running.demand.reasons if not reason.fix), "")
@@ -159,7 +190,13 @@ def _added(pod: ScannedPod) -> Iterator[str]:
     for change in packing_in_words(pod.raw):
         yield f"Packing, so that other nodes can empty: it {change}."
     if FENCE in record:
-        yield "Node affinity that keeps it off accelerator nodes, because it requests no device and could land on one."
+        yield "The firm fence: node affinity that keeps it off accelerator nodes, because it requests no device."
+    if SOFT_FENCE in record:
+        yield f"The soft fence: it prefers CPU nodes, and may run on an accelerator node. {_why_soft(pod, facts)}"
+    if record.get(KEPT, "").startswith(ARCH):
+        yield "Node affinity for the architecture of the nodes that it was aimed at, as its images may need that."
+    elif KEPT in record:
+        yield "Node affinity that every node meets, because a term that is left empty would match none."
     for change in taken_out_in_words(pod.raw):
         yield f"Redirected to CPU nodes, so it {change}."
 
@@ -169,15 +206,19 @@ def _unread(pod: ScannedPod, facts: Facts) -> Iterator[str]:
     expected = {"Node", *(["NodePool"] if facts.policy.inventory.karpenter else [])}
     if not pod.summary.node:
         expected |= {"Event", *(["NodeClaim"] if facts.policy.inventory.karpenter else [])}
+    unread_volume_kinds = facts.unread_volume_kinds(pod)
+    expected.update(unread_volume_kinds)
     for kind, what in _NEEDED_FOR.items():
+        if kind in _ABOUT_VOLUMES and kind not in unread_volume_kinds:
+            continue
         if kind.startswith("ResourceClaim") and not pod.spec.get("resourceClaims"):
             continue
         if kind in found.forbidden and kind in found.known:  # the pod's own Events may be read, and no others
             yield "You may not list the Events of NodeClaims, which say why an earlier launch failed."
         elif kind in found.forbidden:
-            yield f"You may not list {kind}s, which say {what}."
+            yield f"You may not list {plural_of(kind)}, which say {what}."
         elif kind in expected and not facts.knows(kind):
-            yield f"The dump has no {kind}s, which say {what}."
+            yield f"The dump has no {plural_of(kind)}, which say {what}."
 
 
 def explanation_json(explanation: Explanation) -> Json:
@@ -186,6 +227,7 @@ def explanation_json(explanation: Explanation) -> Json:
         "node": explanation.pod.summary.node or None,
         "mode": explanation.mode,
         "verdict": explanation.verdict,
+        "fence": explanation.fence,
         "added": explanation.added,
         "places": list(map(_place_json, explanation.places)),
         "cause": explanation.cause,

@@ -8,12 +8,14 @@ from functools import cached_property
 from webhook.capacity.accelerators import Accelerator
 from webhook.capacity.autoscaler_status import NodeGroup, names_of_groups
 from webhook.capacity.pools import Pool
+from webhook.capacity.volumes import PodVolume, volumes_of
+from webhook.decision.record import RESCUED
 from webhook.decision.result import MODE_LABEL, MODES
 from webhook.kube import Json
 from webhook.kube.nodepools import CAPACITY_TYPE, NODEPOOL_LABEL, NodePool
 from webhook.kube.pods import pod_requests
 from webhook.kube.selectors import label_selector_matches
-from webhook.kube.snapshot import KINDS, STORAGE_CLASS, Node, Snapshot
+from webhook.kube.snapshot import KINDS, STORAGE_CLASS, VOLUME, VOLUME_CLAIM, Node, Snapshot
 from webhook.policy.model import Policy, with_discovery
 from webhook.registration.objects import mode_of
 from webhook.scan.autoscaler_records import Event, NodeClaim
@@ -22,10 +24,12 @@ from webhook.scan.kinds import REGISTRATION, Budget
 from webhook.scan.pod_reader import Memory, PodReader
 from webhook.scan.pod_summary import PodSummary
 from webhook.scan.prices import Prices
-from webhook.scan.workloads import Constraints, DaemonSet, ScannedPod
+from webhook.scan.workloads import Constraints, DaemonSet, ScannedPod, Workload
 
 STARTUP_SECONDS = 600.0
 
+_RESCUE_COUNTS_SECONDS = 24 * 3600
+_RESCUED = f"{RESCUED}=".encode()
 _PREPAID = {CAPACITY_TYPE: "reserved", "eks.amazonaws.com/capacityType": "CAPACITY_BLOCK"}
 _SPOT = {CAPACITY_TYPE: "spot", "eks.amazonaws.com/capacityType": "SPOT"}
 
@@ -124,6 +128,8 @@ class Facts:
         self.accelerator_nodes = self._accelerator_nodes()
         self.requested: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by node
         self.repelling: set[bytes] = set()  # the required anti-affinity of every bound pod
+        self.lowest_priority: dict[str, int] = {}  # of each node's pods
+        self.rescued: dict[Workload, float] = {}  # those that were rescued in the last day, and when that day ends
         self.pending: list[ScannedPod] = []
         self.retired: list[ScannedPod] = []
         pods = store.all("Pod")
@@ -149,13 +155,22 @@ class Facts:
             self.retired.append(pod)
         if is_active and not summary.node:
             self.pending.append(pod)
+        if _RESCUED in summary.metadata and RESCUED in pod.record:  # the first test saves reading every pod
+            self._note_rescue(pod)
         if summary.trouble.ended or not summary.node:  # a terminating pod still has its room
             return
         if summary.spec.repels:
             self.repelling.add(summary.spec.repels)
+        priority = summary.spec.priority
+        self.lowest_priority[summary.node] = min(priority, self.lowest_priority.get(summary.node, priority))
         requested = self.requested[summary.node]
         for resource, amount in summary.spec.requests:
             requested[resource] += amount
+
+    def _note_rescue(self, pod: ScannedPod) -> None:
+        until = (pod.summary.created or self.now) + _RESCUE_COUNTS_SECONDS
+        if until > self.rescued.get(pod.workload, self.now):
+            self.rescued[pod.workload] = until
 
     @cached_property
     def readiness(self) -> Counter[tuple[str | None, bool]]:
@@ -171,6 +186,15 @@ class Facts:
 
     def knows(self, kind: str) -> bool:
         return kind in self.found.known
+
+    def volumes_of(self, pod: ScannedPod) -> list[PodVolume]:
+        return list(volumes_of(pod.spec, pod.namespace, self.snapshot))
+
+    def unread_volume_kinds(self, pod: ScannedPod) -> list[str]:
+        """Return the kinds that weren't read, if it isn't known where one of the pod's volumes can be mounted."""
+        if all(volume.topology is not None for volume in self.volumes_of(pod)):
+            return []
+        return [kind.name for kind in (VOLUME_CLAIM, VOLUME, STORAGE_CLASS) if not self.knows(kind.name)]
 
     @property
     def sees_every_place(self) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from webhook.decision.record import RESCUED
 from webhook.decision.result import FENCING_MODES, MODE_LABEL, Code, Verdict
 from webhook.kube.device_signs import device_sign
 from webhook.scan.facts import Facts
@@ -16,6 +17,7 @@ from webhook.text import listed
 _quoted = lru_cache(maxsize=4096)(shlex.join)  # a workload's pods share their commands
 
 _OBJECT_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+_LEFT_UNFENCED = (Code.PINNED, Code.TIED_TO_A_POD, Code.DEVICE_SIGN, Code.NO_SAFE_FENCE, Code.UNBOUND_VOLUME)
 _TOWARDS = {
     "audit": "Opt the namespace in, and read in the webhook's log what it would change:",
     "warn": "Then let its authors see the warnings:",
@@ -121,7 +123,9 @@ def on_owner(text: str, owner: Workload, *verb: str) -> Fix:
 
 
 def recreate(pod: ScannedPod) -> Fix:
-    if owner := rolling_owner(pod):
+    owner = rolling_owner(pod)
+    # A StatefulSet's rollout would wait for ever for a pod that has no node.
+    if owner and (pod.summary.node or owner.kind == "Deployment"):
         return on_owner("Replace its pods:", owner, "rollout", "restart")
     if not pod.owner:
         text = "Delete the pod, and create it again, since nothing else will:"
@@ -201,11 +205,18 @@ def move_off(pod: ScannedPod, facts: Facts) -> tuple[str, Fix]:
         return f"rejected in enforce mode: {causes}", edit + enforce
     lacks_cpu_nodes = [reason for reason in reasons if reason.code is Code.NO_CPU_NODES]
     add_nodes = advice("Add CPU nodes that fit it.") if lacks_cpu_nodes else ()
+    if pod.replacement.is_softly_fenced:
+        if facts.unread_volume_kinds(pod):
+            return "fenced in enforce mode, firmly or softly: that depends on its volumes, which were not read", enforce
+        outcome = f"only softly fenced, and may land on an accelerator node again: {pod.replacement.doubt}"
+        return outcome, advice("Add CPU nodes that meet that need, or take the need out of its template.") + enforce
+    if verdict.is_fenced and RESCUED in pod.record:
+        enforce = advice("It was rescued when no CPU node could be had. First see that one can be now.") + enforce
     if verdict is Verdict.FENCED:
         return "fenced off accelerator nodes in enforce mode", add_nodes + enforce
     if verdict is Verdict.REDIRECTED:
-        return "redirected to CPU nodes", recreate(pod)
-    if left := [reason for reason in reasons if reason.code in (Code.PINNED, Code.TIED_TO_A_POD, Code.DEVICE_SIGN)]:
+        return "redirected to CPU nodes", enforce
+    if left := [reason for reason in reasons if reason.code in _LEFT_UNFENCED]:
         return f"untouched: {left[0].cause}", advice(left[0].fix)
     if lacks_cpu_nodes:
         return f"untouched: {lacks_cpu_nodes[0].cause}", add_nodes + enforce

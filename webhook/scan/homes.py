@@ -19,6 +19,7 @@ from webhook.kube import Json
 from webhook.kube.selectors import ARCH, label_selector_matches
 from webhook.kube.snapshot import Node
 from webhook.scan.facts import Facts
+from webhook.scan.new_nodes import karpenters_attempts
 
 
 class Home(NamedTuple):
@@ -76,6 +77,17 @@ class Homes:
     def launch_for(self, needs: Needs) -> Home | None:
         """Karpenter takes the first NodePool that fits, by weight and then by name, whatever its price."""
         return next(self._launches(needs, self._nodepools), None)
+
+    def first_launch(self, needs: Needs, pod: Running) -> tuple[Needs, Home | None]:
+        """Like `launch_for`, but it heeds the pod's preferences. Also returns the needs that the node would meet."""
+        for attempt in karpenters_attempts(needs, pod.view.spec):
+            if home := self.launch_for(attempt):
+                return attempt, home
+        return needs, None
+
+    def used_of(self, nodepool: Pool) -> Counter[str]:
+        """Return what counts against its limits, with the launches so far."""
+        return self._used[nodepool.name]
 
     def fit_one_launch(self, pods: list[Needs]) -> bool:
         """To consolidate a node, Karpenter launches one other at most."""

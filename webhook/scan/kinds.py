@@ -42,6 +42,10 @@ SCHEMAS: dict[str, Json] = SNAPSHOT_KINDS | {
 }
 
 
+def plural_of(kind: str) -> str:
+    return f"{kind}es" if kind.endswith("s") else f"{kind}s"
+
+
 class Budget(NamedTuple):
     name: str
     selector: Json | None

@@ -86,6 +86,12 @@ def devices_missing(each: AcceleratorNode, plugins: Plugins, facts: Facts) -> It
     uses_dra = any(pod.spec.get("resourceClaims") or any(map(_DRA_DRIVER.search, _names(pod))) for pod in each.pods)
     if uses_dra:
         return
+    requested = {resource for pod in each.users for resource, _ in pod.summary.spec.requests}
+    if unfamiliar := sorted(requested & facts.policy.inventory.device_resources & set(offered)):
+        message = f"advertises no {accelerator.resource}, but its pods request {listed(unfamiliar)}, which is not known"
+        fix = f"If that stands for its devices, list it in the policy under accelerators.{accelerator.name}.resources"
+        yield Finding.on_node("devices-missing", each.name, message, f"{fix}, after the built-in ones.")
+        return
     own = plugins[accelerator.name]
     if running := [plugin for plugin in own if plugin.constraints.can_run_on(each.node)]:
         fix = f"Read the log of the device plugin {running[0].id} on this node, and check that the AMI has the driver."

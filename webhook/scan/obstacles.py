@@ -19,6 +19,7 @@ _FIXES = {
     Why.TOO_LARGE: "Ask for less, or allow a larger instance type.",
     Why.TIGHT: "Ask for less, or allow a larger instance type.",
     Why.DISK: "Ask for less, or give the node class a larger volume.",
+    Why.MIN_VALUES: "Lower that NodePool's minValues, or allow it more instance types that the pod can use.",
     Why.STATIC: "Raise its replicas.",
     Why.SWITCHED_OFF: "Mend that NodePool.",
     Why.OVER_LIMIT: "Raise that NodePool's limits.",
@@ -33,6 +34,8 @@ _MOST_NAMED = 3
 
 def fix_for(places: list[Place]) -> Fix:
     """Of the first place."""
+    if places[0].volume_needs:
+        return advice("Add capacity where its volume is, or give it a new volume.")
     if _is_unadvertised(places):
         return advice(_ADVERTISE_IT)
     return advice(_FIXES.get(places[0].fit.code, "Change the pod, or that pool."))
@@ -52,7 +55,7 @@ def obstacles(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
     elif len(against) < len(places):
         return f"no node has come from {next(place for place in places if place.fit.is_likely)}"
     else:
-        nearest = [place for place in against if place.fit.code is not Why.SELECTOR] or against
+        nearest = [place for place in against if place.fit.code is not Why.SELECTOR or place.volume_needs] or against
         if len({place.fit for place in nearest}) == 1:
             opening = _common_obstacle(pod, nearest, facts) or opening
             if nearest[0].fit.code is Why.SELECTOR:  # that says it all
@@ -66,10 +69,14 @@ def _common_obstacle(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
     """In the author's terms, where all these places fail for one label or resource."""
     code, detail, about = places[0].fit
     accelerator = facts.policy.accelerators.of_resource(about)
+    if needed := places[0].volume_needs:
+        return f"its volume needs {needed}, which no known pool or node that suits the pod has"
     if code is Why.SELECTOR:
         wanted = detail.partition("=")[2]
         if about == NODEPOOL_LABEL and wanted and wanted not in facts.nodepools:
             return f"it selects the NodePool {wanted}, which does not exist"
+        if FENCE in pod.record:
+            return f"it selects the label {detail}, which no known CPU pool or node has"
         suited = " with its accelerator" if pod.running.demand.accelerators else ""
         return f"it selects the label {detail}, which no known pool or node{suited} has"
     if code is Why.NO_TYPE and (nodepool := facts.nodepools.get(places[0].name)):

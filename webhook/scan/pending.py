@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from webhook.capacity.fit import Answer, Why, fit
 from webhook.capacity.instances import find_instance
 from webhook.capacity.needs import Needs
-from webhook.decision.record import FENCE, MODEL, RECORD
+from webhook.decision.record import FENCE, MODEL, RECORD, SOFT_FENCE
 from webhook.decision.result import Code
 from webhook.kube import dig
 from webhook.scan import launches
 from webhook.scan.autoscaler_records import NO_SCALE_UP
 from webhook.scan.facts import Facts
+from webhook.scan.fence_cause import is_held_by_its_fence, naming_the_fence
 from webhook.scan.findings import Cause, Finding, Fix, advice, opt_in
 from webhook.scan.obstacles import fix_for, in_words, obstacles
 from webhook.scan.places import Place, places_for, ties_of
@@ -24,14 +25,15 @@ _LACKS_AN_OBJECT = re.compile(
     r"|pod has unbound immediate PersistentVolumeClaims|ResourceClaim not created yet|could not find ResourceClaim \S+"
     r"|device class \S+ does not exist"
 )
-_DOUBTS_OF_THE_AUTOSCALER = (Why.UNCOUNTED, Why.NO_KNOWN_TYPE)  # once it has had its time, these are the cause
+# Once the autoscaler has had its time, these are the cause.
+_DOUBTS_OF_THE_AUTOSCALER = (Why.UNCOUNTED, Why.NO_KNOWN_TYPE, Why.MIN_VALUES)
 
 
 def pending(facts: Facts) -> Iterator[Finding]:
     """About accelerator pods, and pods that accelgate fenced."""
     causes: dict[object, Cause | None] = {}  # the pods of one workload are alike, and may be thousands
     for pod in facts.pending:
-        if not (pod.running.uses_device or FENCE in pod.record):
+        if not (pod.running.uses_device or FENCE in pod.record or SOFT_FENCE in pod.record):
             continue
         is_late = facts.is_past_startup(pod.summary.created)
         said = launches.last_word(pod, facts)
@@ -77,16 +79,24 @@ def cause_of(pod: ScannedPod, facts: Facts) -> Cause | None:
     places = places_for(pod, needs, facts) if facts.sees_every_place else []
     nodepools = {place.name for place in places if place.kind == "NodePool" and _is_an_option(place)}
     said = launches.last_word(pod, facts)
-    return (
-        launches.failed_launch(pod, needs, nodepools, {it.name for it in places if it.fit.code is Why.AT_LIMIT}, facts)
-        or launches.node_on_its_way(pod, facts)
+    at_their_limit = {place.name for place in places if place.fit.code is Why.AT_LIMIT}
+    cause = launches.failed_launch(pod, needs, nodepools, at_their_limit, facts)
+    if not cause and (on_its_way := launches.node_on_its_way(pod, facts)):
+        return on_its_way
+
+    is_the_fence = is_held_by_its_fence(pod, facts)
+    if is_the_fence:  # the other places only repeat the fence
+        places = [place for place in places if not place.is_accelerated(facts)]
+    cause = (
+        cause
         or _devices_missing(pod, needs, facts)
-        or _our_own_doing(pod, needs, places, facts)
+        or (_no_cpu_place(pod, places, facts) if is_the_fence else _our_own_doing(pod, needs, places, facts))
         or _unseen_by_karpenter(pod, needs, places, facts)
         or _no_place_by_nature(pod, places, facts)
         or _no_place_for_now(pod, places, facts)
         or (launches.refusal(said, nodepools, facts) if said and launches.is_refusal(said) else None)
     )
+    return naming_the_fence(cause, pod, facts) if cause and is_the_fence else cause
 
 
 def _is_an_option(place: Place) -> bool:
@@ -145,12 +155,25 @@ def _devices_missing(pod: ScannedPod, needs: Needs, facts: Facts) -> Cause | Non
     return None
 
 
-def _our_own_doing(pod: ScannedPod, needs: Needs, places: list[Place], facts: Facts) -> Cause | None:
-    """The pod would have a place if accelgate had patched it, patched it anew, or left out its affinity."""
-    # A node group may always grow, as far as `fit` knows. One that has had its time is not going to.
+def _has_hope(pod: ScannedPod, places: list[Place], facts: Facts) -> bool:
+    """A node group may always grow, as far as `fit` knows. One that has had its time is not going to."""
     is_late = facts.is_past_startup(pod.summary.created)
-    hopes = [it for it in places if it.fit.is_likely and not (is_late and it.fit.code is Why.NODE_GROUP)]
-    if hopes or not places or pod.running.view.from_daemonset:
+    return any(place.fit.is_likely and not (is_late and place.fit.code is Why.NODE_GROUP) for place in places)
+
+
+def _no_cpu_place(pod: ScannedPod, cpu_places: list[Place], facts: Facts) -> Cause | None:
+    """For a pod whose fence leaves it only these places."""
+    if not facts.sees_every_place or _has_hope(pod, cpu_places, facts):
+        return None
+    against = [place for place in cpu_places if not place.fit.is_likely]
+    waits_for_room = not against or against[0].fit.code in (Why.FULL, Why.REMEMBERED)
+    fix = advice("Add CPU capacity that fits it.") if waits_for_room else fix_for(against)
+    return Cause(obstacles(pod, cpu_places, facts), fix)
+
+
+def _our_own_doing(pod: ScannedPod, needs: Needs, places: list[Place], facts: Facts) -> Cause | None:
+    """The pod would have a place if accelgate had patched it, patched it anew, or not steered it."""
+    if _has_hope(pod, places, facts) or not places or pod.running.view.from_daemonset:
         return None
     closed = {id(member) for place in places if not _is_an_option(place) for member in place.members}
 
@@ -161,16 +184,9 @@ def _our_own_doing(pod: ScannedPod, needs: Needs, places: list[Place], facts: Fa
     is_shut_out, why_not = not any(map(_is_an_option, places)), obstacles(pod, places, facts)
     opened_anew = opened_by(Needs.of(pod.admitted_anew.view.spec))
     opened_without = opened_by(needs._replace(selection=pod.running.view.selection))
-    if FENCE in pod.record and opened_without:
-        fix = advice(
-            "accelgate would not fence it now."
-            if opened_anew
-            else "Add CPU capacity that fits it. If it belongs on an accelerator node, annotate it accelgate.io/allow."
-        )
-        return Cause(f"accelgate fenced it off accelerator nodes, and {why_not}", fix, bool(opened_anew))
     if opened_anew:
         cause = _outdated(opened_anew) if RECORD in pod.annotations else _unpatched(pod, why_not, facts)
-    elif opened_without:
+    elif opened_without and FENCE not in pod.record:
         cause = _steered_away(pod, opened_without, why_not, facts)
     else:
         return None

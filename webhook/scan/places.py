@@ -7,11 +7,13 @@ from webhook.capacity.answers import amount_in_words
 from webhook.capacity.fit import Answer, Fit, Why, fit, shortage
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import UNGROUPED, Pool, Source
+from webhook.capacity.volumes import with_volumes
 from webhook.kube.snapshot import Node
 from webhook.scan.facts import Facts
 from webhook.scan.workloads import ScannedPod
 from webhook.text import listed
 
+_VOLUME = "its volume"  # in place of a label's key, where the node affinity of a volume is to blame
 # The scheduler's words for a node that it ruled out by something that `fit` doesn't model, and our own for that.
 _TIES = {
     "volume node affinity conflict": "the zone of its volume",
@@ -42,6 +44,11 @@ class Place(NamedTuple):
     @property
     def nodes(self) -> list[Node]:
         return [member for member in self.members if isinstance(member, Node)]
+
+    @property
+    def volume_needs(self) -> str:
+        """The requirement of the pod's volume that rules the place out, if one does."""
+        return self.fit.detail.partition("needs ")[2] if self.fit.about == _VOLUME else ""
 
     def is_accelerated(self, facts: Facts) -> bool:
         first = self.members[0]
@@ -96,16 +103,27 @@ def _on_a_full_node(pod: ScannedPod, needs: Needs, node: Node, facts: Facts) -> 
     return Fit(Why.FULL, "the pod")
 
 
+def _fit_with_volumes(needs: Needs, mounting: Needs, place: Node | Pool, facts: Facts) -> Fit:
+    """`mounting` are the pod's needs together with its volumes' node affinity."""
+    used = facts.snapshot.usage(place.name) if isinstance(place, Pool) else {}
+    found = fit(needs, place, used)
+    if mounting == needs or (found.answer is Answer.NO and not found.for_now):
+        return found
+    found = fit(mounting, place, used)
+    return Fit(Why.SELECTOR, f"volume, which needs {found.detail}", _VOLUME) if found.code is Why.SELECTOR else found
+
+
 def places_for(pod: ScannedPod, needs: Needs, facts: Facts, *, everywhere: bool = False) -> list[Place]:
     """The best first. Unless `everywhere`, a pod that requests a device gets only the places with its accelerator."""
     wanted = [accelerator.name for accelerator in pod.running.demand.accelerators]
     are_full = _are_nodes_full(pod, needs)
+    mounting = with_volumes(needs, facts.volumes_of(pod)) or needs
 
     def judged(place: Node | Pool, accelerator: str) -> Fit | None:
         has_the_device = not wanted or accelerator in wanted
         if not (has_the_device or everywhere):
             return None
-        found = fit(needs, place, facts.snapshot.usage(place.name) if isinstance(place, Pool) else {})
+        found = _fit_with_volumes(needs, mounting, place, facts)
         if found.answer is Answer.NO:
             return found
         if not has_the_device:  # `fit` sees no device in an annotation or a claim
@@ -126,4 +144,4 @@ def places_for(pod: ScannedPod, needs: Needs, facts: Facts, *, everywhere: bool 
         if found := judged(node, each.accelerator.name if each else ""):
             alike.setdefault((node.instance_type, found), []).append(node)
     places = [*pools.values(), *(Place(nodes, found) for (_, found), nodes in alike.items())]
-    return sorted(places, key=lambda place: place.fit.rank)
+    return sorted(places, key=lambda place: (place.fit.rank, not place.volume_needs))

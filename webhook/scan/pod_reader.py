@@ -8,8 +8,11 @@ from typing import NamedTuple, cast
 import jsonpatch
 import orjson
 
+from webhook.capacity.fit import fit
+from webhook.capacity.pools import Source
 from webhook.decision.exemptions import ALLOW_UNTIL, names_its_own_node
 from webhook.decision.existing import Running, read_running
+from webhook.decision.neighbours import Neighbours
 from webhook.decision.result import ENFORCE, Code, Decision
 from webhook.kube import Json
 from webhook.kube.pods import MIRROR_ANNOTATION
@@ -17,13 +20,14 @@ from webhook.kube.selectors import HOSTNAME, NODE_NAME
 from webhook.kube.snapshot import Snapshot
 from webhook.kube.wire import PodSpec
 from webhook.policy.model import Policy
-from webhook.scan.pod_summary import PodSummary
+from webhook.scan.pod_summary import PodSummary, has_persistent_volumes
 
 _MOST_RECENT = 1024  # more than a node has pods
 _MOST_PATCHED = 256
 _MOST_KEPT_BYTES = 5 * 2**20  # of packed pods, which take about six times as much once they are read
 _BYTES_OF_A_READING = 300  # beside its metadata and its spec
 _MIRROR = MIRROR_ANNOTATION.encode()
+_DOUBTS = (Code.SOFT, Code.NO_SAFE_FENCE, Code.MAY_STAY_PENDING, Code.NO_CPU_NODES)
 
 
 class Replacement(NamedTuple):
@@ -33,6 +37,19 @@ class Replacement(NamedTuple):
     is_patched: bool
     spec: bytes
     spec_patch: bytes  # a fence is large, so pods that get the same one share it
+
+    @property
+    def is_softly_fenced(self) -> bool:
+        return self.decision.verdict.is_fenced and bool(self.doubt)
+
+    @property
+    def is_firmly_fenced(self) -> bool:
+        return self.decision.verdict.is_fenced and not self.doubt
+
+    @property
+    def doubt(self) -> str:
+        """Why its fence would be soft."""
+        return next((reason.cause for reason in self.decision.reasons if reason.code is Code.SOFT), "")
 
 
 class _Likeness(NamedTuple):
@@ -52,6 +69,7 @@ class Reading:
     likeness: _Likeness
     is_kept: bool = False  # for as long as the reader is; the others are dropped when they haven't been used lately
     replacement: Replacement | None = None
+    rests_on_nodes: bool = False  # its replacement is fenced, though no lasting pool is sure to take it
 
 
 @dataclass
@@ -76,7 +94,7 @@ def _basis(policy: Policy) -> object:
 
 
 def _lasts(reading: Reading) -> bool:
-    """Not if it rests on what changes under one policy: claims, single nodes, room in a pool, or the time."""
+    """Not if it rests on what changes under one policy: claims, volumes, nodes, room in a pool, or the time."""
     view, demand = reading.running.view, reading.running.demand
     if reading.likeness.name or view.spec.get("resourceClaims"):
         return False
@@ -85,9 +103,12 @@ def _lasts(reading: Reading) -> bool:
     reasons = reading.replacement.decision.reasons
     return not (
         demand.accelerators
+        or reading.rests_on_nodes
+        or has_persistent_volumes(view.spec)
+        or any(Neighbours.of(view.spec))
         or ALLOW_UNTIL in view.annotations
         or any(need.key in (HOSTNAME, NODE_NAME) for need in view.selection.requirements)
-        or any(reason.code in (Code.MAY_STAY_PENDING, Code.NO_CPU_NODES) for reason in reasons)
+        or any(reason.code in _DOUBTS for reason in reasons)
     )
 
 
@@ -136,7 +157,14 @@ class PodReader:
             reading.replacement = Replacement(
                 decision._replace(patch=[]), bool(decision.patch), reading.likeness.spec, _shared(packed)
             )
+            reading.rests_on_nodes = decision.verdict.is_fenced and not self._has_a_lasting_pool(reading)
         return reading.replacement
+
+    def _has_a_lasting_pool(self, reading: Reading) -> bool:
+        """Without one, a firm fence rests on a running node, or on a group that cluster-autoscaler still lists."""
+        needs = reading.running.view.needs()
+        pools = (pool for pool in self._policy.cpu_places if pool.source is not Source.REMEMBERED)
+        return any(fit(needs, pool).is_sure_but_for_room for pool in pools)
 
     def admitted_anew(self, reading: Reading) -> Running:
         view, replacement = reading.running.view, self.replacement(reading)

@@ -13,6 +13,7 @@ from webhook.kube.pods import pod_requests, slim_spec
 from webhook.kube.schema import METADATA, SCHEDULED_SPEC, conform
 from webhook.kube.selectors import REQUIRED
 from webhook.kube.times import timestamp
+from webhook.kube.wire import PodSpec
 
 _STATES = [{"name": str, "restartCount": int, "state": {"waiting": {"reason": str}, "terminated": {"exitCode": int}}}]
 _STATUS = {
@@ -34,6 +35,7 @@ class Spec(NamedTuple):
     requests: tuple[tuple[str, float], ...]
     retired: Reason | None
     repels: bytes  # its required pod anti-affinity, which binds other pods too
+    priority: int
 
 
 class Trouble(NamedTuple):
@@ -80,6 +82,10 @@ def summarise_pod(raw: Json) -> PodSummary:
     )
 
 
+def has_persistent_volumes(spec: PodSpec) -> bool:
+    return any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in spec.get("volumes") or ())
+
+
 def _slim_metadata(metadata: Json) -> Json:
     kept: Json = {key: metadata[key] for key in ("labels", "ownerReferences") if key in metadata}
     if annotations := metadata.get("annotations"):
@@ -119,7 +125,8 @@ def _shared_spec(packed: bytes) -> Spec:
     spec = _checked(packed, SCHEDULED_SPEC, "spec")
     repels = dig(spec, "affinity", "podAntiAffinity", REQUIRED)
     packed_terms = _tight(repels) if repels else b""
-    return Spec(_tight(spec), tuple(pod_requests(spec).items()), elastic_inference({"spec": spec}), packed_terms)
+    requests = tuple(pod_requests(spec).items())
+    return Spec(_tight(spec), requests, elastic_inference({"spec": spec}), packed_terms, spec.get("priority") or 0)
 
 
 def _tight(value: object) -> bytes:

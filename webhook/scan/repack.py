@@ -2,13 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import replace
-from functools import lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
 
 from webhook.capacity.fit import Answer, Why, fit, shortage
-from webhook.capacity.instances import COUNTED, InstanceType, Types, find_instance, instance_table
+from webhook.capacity.instances import COUNTED, InstanceType, find_instance
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool
 from webhook.decision.existing import Running
@@ -16,15 +14,16 @@ from webhook.decision.result import FENCING_MODES, Verdict
 from webhook.kube.device_signs import device_sign
 from webhook.kube.nodepools import CAPACITY_TYPE
 from webhook.kube.pods import REPLACING_KINDS
-from webhook.kube.selectors import ARCH, HOSTNAME, strongest_preference
+from webhook.kube.selectors import ARCH, HOSTNAME
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import CORDON
 from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
 from webhook.scan.devices import device_share, gives_as_much
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Fix, Saving, advice, on_owner, rolling_owner
-from webhook.scan.homes import Home, Homes
+from webhook.scan.homes import Homes
 from webhook.scan.karpenter import forbids_disruption
+from webhook.scan.new_nodes import cheapest_node
 from webhook.scan.states import Departures
 from webhook.scan.workloads import ScannedPod, Workload
 from webhook.text import counted, listed
@@ -124,6 +123,7 @@ class _Planner:
             and not forbids_disruption(pod, facts.now)
             and pod.annotations.get(SAFE_TO_EVICT) not in ("false", "on-completion")
             and not _would_lose_host_data(pod)
+            and pod.workload not in facts.rescued
             and len(budgets) <= 1
             and all(budget.allowed > 0 for budget in budgets)
             and not (self._is_fenced(pod) and pod.replacement.decision.verdict is Verdict.REJECTED)
@@ -203,7 +203,7 @@ class _Planner:
             return None
         by_pool: dict[int, tuple[Pool, list[Needs]]] = {}
         for pod in left:
-            needs, home = self._first_launch(pod)
+            needs, home = self._homes.first_launch(self._needs(pod), self._replacement(pod))
             if not (home and home.fit.answer is Answer.YES and isinstance(home.place, Pool)):
                 return None
             by_pool.setdefault(id(home.place), (home.place, []))[1].append(needs)
@@ -211,25 +211,13 @@ class _Planner:
         move = _Move(each, onto, list(filter(None, launches)))
         return move if all(launches) and move.hourly_saving >= _LEAST_SAVING else None
 
-    def _first_launch(self, pod: ScannedPod) -> tuple[Needs, Home | None]:
-        """Karpenter takes a pod's strongest preference for a requirement, and tries its terms one at a time."""
-        needs, preference = self._needs(pod), strongest_preference(self._replacement(pod).view.spec)
-        for term in needs.selection.terms:
-            narrowed = needs._replace(selection=needs.selection._replace(terms=[[*term, *preference]]))
-            if home := self._homes.launch_for(narrowed):
-                return narrowed, home
-        return needs, None
-
     def _cheapest(self, pool: Pool, pods: list[Needs], below: float) -> _Launch | None:
         """Karpenter puts pods that wait together on one node, even where several small ones would cost less."""
-        together = sum((Counter(needs.requests) for needs in pods), Counter[str]())
-        for bit, instance in _by_list_price(pool.types):
-            cost = self._facts.prices.hourly.get(instance.name, below)
-            only = replace(pool, types=bit)
-            fits = (fit(needs._replace(requests=together), only, self._launched[pool.name]) for needs in pods)
-            if all(found.answer is Answer.YES for found in fits):
-                return _Launch(pool, instance, cost, _may_get_spot(pods, pool)) if cost < below else None
-        return None
+        node = cheapest_node(pool, pods, self._launched[pool.name])
+        if node is None:
+            return None
+        cost = self._facts.prices.hourly.get(node.instance.name, below)
+        return _Launch(pool, node.instance, cost, _may_get_spot(pods, pool)) if cost < below else None
 
     def would_attract(self, idle: list[Node], moves: list[_Move]) -> list[Node]:
         """The scheduler prefers an empty node, and a pod that landed on one would keep it up."""
@@ -254,12 +242,6 @@ def _would_lose_host_data(pod: ScannedPod) -> bool:
 
 def _drained(each: AcceleratorNode) -> AcceleratorNode:
     return each.without([*each.users, *each.strays])
-
-
-@lru_cache(maxsize=256)
-def _by_list_price(types: Types) -> list[tuple[Types, InstanceType]]:
-    rows = [(1 << place, row) for place, row in enumerate(instance_table().values()) if types >> place & 1]
-    return sorted(((bit, row) for bit, row in rows if row.usd_per_hour), key=lambda it: it[1].usd_per_hour or 0)
 
 
 def _counted_against_limits(instance: InstanceType, pool: Pool) -> dict[str, float]:

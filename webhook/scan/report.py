@@ -13,7 +13,7 @@ from webhook.scan.bill import Charge, CostCause, by_cause, by_owner, charges
 from webhook.scan.devices import Usage, usage
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Blocker, Finding, Fix, Gap, Saving
-from webhook.scan.kinds import REGISTRATION
+from webhook.scan.kinds import REGISTRATION, plural_of
 from webhook.scan.pending import pending
 from webhook.scan.prometheus import Prometheus
 from webhook.scan.savings import Unused, find_savings, unused_workloads
@@ -31,6 +31,7 @@ _NEEDS = {
     "CapacityBuffer": "whether one keeps a node up",
     "PersistentVolumeClaim": "where pods with volumes can run",
     "PersistentVolume": "where pods with volumes can run",
+    "StorageClass": "where pods with new volumes can run",
     "ResourceClaim": "which devices claims are for",
     "ResourceClaimTemplate": "which devices claims are for",
     "DeviceClass": "which devices claims are for",
@@ -172,11 +173,14 @@ def _unchecked(facts: Facts) -> Iterator[Gap]:
     expected = {*_IN_EVERY_CLUSTER, *(["NodePool"] if facts.policy.inventory.karpenter else [])}
     if any(pod.running.demand.unresolved and pod.spec.get("resourceClaims") for it in on_nodes for pod in it.users):
         expected.add("ResourceClaim")
+    for gpu_node in on_nodes:
+        expected.update(kind for pod in gpu_node.strays for kind in facts.unread_volume_kinds(pod))
     for kind, what in _NEEDS.items():
+        objects = plural_of(kind)
         if kind in found.forbidden:
-            yield Gap(kind, True, f"listing {kind}s is forbidden, so the scan could not check {what}")
+            yield Gap(kind, True, f"listing {objects} is forbidden, so the scan could not check {what}")
         elif kind in expected and not facts.knows(kind):
-            yield Gap(kind, False, f"found no {kind}s; if the cluster has some, the scan could not check {what}")
+            yield Gap(kind, False, f"found no {objects}; if the cluster has some, the scan could not check {what}")
     if not facts.node_groups and any(each.nodepool is None and not each.busy for each in on_nodes):
         forbidden = "ConfigMap" in found.forbidden
         message = f"{'may not read' if forbidden else 'found no groups in'} the ConfigMap {AUTOSCALER_STATUS}"

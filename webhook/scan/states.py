@@ -97,10 +97,12 @@ def _find_homes(each: AcceleratorNode, outlook: Outlook, homes: Homes, facts: Fa
         needs = homes.needs_of(pod.running)
         if home := homes.take(needs):
             placed.append((home.place.name, needs))
-        elif rule := _why_no_new_node(each, pod, home := homes.launch_for(needs), facts):
-            outlook.blockers.append(Blocker(pod, rule, move_off(pod, facts)[1]))
         else:
-            launched_for[pod] = needs
+            _, home = homes.first_launch(needs, pod.running)
+            if rule := _why_no_new_node(each, pod, home, facts):
+                outlook.blockers.append(Blocker(pod, rule, move_off(pod, facts)[1]))
+            else:
+                launched_for[pod] = needs
         outlook.doubts += _doubts(each, pod, needs, home) if home else ()
     if len(launched_for) > 1 and facts.knows("NodePool") and not homes.fit_one_launch(list(launched_for.values())):
         rule = "its pods would need more than one new node, and it launches only one to replace another"

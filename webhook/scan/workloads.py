@@ -128,7 +128,7 @@ class ScannedPod:
 
     @property
     def priority(self) -> int:
-        return int(dig(self.spec, "priority") or 0)
+        return self.summary.spec.priority
 
     @property
     def volumes(self) -> list[Json]:
