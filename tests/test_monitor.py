@@ -19,12 +19,14 @@ from tests.builders import (
     nodepool,
     owned_by,
     pod,
+    snapshot,
     workload,
 )
 from tests.scanned import (
     CPU,
     DO_NOT_DISRUPT,
     GROUP,
+    JUST_NOW,
     KARPENTER,
     NOW,
     OLD,
@@ -39,7 +41,7 @@ from tests.scanned import (
     states,
     status,
 )
-from webhook.kube.selectors import ARCH, HOSTNAME, INSTANCE_TYPE, REQUIRED
+from webhook.kube.selectors import ARCH, HOSTNAME, INSTANCE_TYPE, PREFERRED, REQUIRED
 from webhook.monitor.conditions import hindrances
 from webhook.monitor.idle import IdleClock
 from webhook.monitor.metrics import OTHER, Metrics
@@ -58,10 +60,12 @@ def stray(**more):
     return running(**{"tolerations": EVERYTHING, **more})
 
 
-def hindrance(*objects):
+USUAL = [CPU, gpu_node(KARPENTER), WHEN_EMPTY, namespace_in("enforce"), budget(0, namespace="other")]
+
+
+def hindrance(*objects, **more):
     """Later objects replace earlier ones of the same name."""
-    usual = [CPU, gpu_node(KARPENTER), WHEN_EMPTY, namespace_in("enforce"), budget(0, namespace="other")]
-    return hindrances(facts_of(*usual, *objects), {})["gpu"]
+    return hindrances(facts_of(*USUAL, *objects, **more), {})["gpu"]
 
 
 @pytest.mark.parametrize(
@@ -102,7 +106,7 @@ def test_eviction_would_free_the_node(objects):
         ([stray(volumes=SCRATCH)], "local data (scratch)"),
         ([stray(volumes=[{"name": "a", "ephemeral": {}}])], "local data (a)"),
         ([stray(volumes=[{"name": "a", "persistentVolumeClaim": {}}])], "its volume"),
-        ([stray(affinity=APART)], "anti-affinity"),
+        ([stray(affinity=APART)], "only softly fenced: its anti-affinity"),
         ([stray(), namespace_in("warn")], "mode warn"),
         ([stray(), stray(namespace="unseen")], "mode unknown"),
         ([stray(), stray(owner=None)], "no controller"),
@@ -273,3 +277,92 @@ def test_room_that_only_seems_to_be_there(cluster, obstacle):
 
 def test_a_pod_that_names_its_architecture_may_move_beside_other_ones():
     assert hindrance(AMD64, ARM, node("cpu", "m5.large", {ARCH: "amd64"}), stray(nodeSelector={ARCH: "amd64"})) == ""
+
+
+def urgent(**more):
+    return stray(containers=[container(requests={"cpu": 2})], priority=1000, **more)
+
+
+@pytest.mark.parametrize(
+    ("objects", "could_preempt"),
+    [
+        ([urgent(), neighbour(3)], True),
+        ([urgent(preemptionPolicy="PreemptLowerPriority"), neighbour(3)], True),
+        ([asking(cpu=2), neighbour(3, priority=-1)], True),
+        ([urgent(), urgent(), neighbour(1)], True),  # only the first has room
+        ([urgent(preemptionPolicy="Never"), neighbour(3)], False),
+        ([urgent(), neighbour(3, priority=1000)], False),
+        ([urgent(), neighbour(1)], False),
+        ([urgent(), neighbour(1), node("cpu", "m5.large", devices={"cpu": 1})], False),  # too small even when empty
+    ],
+)
+def test_a_replacement_must_not_preempt_although_a_node_could_be_launched(objects, could_preempt):
+    why_not = hindrance(FOUR_CPUS, M5, *objects)
+    assert "could preempt a pod on cpu" in why_not if could_preempt else why_not == ""
+
+
+def g4dn(instance_type="g4dn.xlarge", **labels):
+    """It costs $0.526 an hour."""
+    return gpu_node(KARPENTER | {INSTANCE_TYPE: instance_type} | labels)
+
+
+def preferring(instance_type):
+    term = {"weight": 1, "preference": {"matchExpressions": [need(INSTANCE_TYPE, "In", instance_type)]}}
+    return stray(affinity={"nodeAffinity": {PREFERRED: [term]}})
+
+
+SPOT = {"karpenter.sh/capacity-type": "spot"}
+HUGE = nodepool("huge", need(INSTANCE_TYPE, "In", "m5.12xlarge"), weight=10)
+
+
+@pytest.mark.parametrize(
+    ("objects", "words"),
+    [
+        ([g4dn(), asking(cpu=1)], ""),
+        ([g4dn(), asking(cpu=1), HUGE], "m5.12xlarge at $2.30 an hour, and this node costs $0.53"),
+        ([g4dn(), asking(cpu=1), HUGE, CPU], ""),  # a running node has room
+        ([g4dn(), asking(cpu=6)], ""),
+        ([g4dn(), asking(cpu=6), asking(cpu=6)], "m5.2xlarge and m5.2xlarge at $0.77"),
+        ([g4dn(), *(asking(cpu="100m") for _ in range(8))], ""),  # they share one new node
+        ([g4dn(), preferring("m5.4xlarge")], "m5.4xlarge at $0.77"),
+        ([g4dn(), preferring("c5.large")], ""),  # Karpenter gives up a preference that it can't meet
+        ([g4dn(), asking(cpu=1), nodepool("m5", families("m5", "c5") | {"minValues": 2})], ""),
+        ([g4dn(**SPOT), asking(cpu=6)], "this spot node may cost as little as $0.05"),
+        ([gpu_node(KARPENTER | SPOT), asking(cpu=1)], ""),
+        ([g4dn("g99.xlarge"), asking(cpu=1)], "the price of this one is not known"),
+        ([g4dn("g99.xlarge"), asking(cpu=1), CPU], ""),
+    ],
+)
+def test_the_new_nodes_must_cost_less_than_the_one_that_is_freed(objects, words):
+    why_not = hindrance(NO_CPU_NODE, M5, *objects)
+    assert words in why_not if words else why_not == ""
+
+
+def test_a_pod_that_rescue_would_not_help_moves_only_to_a_running_node():
+    of_a_rollout = stray()
+    of_a_rollout["metadata"]["labels"]["rollouts-pod-template-hash"] = "abc"
+    assert hindrance(of_a_rollout) == ""
+    assert "rescue can't help" in hindrance(NO_CPU_NODE, M5, of_a_rollout)
+
+
+def admitted_to(node_name, raw, *cluster, rescued=()):
+    known = snapshot(*cluster)
+    known.rescued = frozenset(rescued)
+    admitted = judge(raw, discovered(*cluster), known).pod
+    assert "soft-fence=" in admitted["metadata"]["annotations"]["accelgate.io/applied"]
+    admitted["spec"]["nodeName"] = node_name
+    return admitted
+
+
+def test_a_softly_fenced_stray_goes_only_once_its_replacement_would_be_firmly_fenced():
+    soft = admitted_to("gpu", stray(nodeName=None, affinity=APART), CPU, gpu_node(KARPENTER), WHEN_EMPTY)
+    assert "only softly fenced" in hindrance(soft)
+    assert hindrance(soft, M5) == ""
+
+
+@pytest.mark.parametrize("node_name", ["gpu", "cpu"])
+def test_a_rescued_workload_is_left_alone_for_a_day_by_its_pods_record_alone(node_name):
+    cluster = [CPU, gpu_node(KARPENTER), WHEN_EMPTY]
+    rescued = admitted_to(node_name, stray(nodeName=None, created=JUST_NOW), *cluster, rescued=["1"])
+    assert "left alone until 2026-01-02T23:58" in hindrance(rescued, stray(), now=NOW + 23 * 3600)
+    assert hindrance(rescued, stray(), now=NOW + 24 * 3600) == ""

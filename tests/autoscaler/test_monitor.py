@@ -1,22 +1,27 @@
 """Strays from before the install hold their nodes under WhenEmpty, until the monitor evicts them."""
 
 import itertools
+import time
 
 import pytest
 
 from devcluster.monitor import running_monitor, why_not_evicted
 from devcluster.objects import clear_namespace, create_namespace, pods_in
 from devcluster.release import FAIL_CLOSED, NAMESPACE
+from devcluster.shortage import failed_launches, failing_launches
 from tests.autoscaler.builders import CATEGORY, deployment, gpu_pool, is_accelerated, node_pool
 from tests.builders import EVERYTHING, GPU, need
+from webhook.kube import condition
 from webhook.kube.selectors import ARCH, INSTANCE_TYPE
 
 # No two jobs fit one node, nor two strays, so each stray lands beside its own job.
 JOB, WEB = deployment("job", {GPU: 1}, cpu="1"), deployment("web", cpu="2", tolerations=EVERYTHING)
 # The monitor evicts no pod that a NodePool could move to another architecture.
 AMD64_POOL = node_pool("cpu", need(CATEGORY, "In", "c", "m", "r"), need(ARCH, "In", "amd64"))
+WITH_THE_MONITOR = FAIL_CLOSED | {"monitor": {"enabled": True, "interval": "1s", "evictAfter": "1s"}}
 EVICTIONS, HALTED = "accelgate_evictions_total", "accelgate_eviction_halted"
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
+RESCUE_SECONDS = 5
 _numbers = itertools.count()
 
 
@@ -24,7 +29,7 @@ _numbers = itertools.count()
 def later(cluster):
     """A namespace that has not opted in yet, with the monitor's chart installed."""
     namespace = create_namespace(cluster.plane, f"opts-in-later-{next(_numbers)}")
-    cluster.release.upgrade(FAIL_CLOSED | {"monitor": {"enabled": True, "interval": "1s", "evictAfter": "1s"}})
+    cluster.release.upgrade(WITH_THE_MONITOR)
     yield namespace
     clear_namespace(cluster.plane, namespace)
     cluster.plane.call("DELETE", LEASES)
@@ -123,3 +128,72 @@ def test_with_karpenter_stopped_one_pod_is_evicted_and_the_others_follow_once_it
         cluster.wait_for(lambda: phases(cluster, later) == ["Running"] * 3 and is_idle(), "the last replacement")
         homes = [home for it in cluster.outcomes(later, *services("500m")).values() for home in it.nodes]
         assert (third.metric(HALTED), [is_accelerated(home) for home in homes]) == (0, [False] * 3)
+
+
+@pytest.fixture
+def quick_rescue(cluster, later):
+    cluster.release.upgrade(WITH_THE_MONITOR | {"rescue": {"after": f"{RESCUE_SECONDS}s"}})
+    cluster.release.restart()
+    yield
+    cluster.release.upgrade(WITH_THE_MONITOR)
+    cluster.release.restart()
+
+
+@pytest.mark.usefixtures("quick_rescue")
+def test_in_a_shortage_an_evicted_service_is_rescued_and_then_left_alone(cluster, later):
+    cluster.add_pools(AMD64_POOL, gpu_pool("g5"))
+    leave_behind(cluster, later, WEB)
+
+    def rescued_pod():
+        for pod in pods_in(cluster.plane, later):
+            record = pod["metadata"].get("annotations", {}).get("accelgate.io/applied", "")
+            if "rescued=true" in record and condition(pod, "Ready").get("status") == "True":
+                return pod
+        return None
+
+    failures_before = failed_launches(cluster.karpenter)
+    with failing_launches(cluster.plane, "cpu"), running_monitor(cluster.release) as monitor:
+        opt_in(cluster, later)
+        cluster.wait_for(lambda: monitor.metric(EVICTIONS, result="evicted"), "the eviction")
+        evicted_at = time.monotonic()
+        pod = cluster.wait_for(rescued_pod, "the service to be back")
+        seconds_down = time.monotonic() - evicted_at
+        print(f"down for {seconds_down:.0f} s")  # for `pytest -rP`
+        assert seconds_down < RESCUE_SECONDS + 60
+        assert failed_launches(cluster.karpenter) > failures_before
+
+        cluster.wait_for(lambda: monitor.metric(EVICTIONS, result="rescued"), "the Lease to be released")
+        why_not_evicted(monitor, pod["spec"]["nodeName"], "is left alone until")
+        counts = [monitor.metric(EVICTIONS, result=result) for result in ("evicted", "returned", "failed")]
+        assert (counts, cluster.items(LEASES)) == ([1, 0, 0], [])
+
+    with running_monitor(cluster.release) as restarted:
+        why_not_evicted(restarted, pod["spec"]["nodeName"], "is left alone until")
+        assert restarted.metric(EVICTIONS, result="evicted") == 0
+    assert rescued_pod()["metadata"]["uid"] == pod["metadata"]["uid"]
+
+
+def test_what_eviction_refuses_does_happen_to_a_pod_that_is_deleted_by_hand(cluster, later):
+    """The scheduler preempts although Karpenter could launch, and Karpenter launches the type that was priced."""
+    plane = cluster.plane
+    plane.tool("kubectl", "create", "priorityclass", later, "--value=1000")
+    cluster.add_pools(node_pool("cpu", need(INSTANCE_TYPE, "In", "m5.4xlarge", "m5.large")), gpu_pool("g4dn"))
+    node = leave_behind(cluster, later, deployment("web", cpu="2", tolerations=EVERYTHING, priorityClassName=later))
+    opt_in(cluster, later)
+    with running_monitor(cluster.release) as monitor:
+        why_not_evicted(monitor, node, "would need m5.4xlarge at $0.77 an hour, and this node costs $0.53")
+        opt_in(cluster, later, "warn")  # or it would evict while the next node has room
+        why_not_evicted(monitor, node, "mode warn")
+        assert cluster.run(cluster.guarded, deployment("small", cpu="2"))["small"].types == ["m5.4xlarge"]
+        cluster.run(cluster.guarded, deployment("large", cpu="13"))
+        opt_in(cluster, later)
+        why_not_evicted(monitor, node, "could preempt")
+        assert monitor.metric(EVICTIONS, result="evicted") == 0
+
+    def was_preempted():
+        events = cluster.items(f"/api/v1/namespaces/{cluster.guarded}/events")
+        return any(event["reason"] == "Preempted" for event in events)
+
+    plane.tool("kubectl", "delete", "pods", "--all", "-n", later, "--wait=false")
+    cluster.wait_for(was_preempted, "the replacement to preempt a pod")
+    plane.tool("kubectl", "delete", "priorityclass", later)

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from webhook.capacity.fit import Answer
-from webhook.decision.existing import Running
+from webhook.decision.record import SOFT_FENCE
 from webhook.decision.result import FENCING_MODES, Code, Verdict
 from webhook.kube.device_signs import device_sign
 from webhook.kube.pods import REPLACING_KINDS
-from webhook.kube.selectors import ARCH
-from webhook.kube.snapshot import Node
+from webhook.kube.times import written
+from webhook.monitor.move import Move, largest_first
 from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.homes import Homes
@@ -51,8 +50,9 @@ class _Judge:
             yield "it has no stray to evict"
         yield from (f"it would still be held: {blocker.rule}" for blocker in emptied.blockers)
         yield from (f"it might still be held: can't see {doubt}" for doubt in emptied.doubts)
-        for pod in strays:
-            if why := lacks_a_home(pod.admitted_anew, each.node, self._homes):
+        move = Move(each, self._homes, facts)
+        for pod in largest_first(strays):
+            if why := move.objection_to(pod, pod.admitted_anew):
                 yield f"{pod.workload}: {why}"
 
     def _of_a_pod(self, pod: ScannedPod, each: AcceleratorNode) -> Iterator[str]:
@@ -72,6 +72,12 @@ class _Judge:
             yield "its replacement would have nowhere to run: no CPU node has room, and no pool can launch one"
         if pod.workload in self._returned:
             yield "it came back to an accelerator node after an eviction"
+        if until := self._facts.rescued.get(pod.workload):
+            yield f"it was rescued when no CPU node could be had, and is left alone until {written(until)}"
+        if pod.replacement.is_softly_fenced:
+            yield f"its replacement would be only softly fenced: {pod.replacement.doubt}"
+        if SOFT_FENCE in pod.record and not pod.replacement.is_firmly_fenced:
+            yield "it is softly fenced, and its replacement would not be firmly fenced"
         if verdict.is_fenced and not pod.replacement.is_patched:  # unlike our memory, this outlasts a restart
             yield "it got here although it was fenced"
         if pod.could_return_to(each.node):
@@ -105,22 +111,3 @@ def _of_the_budgets(strays: list[ScannedPod], facts: Facts) -> Iterator[str]:
             needed[pod.namespace, budget.name] += 1
             if needed[pod.namespace, budget.name] > budget.allowed:
                 yield f"{pod.workload}: the PodDisruptionBudget {budget.name} allows too few disruptions"
-
-
-def lacks_a_home(replacement: Running, source: Node, homes: Homes) -> str:
-    """Empty only on a `yes`, from a place with the architecture of the node that it runs on now."""
-    if replacement.view.spec.get("schedulingGates"):
-        return "its replacement would wait for a scheduling gate"
-    arch = source.labels.get(ARCH, "")
-    if arch and (other := homes.other_architecture(replacement, arch)):
-        return f"its replacement may land on {other} with another architecture; have it select {ARCH}={arch}"
-    needs = homes.needs_of(replacement, arch)
-    node = homes.take(needs)
-    found = [home for home in (homes.launch_cpu_node(needs, reserve=not node), node) if home]
-    if not found:
-        return "no CPU node has room for its replacement, and no NodePool can launch one within its limits"
-    if any(home.fit.answer is Answer.YES for home in found):
-        return ""
-    if unmodelled := needs.unmodelled or needs.unmodelled_on_a_node:
-        return f"its {unmodelled[0]} may leave its replacement nowhere to run"
-    return f"its replacement may have nowhere to run ({found[0].place.name}: {found[0].fit.message})"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from webhook.cluster.client import Answer, Cluster, ClusterError
+from webhook.decision.record import RESCUED
 from webhook.errors import InputError
 from webhook.kube import Json
 from webhook.log import log
@@ -12,6 +13,7 @@ from webhook.monitor.controllers import workload_reference
 from webhook.monitor.events import Events
 from webhook.monitor.in_flight import Eviction, EvictionLease, still_missing
 from webhook.monitor.metrics import Metrics
+from webhook.monitor.move import Move, largest_first
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.homes import Homes
 from webhook.scan.prices import rate
@@ -50,7 +52,9 @@ class Evictor:
         self._recent = {key: it for key, it in self._recent.items() if facts.now - it.at < _WATCHED_SECONDS}
         for pod in _strays(facts) if self._recent else ():
             eviction = self._recent.get(pod.workload)
-            if eviction and pod.summary.uid not in eviction.strays and pod.workload not in self.returned:
+            # A rescued pod was let back on purpose, and its own record keeps eviction away for a day.
+            has_returned = eviction and pod.summary.uid not in eviction.strays and RESCUED not in pod.record
+            if has_returned and pod.workload not in self.returned:
                 self.returned[pod.workload] = node = pod.summary.node
                 self._metrics.count_eviction("returned")
                 log("warning", "stray-returned", workload=str(pod.workload), pod=pod.id, node=node)
@@ -67,13 +71,20 @@ class Evictor:
                         self._halt(eviction, missing, facts)
                     return f"eviction waits for {eviction.workload}: {missing}"
                 self._lease.release(held)
-                log("info", "eviction-finished", workload=str(eviction.workload), pod=eviction.pod)
+                self._tell_of_its_end(eviction, facts)
         except InputError as error:  # such as a missing right, which is no reason to stop counting
             self._metrics.eviction_halted.set(1)
             return f"the last eviction could not be checked: {error}"
         self._halted_by = ""
         self._metrics.eviction_halted.set(0)
         return ""
+
+    def _tell_of_its_end(self, eviction: Eviction, facts: Facts) -> None:
+        if eviction.workload in facts.rescued:
+            self._metrics.count_eviction("rescued")
+            log("warning", "eviction-undone", workload=str(eviction.workload), pod=eviction.pod)
+        else:
+            log("info", "eviction-finished", workload=str(eviction.workload), pod=eviction.pod)
 
     def _halt(self, eviction: Eviction, missing: str, facts: Facts) -> None:
         self._metrics.eviction_halted.set(1)
@@ -114,10 +125,7 @@ class Evictor:
     def _try(self, due: Due, facts: Facts) -> str:
         """Evicts one of the node's strays, if all of them could go. Returns why not."""
         node = due.node
-        # The largest goes first, since the scheduler may put a small one in the only room that a large one fits.
-        pod = max(
-            node.strays, key=lambda it: [dict(it.summary.spec.requests).get(name, 0) for name in ("cpu", "memory")]
-        )
+        pod = largest_first(node.strays)[0]
         if why := next(filter(None, self._objections(node, facts)), ""):
             return why
         eviction = Eviction(
@@ -142,9 +150,9 @@ class Evictor:
         return _refusal(pod, answer)
 
     def _objections(self, node: AcceleratorNode, facts: Facts) -> Iterator[str]:
-        homes = Homes(facts)  # the replacements compete for the same room
-        for pod in {(pod.namespace, str(pod.owner)): pod for pod in node.strays}.values():
-            why = last_checks.replacement_fails(self._cluster, pod, node, facts, homes)
+        move = Move(node, Homes(facts), facts)  # the replacements compete for the same room
+        for pod in {(pod.namespace, str(pod.owner)): pod for pod in largest_first(node.strays)}.values():
+            why = last_checks.replacement_fails(self._cluster, pod, node, facts, move)
             yield why and f"{pod.workload}: {why}"
         for pod in node.strays:
             yield _refusal(pod, self._evict(pod, {}, dryRun="All"))

@@ -6,6 +6,7 @@ import pydantic
 
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.owners import read_controller, wanted_pods
+from webhook.decision.record import RESCUED
 from webhook.decision.result import Verdict
 from webhook.errors import InputError
 from webhook.kube import Json, condition, dig
@@ -83,7 +84,7 @@ class EvictionLease:
 
 
 def still_missing(cluster: Cluster, eviction: Eviction, facts: Facts) -> str:
-    """What the workload lacks since the eviction. Empty once it is whole or gone.
+    """What the workload lacks since the eviction. Empty once it is whole or gone, even if it took a rescue.
 
     It reads the pods anew, since the watch may still show them as they were before.
     """
@@ -120,7 +121,7 @@ def _why_not_settled(pod: ScannedPod, raw: Json, eviction: Eviction, facts: Fact
     if node not in facts.nodes:
         return f"is on the node {node}, which the monitor has not seen"
     is_new_stray = node in facts.accelerator_nodes and pod.running.is_stray and pod.summary.uid not in eviction.strays
-    if is_new_stray and pod.replacement.decision.verdict is not Verdict.EXEMPT:
+    if is_new_stray and RESCUED not in pod.record and pod.replacement.decision.verdict is not Verdict.EXEMPT:
         return f"came back to the accelerator node {node}"
     if condition(raw, "Ready").get("status") != "True":
         return f"is on the node {node}, and is not Ready"

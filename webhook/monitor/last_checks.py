@@ -3,12 +3,12 @@
 from webhook.check.verify import probe
 from webhook.cluster.client import Cluster
 from webhook.cluster.owners import read_controller, wanted_pods
+from webhook.decision.record import FENCE, SOFT_FENCE
 from webhook.decision.result import FENCING_MODES
 from webhook.kube import Json, dig
-from webhook.monitor.conditions import lacks_a_home
 from webhook.monitor.controllers import why_not_whole, workload_reference
+from webhook.monitor.move import Move
 from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.homes import Homes
 from webhook.scan.kinds import POD_KIND
 from webhook.scan.workloads import Constraints, ScannedPod
 from webhook.text import brief
@@ -16,7 +16,7 @@ from webhook.text import brief
 _WHAT_A_CONTAINER_RUNS = ("image", "command", "args", "env", "envFrom")
 
 
-def replacement_fails(cluster: Cluster, pod: ScannedPod, node: AcceleratorNode, facts: Facts, homes: Homes) -> str:
+def replacement_fails(cluster: Cluster, pod: ScannedPod, node: AcceleratorNode, facts: Facts, move: Move) -> str:
     """Sends the controller's template as a dry run. It may differ from the pod, and other admission may refuse it.
 
     The pod still counts against its quota, so a dry run that passes leaves room for one replacement.
@@ -41,9 +41,12 @@ def replacement_fails(cluster: Cluster, pod: ScannedPod, node: AcceleratorNode, 
         return "its template has changed since the pod was made, and an eviction would roll that change out"
 
     new = scanned(answer.pod, facts)
+    has_a_soft_fence = any(SOFT_FENCE in old_or_new.record for old_or_new in (*siblings, new))
+    if has_a_soft_fence and FENCE not in new.record:
+        return "its replacement would not be firmly fenced"
     if new.summary.node or new.running.uses_device or Constraints.of(new.spec).can_run_on(node.node):
         return "its replacement would not be kept off accelerator nodes"
-    return next(filter(None, (lacks_a_home(new.running, node.node, homes) for _ in siblings)), "")
+    return next(filter(None, (move.objection_to(stray, new.running) for stray in siblings)), "")
 
 
 def _pod_from(controller: Json) -> Json:

@@ -55,7 +55,7 @@ class Metrics(Collector):
         self._dollars = counter("held_cost_dollars", "What that time cost.", "pool", "namespace")
         self._bill = counter("cost_dollars", "What the accelerator nodes cost.", "pool", "namespace", "cause")
         self._evictions = counter("evictions", "Evictions by what came of them.", "result")
-        for result in ("evicted", "refused", "failed", "returned"):
+        for result in ("evicted", "refused", "failed", "returned", "rescued"):
             self._evictions.labels(result)
         self.eviction_halted = prometheus_client.Gauge(
             "accelgate_eviction_halted", "1 while an evicted pod's replacement is overdue.", registry=registry
