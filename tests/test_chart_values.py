@@ -60,8 +60,9 @@ def test_service_accounts_of_ones_own_get_the_rights(render):
     assert (created["metadata"]["name"], created["metadata"]["annotations"]) == ("watcher", {"a": "b"})
     assert [it["spec"]["serviceAccountName"] for it in pods(objects)[:2]] == ["mine", "watcher"]
     bindings = of_kind(objects, "RoleBinding", "ClusterRoleBinding")
-    assert [it["subjects"][0]["name"] for it in bindings] == ["mine", "mine", "watcher", "watcher"]
-    assert "system:serviceaccount:own:watcher" in str(of_kind(objects, "ValidatingAdmissionPolicy"))
+    assert sorted(it["subjects"][0]["name"] for it in bindings) == ["mine"] * 4 + ["watcher"] * 2
+    policies = str(of_kind(objects, "ValidatingAdmissionPolicy"))
+    assert all(f"system:serviceaccount:own:{name}" in policies for name in ("mine", "watcher"))
 
 
 def test_every_pod_takes_the_shared_values(render):

@@ -145,13 +145,6 @@ def requirements_of(term: NodeSelectorTerm) -> Term:
     ]
 
 
-def strongest_preference(spec: PodSpec) -> Term:
-    preferred = dig(spec, "affinity", "nodeAffinity", PREFERRED) or ()
-    strongest = max(preferred, key=lambda it: it.get("weight") or 0, default=None)
-    preference = dig(strongest, "preference")
-    return requirements_of(preference) if preference else ()
-
-
 class Selection(NamedTuple):
     """Where a pod may run: on nodes that meet all of `selector` and any one of `terms`."""
 

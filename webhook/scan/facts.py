@@ -1,5 +1,6 @@
 """A cluster as the scan's rules see it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,8 @@ STARTUP_SECONDS = 600.0
 
 _RESCUE_COUNTS_SECONDS = 24 * 3600
 _RESCUED = f"{RESCUED}=".encode()
+# In a pod's packed metadata, so that the other pods need not be unpacked.
+_ASKS_BY_ANNOTATION = re.compile(rb'"accelgate\.io/(gpu|neuron|efa|model)":')
 _PREPAID = {CAPACITY_TYPE: "reserved", "eks.amazonaws.com/capacityType": "CAPACITY_BLOCK"}
 _SPOT = {CAPACITY_TYPE: "spot", "eks.amazonaws.com/capacityType": "SPOT"}
 
@@ -132,6 +135,7 @@ class Facts:
         self.rescued: dict[Workload, float] = {}  # those that were rescued in the last day, and when that day ends
         self.pending: list[ScannedPod] = []
         self.retired: list[ScannedPod] = []
+        self.annotated: list[ScannedPod] = []  # that ask for a device by one of our annotations
         pods = store.all("Pod")
         for key in sorted(pods):
             self._add_pod(key, pods[key])
@@ -151,6 +155,8 @@ class Facts:
         pod, is_active = ScannedPod(key, summary, self.reader), summary.is_active
         if each := self.accelerator_nodes.get(summary.node):
             (each.pods if is_active else each.past_pods).append(pod)
+        if is_active and _ASKS_BY_ANNOTATION.search(summary.metadata):
+            self.annotated.append(pod)
         if is_active and summary.spec.retired:
             self.retired.append(pod)
         if is_active and not summary.node:

@@ -14,6 +14,7 @@ from webhook.scan.devices import Usage, usage
 from webhook.scan.facts import AcceleratorNode, Facts
 from webhook.scan.findings import Blocker, Finding, Fix, Gap, Saving
 from webhook.scan.kinds import REGISTRATION, plural_of
+from webhook.scan.missed import missed_admission
 from webhook.scan.pending import pending
 from webhook.scan.prometheus import Prometheus
 from webhook.scan.savings import Unused, find_savings, unused_workloads
@@ -108,6 +109,7 @@ def build_report(facts: Facts, policy_source: str, billing: Billing = _BY_NAMESP
     activity = measure(billing.prometheus, billing.unused_after, facts) if billing.prometheus else Activity()
     found_plugins = nodes.find_plugins(facts)
     findings = [*nodes.plugin_findings(found_plugins, facts), *pending(facts), *pods.retired(facts)]
+    findings += missed_admission(facts)
     rows, shared, all_judged = [], dict[object, object](), judge_nodes(facts)
     for judged in all_judged:
         each, strays = judged.each, list(pods.strays(judged, facts))
