@@ -3,10 +3,10 @@
 import atexit
 import contextlib
 import logging
-import queue
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -37,18 +37,22 @@ class LogQueue:
 
     def __init__(self, count_dropped: Callable[[int], None]) -> None:
         self._count_dropped = count_dropped
-        self._waiting: queue.Queue[bytes] = queue.Queue(limits.LOG_LINES)
+        # A queue.Queue would take a lock for each line, which costs a review more than writing the line does.
+        self._waiting: deque[bytes] = deque()
+        self._has_lines = threading.Event()
         self._batch: list[bytes] = []
         threading.Thread(target=self._run, name="log", daemon=True).start()
 
     def put(self, line: bytes) -> None:
-        try:
-            self._waiting.put_nowait(line)
-        except queue.Full:
+        if len(self._waiting) >= limits.LOG_LINES:
             self._count_dropped(1)
+            return
+        self._waiting.append(line)
+        if not self._has_lines.is_set():
+            self._has_lines.set()
 
     def backlog_bytes(self) -> int:
-        return sum(map(len, [*self._waiting.queue, *self._batch]))
+        return sum(map(len, [*self._waiting, *self._batch]))
 
     def flush(self) -> None:
         """Gives up after a while, since the reader may never come."""
@@ -58,9 +62,12 @@ class LogQueue:
 
     def _run(self) -> None:
         while True:
-            self._batch = [self._waiting.get()]
+            self._has_lines.wait()
             time.sleep(_BATCH_SECONDS)
-            self._batch.extend(self._waiting.get() for _ in range(self._waiting.qsize()))
+            self._has_lines.clear()
+            for _ in range(len(self._waiting)):
+                self._batch.append(self._waiting[0])  # before it is removed, so that the backlog never misses it
+                self._waiting.popleft()
             try:
                 # Python can't exit while a thread is stuck in sys.stdout, so this one opens the file for itself.
                 with open(sys.stdout.fileno(), "wb", closefd=False) as output:

@@ -35,15 +35,19 @@ def exposes_devices(variable: Any) -> bool:
 
 
 def _signs(spec: PodSpec) -> Iterator[DeviceSign]:
-    if _RUNTIME_CLASS.search(runtime := spec.get("runtimeClassName") or ""):
+    runtime = spec.get("runtimeClassName")
+    if runtime and _RUNTIME_CLASS.search(runtime):
         yield DeviceSign("spec.runtimeClassName", f"the runtime class {brief(runtime)}")
     for container in containers(spec):
         for position, variable in _entries(container.raw, "env"):
-            if exposes_devices(variable):
+            # Every fenced pod's variables pass through here, so the name is looked at first.
+            if isinstance(variable, dict) and variable.get("name") in _VARIABLES and exposes_devices(variable):
                 yield DeviceSign(f"{container.field}.env[{position}]", f"the variable {variable['name']}")
     for position, volume in _entries(spec, "volumes"):
-        if _DEVICE_PATH.fullmatch(path := posixpath.normpath(str(dig(volume, "hostPath", "path")))):
-            yield DeviceSign(f"spec.volumes[{position}].hostPath", f"the host path {brief(path)}")
+        if isinstance(volume, dict) and "hostPath" in volume:
+            path = posixpath.normpath(str(dig(volume, "hostPath", "path")))
+            if _DEVICE_PATH.fullmatch(path):
+                yield DeviceSign(f"spec.volumes[{position}].hostPath", f"the host path {brief(path)}")
 
 
 def _entries(parent: object, key: str) -> Iterator[tuple[int, Any]]:
