@@ -118,6 +118,8 @@ def test_a_changed_policy_rolls_the_replicas_unless_that_would_stop_the_only_one
         ({"replicas": 3}, "replicas"),
         ({"policy": {"pool": []}}, "pool"),
         ({"tls": {"mode": "secret"}}, "tls.secretName"),
+        ({"networkPolicy": {"enabled": True}}, "networkPolicy.from: list who may reach"),
+        ({"networkPolicy": {"enabled": True, "monitorFrom": [{"podSelector": {}}]}}, "networkPolicy.from"),
     ],
 )
 def test_bad_values_are_refused(helm, values, words):
@@ -140,14 +142,14 @@ def test_a_value_can_be_unset(render):
 
 
 def test_options(render):
-    on = {"enabled": True}
+    on, peers = {"enabled": True}, [{"ipBlock": {"cidr": "10.0.0.0/28"}}]
     objects = render(
         port=8443,
         hostNetwork=True,
         priorityClassName="high",
         dryRunEndpoint=False,
         tls={"mode": "cert-manager"},
-        networkPolicy=on,
+        networkPolicy=on | {"from": peers},
         serviceMonitor=on | {"labels": {"a": "b"}},
         alerts=on,
     )
@@ -156,7 +158,9 @@ def test_options(render):
     assert {"--port=8443", "--no-dry-run-route", "--tls-key=/etc/accelgate/tls/tls.key"} <= set(
         spec["containers"][0]["args"]
     )
-    assert objects["NetworkPolicy"]["spec"]["ingress"] == [{"ports": [{"port": 8443, "protocol": "TCP"}]}]
+    assert objects["NetworkPolicy"]["spec"]["ingress"] == [
+        {"ports": [{"port": 8443, "protocol": "TCP"}], "from": peers}
+    ]
     assert objects["Certificate"]["spec"]["secretName"] == spec["volumes"][1]["secret"]["secretName"]
     assert (
         objects["MutatingWebhookConfiguration"]["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]

@@ -16,7 +16,9 @@ from webhook.scan.prices import load_prices
 
 ON = {"enabled": True}
 MONITORED = {"monitor": ON, "serviceMonitor": ON}
-EVERYTHING_ON = dict.fromkeys(["monitor", "dashboard", "serviceMonitor", "alerts", "networkPolicy"], ON)
+EVERYTHING_ON = dict.fromkeys(["monitor", "dashboard", "serviceMonitor", "alerts"], ON) | {
+    "networkPolicy": ON | {"from": [{"namespaceSelector": {}}]}
+}
 
 
 @pytest.fixture
@@ -59,7 +61,7 @@ def test_it_renders_with_the_values_of_the_released_chart(render, released, tmp_
     chart = shutil.copytree(CHART, tmp_path / "chart")
     shutil.copy(released / "charts/accelgate/values.yaml", chart)
     for values in ({}, EVERYTHING_ON):
-        assert render(values, chart) == render(values)
+        assert render(values, chart) == render(values | {"host": "0.0.0.0"})
 
 
 @pytest.mark.parametrize("prices", [{"g5.xlarge": 0.5}, "instance_type,usd_per_hour\ng5.xlarge,0.5\n"])

@@ -53,10 +53,10 @@ logins:
 
 tls:
   # self: the replicas share a CA in a Secret and keep caBundle up to date.
-  # cert-manager: a Certificate from issuerRef, or a self-signed one.
+  # cert-manager: a Certificate from issuerRef, or else from a CA that the chart has cert-manager make.
   # secret: your own kubernetes.io/tls Secret, with its CA in caBundle.
   mode: self
-  caLifetime: 8760h
+  caLifetime: 8760h  # these two are for the mode self
   leafLifetime: 24h
   issuerRef: {}
   secretName: ""
@@ -64,7 +64,7 @@ tls:
 
 # The control plane connects to this port on the pod, so the nodes' security group must allow it.
 port: 9443
-host: 0.0.0.0  # "::" in an IPv6 cluster
+host: "::"  # every IPv6 and IPv4 address, or only IPv4 on a node without IPv6
 # For an overlay CNI on EKS, where the control plane can't reach pod addresses. The restricted profile forbids it.
 hostNetwork: false
 service:
@@ -110,7 +110,7 @@ commonLabels: {}
 
 networkPolicy:
   enabled: false
-  # NetworkPolicy peers that may reach the port. Empty allows any. Include the control plane's subnets.
+  # NetworkPolicy peers that may reach the port. Required. Include the control plane's subnets, or no pod is guarded.
   from: []
   # Those that may read the monitor's metrics and report. Empty means the same as `from`.
   monitorFrom: []

@@ -19,6 +19,9 @@ _CHECK_SECONDS = 0.25
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open the server's socket. The host "::" means every address, also on a machine that has only IPv4."""
+    if host == "::" and not socket.has_dualstack_ipv6():
+        host = "0.0.0.0"
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=2048, dualstack_ipv6=host == "::")

@@ -1,4 +1,7 @@
 {{- if .Values.networkPolicy.enabled }}
+{{- if not .Values.networkPolicy.from }}
+{{- fail "networkPolicy.from: list who may reach the webhook, since an empty list would let everyone in. Give the control plane's subnets, as in [{ipBlock: {cidr: 10.0.0.0/28}}], and your Prometheus" }}
+{{- end }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -11,7 +14,5 @@ spec:
   ingress:
     - ports:
         - {port: {{ .Values.port }}, protocol: TCP}
-      {{- with .Values.networkPolicy.from }}
-      from: {{ toJson . }}
-      {{- end }}
+      from: {{ toJson .Values.networkPolicy.from }}
 {{- end }}
