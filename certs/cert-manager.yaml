@@ -1,8 +1,8 @@
-# A CA for the webhook under cert-manager. With it, a renewed certificate is trusted at once.
-# The chart's self-signed default is its own CA, so calls fail from a renewal until the kubelet updates the files.
+# An example of your own issuer for tls.mode cert-manager. Without tls.issuerRef, the chart makes one like it.
+# Keep rotationPolicy: Never, so that a renewed CA still vouches for the certificate that the replicas serve.
 #
 #   kubectl apply -n accelgate -f certs/cert-manager.yaml
-#   helm upgrade accelgate charts/accelgate -n accelgate --reuse-values \
+#   helm upgrade accelgate charts/accelgate -n accelgate --reset-then-reuse-values \
 #     --set tls.mode=cert-manager --set tls.issuerRef.name=accelgate-root
 apiVersion: cert-manager.io/v1
 kind: Issuer

@@ -13,7 +13,8 @@ from webhook import __version__
 from webhook.kube.selectors import label_selector_matches
 
 ON = {"enabled": True}
-EVERYTHING = dict.fromkeys(["dashboard", "serviceMonitor", "alerts", "networkPolicy"], ON) | {
+EVERYTHING = dict.fromkeys(["dashboard", "serviceMonitor", "alerts"], ON) | {
+    "networkPolicy": ON | {"from": [{"namespaceSelector": {}}]},
     "monitor": ON | {"evictAfter": "1h"},
     "policy": {"discovery": False},
 }
@@ -136,3 +137,27 @@ def test_a_parent_chart_can_switch_it_with_a_condition(render, tmp_path):
 )
 def test_helm_waits_for_the_policy_check_only_where_it_helps(render, values, hooks):
     assert [it["metadata"]["annotations"]["helm.sh/hook"] for it in of_kind(render(**values), "Job")] == hooks
+
+
+def test_the_policy_check_gets_a_new_name_whenever_its_pod_changes(render):
+    def name(**values):
+        [job] = of_kind(render(fullnameOverride="n" * 63, **values), "Job")
+        return job["metadata"]["name"]
+
+    names = [name(), name(policy={"packing": True}), name(image={"tag": "next"}), name(commonLabels={"team": "ml"})]
+    assert len(set(names)) == len(names)
+    assert name(replicaCount=3) == names[0]
+    assert len(names[0]) <= 63  # it becomes a label of the pod
+
+
+def test_cert_manager_gets_a_ca_that_keeps_its_key_unless_an_issuer_is_given(render):
+    objects = render(tls={"mode": "cert-manager"})
+    issuers = {issuer["metadata"]["name"]: issuer["spec"] for issuer in of_kind(objects, "Issuer")}
+    serving, authority = (certificate["spec"] for certificate in of_kind(objects, "Certificate"))
+    assert issuers[serving["issuerRef"]["name"]] == {"ca": {"secretName": authority["secretName"]}}
+    assert issuers[authority["issuerRef"]["name"]] == {"selfSigned": {}}
+    assert (authority["isCA"], authority["privateKey"]["rotationPolicy"]) == (True, "Never")
+
+    own = {"name": "company", "kind": "ClusterIssuer"}
+    [only] = of_kind(render(tls={"mode": "cert-manager", "issuerRef": own}), "Issuer", "Certificate")
+    assert only["spec"]["issuerRef"] == own

@@ -32,9 +32,17 @@ def selecting(matchers, label):
     return [matcher for matcher in matchers if label_selector_matches(matcher["namespaceSelector"], labels)]
 
 
-@pytest.mark.parametrize(("scope", "default"), [("cluster", "enforce"), ("cluster", "audit"), ("namespace", "enforce")])
-def test_the_default_mode_covers_only_namespaces_with_no_label(tools, scope, default):
-    objects = render(tools, scope=scope, defaultMode=default)
+@pytest.mark.parametrize(
+    ("scope", "default", "tls"),
+    [
+        ("cluster", "enforce", "self"),
+        ("cluster", "audit", "self"),
+        ("cluster", "warn", "cert-manager"),
+        ("namespace", "enforce", "self"),
+    ],
+)
+def test_the_default_mode_covers_only_namespaces_with_no_label(tools, scope, default, tls):
+    objects = render(tools, scope=scope, defaultMode=default, tls={"mode": tls})
     registrations = [raw for raw in objects if "webhooks" in raw]
     webhooks = [webhook for raw in registrations for webhook in raw["webhooks"]]
     bound = [raw["spec"] for raw in objects if raw["kind"] == "ValidatingAdmissionPolicyBinding"]

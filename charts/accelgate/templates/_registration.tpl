@@ -9,11 +9,15 @@
 {{- end -}}
 
 {{/* Takes `root`, and either `mode` for the namespaces with that label, or `unlabelled` for those with none.
-No selector takes a value that is no mode, such as Off or a typo, so such a namespace is left alone. */}}
+With `none`, it selects no namespace at all.
+No selector takes a value that is no mode, such as Off or a typo, so such a namespace is left alone.
+It spells out the API server's defaults, which a GitOps controller could otherwise take for drift. */}}
 {{- define "accelgate.namespaces" -}}
 {{- $values := .root.Values -}}
 {{- $builtIn := (.root.Files.Get "files/builtin.yaml" | fromYaml).excludedNamespaces -}}
 {{- $excluded := concat (list .root.Release.Namespace) $builtIn (($values.policy | default dict).excludedNamespaces | default list) -}}
+matchPolicy: Equivalent
+objectSelector: {}
 namespaceSelector:
   matchExpressions:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ uniq $excluded | toJson }}}
@@ -23,7 +27,7 @@ namespaceSelector:
     - {key: accelgate.io/mode, operator: In, values: [{{ .mode }}]}
     {{- end }}
     {{- /* Every namespace has this label. A GitOps controller applies a change also where it deletes nothing. */}}
-    {{- if not (include "accelgate.isEnabled" .root) }}
+    {{- if or .none (not (include "accelgate.isEnabled" .root)) }}
     - {key: kubernetes.io/metadata.name, operator: DoesNotExist}
     {{- end }}
 {{- end -}}
@@ -39,9 +43,13 @@ The server adds matchConditions, the rules of the webhooks with a hyphen in thei
 {{- $updates := list "update-enforce" "update-redirect" "update-warn" "update-audit" -}}
 {{- $webhooks := concat (list "enforce" "redirect" "warn" "audit") $updates $failOpen -}}
 {{- /* A selector can't say "this value, or no label", so the default mode's webhooks stand a second time. */ -}}
+{{- $defaultMode := include "accelgate.defaultMode" $root -}}
+{{- /* cainjector becomes an owner of each webhook, and then a server-side apply can't remove one. So that defaultMode
+can still change, every mode's webhooks stand a second time there, and those of the other modes select nothing. */ -}}
+{{- $everyMode := and (eq $values.scope "cluster") (eq $values.tls.mode "cert-manager") -}}
 {{- $entries := $webhooks -}}
 {{- range $webhook := $webhooks -}}
-  {{- if eq (splitList "-" $webhook | last) (include "accelgate.defaultMode" $root) -}}
+  {{- if or $everyMode (eq (splitList "-" $webhook | last) $defaultMode) -}}
     {{- $entries = append $entries (printf "%s.unlabelled" $webhook) -}}
   {{- end -}}
 {{- end }}
@@ -77,6 +85,8 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
     {{- end }}
-    {{- include "accelgate.namespaces" (dict "root" $root "mode" $mode "unlabelled" (ne $entry $webhook)) | nindent 4 }}
+    {{- $unlabelled := ne $entry $webhook }}
+    {{- $unused := and $unlabelled (ne $mode $defaultMode) }}
+    {{- include "accelgate.namespaces" (dict "root" $root "mode" $mode "unlabelled" $unlabelled "none" $unused) | nindent 4 }}
 {{- end }}
 {{- end -}}

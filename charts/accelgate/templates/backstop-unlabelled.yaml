@@ -1,6 +1,8 @@
-{{- if and (include "accelgate.hasBackstop" .) (eq (include "accelgate.defaultMode" .) "enforce") }}
+{{- if include "accelgate.hasBackstop" . }}
 {{- $name := include "accelgate.name" . }}
-# Binds the backstop in the namespaces that are in enforce because they have no label.
+{{- $unused := ne (include "accelgate.defaultMode" .) "enforce" }}
+# Binds the backstop in the namespaces that are in enforce because they have no label. Under any other default it
+# stays and selects none, so that a step back from enforce also works where nothing is pruned.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -11,5 +13,5 @@ spec:
   policyName: {{ $name }}
   validationActions: [Deny]
   matchResources:
-    {{- include "accelgate.namespaces" (dict "root" . "unlabelled" true) | nindent 4 }}
+    {{- include "accelgate.namespaces" (dict "root" . "unlabelled" true "none" $unused) | nindent 4 }}
 {{- end }}

@@ -6,4 +6,4 @@ spec:
   selector:
     {{- include "accelgate.selectorLabels" . | nindent 4 }}
   ports:
-    - {name: https, port: {{ .Values.service.port }}, targetPort: https}
+    - {name: https, port: {{ .Values.service.port }}, targetPort: https, protocol: TCP}
