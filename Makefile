@@ -7,7 +7,7 @@ export KUBERNETES
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test autoscaler-test pipelines-test lint bench fuzz image-test node-test release chart-data
+.PHONY: install demo test autoscaler-test pipelines-test cert-manager-test lint bench fuzz image-test node-test release chart-data
 
 install: $(INSTALLED)
 
@@ -38,6 +38,11 @@ pipelines-test: $(INSTALLED)
 	@$(BIN)/python -m devcluster.karpenter_build
 	@$(BIN)/python -m devcluster.pipelines
 	$(BIN)/pytest tests/pipelines
+
+# The real cert-manager's controllers. Needs Go. A plain `pytest` leaves these tests out.
+cert-manager-test: $(INSTALLED)
+	@$(BIN)/python -m devcluster.cert_manager
+	$(BIN)/pytest tests/cert_manager
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(PARTS)

@@ -36,11 +36,11 @@ class Release:
         try:  # no kubelet would run a hook
             return self.plane.tool("helm", "upgrade", "--install", "--no-hooks", *arguments, stdin=given)
         finally:
-            self._mount()
+            self.mount()
 
     def roll_back(self) -> None:
         self.plane.tool("helm", "rollback", NAME, "-n", NAMESPACE)
-        self._mount()
+        self.mount()
 
     def uninstall(self) -> None:
         self.plane.tool("helm", "uninstall", NAME, "-n", NAMESPACE, "--ignore-not-found")
@@ -55,7 +55,7 @@ class Release:
     def pod_spec(self) -> Json:
         return dict(self._pod["spec"])
 
-    def _mount(self) -> None:
+    def mount(self) -> None:
         spec, base = self.pod_spec, f"/api/v1/namespaces/{NAMESPACE}"
         paths = {mount["name"]: mount["mountPath"] for mount in spec["containers"][0]["volumeMounts"]}
         for volume in spec["volumes"]:
@@ -65,13 +65,18 @@ class Release:
             elif "downwardAPI" in volume:
                 files = {"policy.yaml": self._pod["metadata"]["annotations"].get("accelgate.io/policy", "").encode()}
             else:
-                data = self.plane.call("GET", f"{base}/secrets/{volume['secret']['secretName']}")["data"]
-                files = {name: base64.b64decode(text) for name, text in data.items()}
+                files = self._secret_files(volume["secret"]["secretName"])
             folder = self.plane.folder / paths[volume["name"]].lstrip("/")
             folder.mkdir(parents=True, exist_ok=True)
             for name, content in files.items():
                 (folder / "next").write_bytes(content)
                 (folder / "next").replace(folder / name)
+
+    def _secret_files(self, secret: str) -> dict[str, bytes]:
+        """Wait for the Secret, as a kubelet does. cert-manager writes it some time after the install."""
+        path = f"/api/v1/namespaces/{NAMESPACE}/secrets/{secret}"
+        data: Json = wait_for(lambda: self.plane.http.get(path).json().get("data"), f"the Secret {secret}", 120)
+        return {name: base64.b64decode(text) for name, text in data.items()}
 
     def start_replica(self, *more: str, tree: Path = ROOT) -> Server:
         """With the rendered arguments and the chart's own token. The first replica listens on the Service's address."""
