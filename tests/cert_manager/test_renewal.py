@@ -1,7 +1,7 @@
 """tls.mode cert-manager. The webhooks fail closed, so a certificate that the API server distrusts fails a pod."""
 
+import base64
 import contextlib
-import time
 
 import pytest
 
@@ -11,8 +11,9 @@ from devcluster.release import FAIL_CLOSED, NAME, NAMESPACE, installed
 from tests.cluster.helpers import bundles, served
 from tests.gitops import AppliedRelease
 from tests.node.cluster import TEAM, stream_of_pods
+from webhook.registration.objects import MUTATING
 from webhook.tls.certificates import from_pem
-from webhook.tls.shared_ca import secret_field
+from webhook.tls.shared_ca import bundle_of, secret_field
 
 VALUES = FAIL_CLOSED | {"tls": {"mode": "cert-manager"}}
 SERVING_SECRET, ISSUER = f"{NAME}-tls", f"{NAME}-issuer"
@@ -44,11 +45,17 @@ def renew(plane, certificate, secret):
 
 
 def send_pods_over_a_new_connection(release, stream):
-    """The API server checks a certificate only when it connects, and a changed registration makes it connect anew."""
-    path = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/zz-{NAME}"
-    release.plane.call("PATCH", path, {"metadata": {"annotations": {"test/changed-at": str(time.time())}}})
+    """The API server checks a certificate only when it connects, and keeps its connections for each caBundle.
+
+    So for a while the pods also pass a copy of the webhook, whose caBundle has the same CAs and one more line.
+    """
+    plane, name = release.plane, f"copy-{stream.sent}.example.com"
+    webhook = plane.call("GET", f"{MUTATING}/zz-{NAME}")["webhooks"][0]
+    webhook["clientConfig"]["caBundle"] = base64.b64encode(bundle_of(webhook) + f"# {name}\n".encode()).decode()
+    plane.call("POST", MUTATING, {"metadata": {"name": name}, "webhooks": [webhook | {"name": name}]})
     enough = stream.sent + 20
     wait_for(lambda: stream.sent >= enough, "more pods")
+    plane.call("DELETE", f"{MUTATING}/{name}")
 
 
 def roll_over(release, stream):
@@ -84,6 +91,17 @@ def test_no_renewal_fails_a_pod_even_while_cainjector_is_down(plane, cainjector)
         assert stream.wrong == []
 
 
+def test_a_self_signed_certificate_does_fail_pods_there(plane, cainjector, last_release):
+    """This is why the chart has a CA, and it shows that the stream notices a gap."""
+    with installed(plane, VALUES, tree=last_release) as release:
+        release.wait_until_called(TEAM)
+        cainjector.kill()
+        with stream_of_pods(plane) as stream:
+            renew(plane, NAME, SERVING_SECRET)
+            roll_over(release, stream)
+        assert "unknown authority" in str(stream.wrong)
+
+
 def test_an_upgrade_from_the_self_signed_certificate_fails_no_pod(plane, cainjector, last_release):
     with installed(plane, VALUES, tree=last_release) as release:
         release.wait_until_called(TEAM)
@@ -94,6 +112,11 @@ def test_an_upgrade_from_the_self_signed_certificate_fails_no_pod(plane, cainjec
         print(f"{stream.sent} pods")
         assert stream.wrong == []
         served(release.replicas[0]).verify_directly_issued_by(stored(plane, ISSUER))
+
+        plane.tool("kubectl", "delete", "-l", "app.kubernetes.io/name=accelgate", SWITCHED_OFF)
+        release.roll_back()
+        release.restart(last_release)
+        release.wait_until_called(TEAM)
 
 
 def test_the_example_of_an_own_issuer_works(plane, cainjector):
