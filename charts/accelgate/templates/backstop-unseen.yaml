@@ -20,9 +20,8 @@ spec:
   auditAnnotations:
     - {key: unused, valueExpression: "null"}
 {{- $bindings := dict $name (dict "root" . "mode" (join ", " $patching)) }}
-{{- if has (include "accelgate.defaultMode" .) $patching }}
-{{- $_ := set $bindings (printf "%s-unlabelled" $name) (dict "root" . "unlabelled" true) }}
-{{- end }}
+{{- $unused := not (has (include "accelgate.defaultMode" .) $patching) }}
+{{- $_ := set $bindings (printf "%s-unlabelled" $name) (dict "root" . "unlabelled" true "none" $unused) }}
 {{- range $binding, $namespaces := $bindings }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -35,8 +34,6 @@ spec:
   policyName: {{ $name }}
   validationActions: [Deny]
   matchResources:
-    matchPolicy: Equivalent
-    objectSelector: {}
     {{- include "accelgate.namespaces" $namespaces | nindent 4 }}
 {{- end }}
 {{- end }}

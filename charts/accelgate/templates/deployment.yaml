@@ -125,4 +125,4 @@ spec:
         - name: rolled-out
           downwardAPI:
             items:
-              - {path: policy.yaml, fieldRef: {fieldPath: "metadata.annotations['accelgate.io/policy']"}}
+              - {path: policy.yaml, fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['accelgate.io/policy']"}}

@@ -76,8 +76,11 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
   matchConditions:
     - name: the-monitor
       expression: request.userInfo.?username.orValue("") == "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
