@@ -23,4 +23,4 @@ ENV PATH=/opt/accelgate/bin:$PATH PYTHONDONTWRITEBYTECODE=1 TMPDIR=/dev/shm
 USER 65532:65532
 EXPOSE 8080 9443
 ENTRYPOINT ["accelgate"]
-CMD ["serve", "--host=0.0.0.0"]
+CMD ["serve", "--host=::"]

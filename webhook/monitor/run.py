@@ -18,7 +18,7 @@ from webhook.documents.writer import as_json
 from webhook.log import log, log_in_background
 from webhook.monitor.turn import Monitor, Outcome, Settings
 from webhook.scan.report import finding_json, report_json
-from webhook.server.http import http_server, listen
+from webhook.server.http import http_server, listen, url_of
 from webhook.server.logins import Logins
 from webhook.server.run import repeat
 from webhook.tls.stored_pair import PairSettings, StoredPair
@@ -105,7 +105,7 @@ def run(cluster: Cluster, settings: Settings, listening: Listening) -> None:
     if listening.pair:
         _serve_tls(app, listen(host, listening.tls_port), cluster, listening.pair, stop)
     threading.Thread(target=http_server(app).run, args=([listener],), name="http", daemon=True).start()
-    url = f"http://{host}:{listener.getsockname()[1]}"
+    url = url_of(listener, "http")
     log("info", "monitoring", url=url, version=__version__, evictAfterSeconds=settings.evict_after)
     while monitor.watching.is_starting and not stop.wait(0.1):
         next_turn_at = time.monotonic()

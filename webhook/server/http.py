@@ -29,6 +29,11 @@ def listen(host: str, port: int) -> socket.socket:
         raise InputError(f"can't listen on {host}:{port}: {error.strerror}; choose another --host or --port") from None
 
 
+def url_of(listener: socket.socket, scheme: str) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
 def http_server(app: FastAPI, **settings: Any) -> uvicorn.Server:
     config = uvicorn.Config(
         app,

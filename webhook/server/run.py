@@ -25,7 +25,7 @@ from webhook.registration.keeper import Keeper, KeeperSettings
 from webhook.registration.objects import registration_paths
 from webhook.server.app import create_app, log_bug
 from webhook.server.events import AuthorEvents
-from webhook.server.http import http_server, listen
+from webhook.server.http import http_server, listen, url_of
 from webhook.server.logins import Logins
 from webhook.server.policy_source import PolicySource
 from webhook.server.rescue import AutoscaledGroups, Rescue
@@ -100,8 +100,8 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     gc.set_threshold(10_000)  # by default, parsing one large pod sets off several
     # uvicorn raises the signal again once it has drained, which would turn a clean stop into a failure.
     signal.signal(signal.SIGTERM, server.handle_exit)
-    scheme, port = "https" if certificate else "http", listener.getsockname()[1]
-    log("info", "serving", url=f"{scheme}://{options.host}:{port}", version=__version__, pools=len(state.policy.pools))
+    url = url_of(listener, "https" if certificate else "http")
+    log("info", "serving", url=url, version=__version__, pools=len(state.policy.pools))
     try:
         server.run([listener])
     finally:
