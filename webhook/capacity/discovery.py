@@ -33,6 +33,7 @@ from webhook.capacity.pools import (
     is_restricted,
 )
 from webhook.capacity.remembered import Seen, is_in_a_group, key_of
+from webhook.capacity.varied_labels import VariedLabels
 from webhook.kube.nodepools import NODEPOOL_LABEL, TOLERATE_ANNOTATION, NodePool
 from webhook.kube.selectors import INSTANCE_TYPE, LOCATION_KEYS, OS, Requirement, canonical
 from webhook.kube.snapshot import Node, Snapshot
@@ -283,7 +284,9 @@ class Changes:
     def __init__(self, snapshot: Snapshot) -> None:
         self._counts: Counter[int] = Counter()
         self._examples: dict[int, Node] = {}
-        self._counted: dict[str, Node] = {}
+        self._counted: dict[str, int] = {}  # the sort of each node
+        self._varied: VariedLabels | None = None  # until the policy is known
+        self._followed: tuple[Declared, set[str]] | None = None
         self._label_changes: dict[str, dict[str, tuple[int, float]]] = {}  # by node and key: how many, and the last
         self._snapshot, self._lock = snapshot, threading.Lock()
         self._pending = threading.Event()
@@ -299,6 +302,21 @@ class Changes:
         if pending := self._pending.is_set():
             self._pending.clear()
         return pending
+
+    def follow(self, declared: Declared) -> None:
+        """Learn which labels can tell pools apart. Any other that has very many values counts as having any."""
+        keys = {*GROUP_LABELS, *TYPE_KEYS, *LOCATION_KEYS}
+        for pool in declared.pools:
+            keys.update(pool.labels, pool.shared_labels)
+        for nodepool in self._snapshot.all("NodePool").values():
+            keys.update(nodepool.labels, (need.key for need in nodepool.requirements))
+        if self._followed == (declared, keys):
+            return
+        with self._lock:
+            self._varied = VariedLabels(declared.pools, declared.accelerators, set(map(canonical, keys)))
+            for node in self._snapshot.nodes():
+                self._recount(node.name, node)
+        self._followed = declared, keys
 
     def distinct_nodes(self) -> list[Node]:
         return list(self._examples.copy().values())
@@ -327,20 +345,27 @@ class Changes:
             self._label_changes[name] = recent
             flapping = {key: ANY_VALUE for key, (count, _) in recent.items() if count >= _FLAPS}
             node = node._replace(labels=node.labels | flapping)
-        before = self._counted.pop(name, None)
-        if node:
-            self._counted[name] = node
-            self._count(node, 1)
-        if before:
-            self._count(before, -1)
+        self._count_all(self._varied.put(name, node) if self._varied else {name: node})
 
-    def _count(self, node: Node, step: int) -> None:
+    def _count_all(self, nodes: dict[str, Node | None]) -> None:
+        for name, node in nodes.items():
+            before = self._counted.pop(name, None)
+            if node:
+                self._counted[name] = self._add(node)
+            if before is not None:
+                self._remove(before)
+
+    def _add(self, node: Node) -> int:
         labels, size = frozenset(group_labels(node).items()), frozenset(node.size.items())
-        key = hash((labels, size, tuple(node.lasting_taints), node.takes_pods))
-        self._counts[key] += step
-        if not self._counts[key]:
-            del self._counts[key], self._examples[key]
+        sort = hash((labels, size, tuple(node.lasting_taints), node.takes_pods))
+        self._counts[sort] += 1
+        if sort not in self._examples:
+            self._examples[sort] = node
             self._pending.set()
-        elif key not in self._examples:
-            self._examples[key] = node
+        return sort
+
+    def _remove(self, sort: int) -> None:
+        self._counts[sort] -= 1
+        if not self._counts[sort]:
+            del self._counts[sort], self._examples[sort]
             self._pending.set()

@@ -25,7 +25,7 @@ ANY_VALUE = "*"  # of a label
 Labels = set[tuple[str, str]]
 
 _DIFFERS_BY_NODE = re.compile(r".*(hostname|instance-id|node-name|timestamp)")
-_MOST_VALUES = 16  # of one label in a group; beyond that, it may have any
+MOST_VALUES = 16  # of one label in a group; beyond that, it may have any
 
 
 @dataclass
@@ -228,7 +228,7 @@ def _label_values(nodes: list[Node]) -> dict[str, Term]:
     values: dict[str, set[Any]] = {key: {each.get(key) for each in labels} for key in set().union(*labels)}
     return {
         key: (Requirement(key, "In", tuple(sorted(seen, key=str))),)
-        if len(seen) <= _MOST_VALUES and ANY_VALUE not in seen
+        if len(seen) <= MOST_VALUES and ANY_VALUE not in seen
         else (Requirement(key, "NotIn" if None in seen else "Exists"),)
         for key, seen in values.items()
     }

@@ -2,8 +2,8 @@
 
 import math
 import re
-import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from webhook.kube import Json, condition, dig
@@ -97,7 +97,13 @@ class Node(NamedTuple):
 
 def _interned(strings: Mapping[str, str | None]) -> dict[str, str]:
     """Nodes repeat each other's labels, so this keeps 5,000 of them in a few MiB."""
-    return {sys.intern(key): sys.intern(value or "") for key, value in strings.items()}
+    return {_shared(key): _shared(value or "") for key, value in strings.items()}
+
+
+@lru_cache(maxsize=8192)
+def _shared(text: str) -> str:
+    """Return an earlier copy of this text. `sys.intern` won't do, as Python 3.12 never frees what it is given."""
+    return text
 
 
 class Claim(NamedTuple):

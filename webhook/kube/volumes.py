@@ -1,6 +1,5 @@
 """What accelgate keeps of PersistentVolumes, their claims and StorageClasses: only what ties a pod to some nodes."""
 
-import sys
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -28,7 +27,7 @@ class VolumeClaim(NamedTuple):
         spec = raw.get("spec") or {}
         if volume := spec.get("volumeName"):
             # A cluster may have tens of thousands of bound claims, and only their volume matters.
-            return cls(sys.intern(volume), None, "", is_shared=False)
+            return cls(volume, None, "", is_shared=False)
         selected_node = dig(raw, "metadata", "annotations", _SELECTED_NODE) or ""
         is_shared = "ReadWriteMany" in (spec.get("accessModes") or ())
         return cls("", spec.get("storageClassName"), selected_node, is_shared)

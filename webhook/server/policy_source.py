@@ -54,6 +54,7 @@ class PolicySource:
     def refresh(self) -> None:
         state, reloaded = self._state, self._reload()
         was_served, self._karpenter_served = self._karpenter_served, "NodePool" in state.snapshot.served
+        self._changes.follow(self._declared.declared)
         self._stale |= self._changes.take() or reloaded or was_served != self._karpenter_served
         nodes, now = self._changes.distinct_nodes(), self._now().timestamp()
         if self._stale:
