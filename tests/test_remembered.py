@@ -20,6 +20,7 @@ from tests.builders import (
     snapshot,
 )
 from tests.scanned import NOW, facts_of
+from webhook.capacity import remembered
 from webhook.capacity.remembered import KEPT_SECONDS, Memory, read_record
 from webhook.decision.existing import decide_update
 from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, ZONE
@@ -159,6 +160,17 @@ def test_the_record_stays_within_a_configmap():
     assert 700_000 < sum(len(key) + len(text) for key, text in data.items()) < 2**20
 
 
+def test_a_full_record_forgets_the_groups_that_were_seen_longest_ago(monkeypatch):
+    monkeypatch.setattr(remembered, "_MOST_BYTES", 600)  # three entries
+    replica, nodes = Replica({}), [node(name, "m5.large", {GROUP: name}) for name in "dcbaz"]
+    for position, each in enumerate(nodes[:4]):
+        replica.sees(each, at=NOW + 100 * position)
+    assert (sorted(key[0] for key in replica.data), replica.memory.is_full) == (["a", "b", "c"], True)
+
+    replica.sees(*nodes, at=NOW + 1000)
+    assert (replica.sees(*nodes, at=NOW + 1001), len(replica.data), replica.memory.is_full) == ([], 3, True)
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -168,6 +180,9 @@ def test_the_record_stays_within_a_configmap():
         {"labels": None},
         {"taints": ["no effect"]},
         {"allocatable": {"cpu": "many"}},
+        {"allocatable": {"memory": "1e999"}},
+        {"allocatable": {"memory": 1.7e308}},
+        {"allocatable": {"cpu": -1}},
         {"version": "one"},
     ],
 )

@@ -27,6 +27,7 @@ _VERSION = 1
 _REFRESH_SECONDS = 3600
 _SETTLE_SECONDS = 60  # so that a label that keeps changing costs one write a minute
 _MOST_BYTES = 800_000  # a ConfigMap holds 1 MiB
+_LARGEST_AMOUNT = 2**63
 _SCHEMA = {"version": int, "lastSeen": str, "labels": STRINGS, "taints": [str], "allocatable": AMOUNTS}
 
 
@@ -119,6 +120,7 @@ def _read_entry(key: str, text: str) -> Seen | None:
     conform(entry, _SCHEMA)
     labels, taints = entry["labels"], tuple(map(Taint.parse, entry["taints"]))
     last_seen = timestamp(entry["lastSeen"])
+    allocatable = {name: float(amount) for name, amount in entry["allocatable"].items()}
     # These words go into other people's pods, and the API server would refuse those for a bad one.
     pairs = [*labels.items(), *((taint.key, taint.value or "") for taint in taints)]
     if (
@@ -126,23 +128,27 @@ def _read_entry(key: str, text: str) -> Seen | None:
         or any(labels.get(name) == ANY_VALUE for name in TYPE_KEYS)
         or not all(is_label_key(name) and (value == ANY_VALUE or is_label_value(value)) for name, value in pairs)
         or not all(taint.effect in EFFECTS and taint.value != ANY_VALUE for taint in taints)
+        or not all(0 <= amount <= _LARGEST_AMOUNT for amount in allocatable.values())
     ):
         raise ValueError(key)
-    return Seen(Node(key, labels, taints, {name: float(it) for name, it in entry["allocatable"].items()}), last_seen)
+    return Seen(Node(key, labels, taints, allocatable), last_seen)
 
 
 class Memory:
     """One replica's groups: those in the record, and those that it has seen since."""
 
     def __init__(self) -> None:
-        self.stored, self._bytes = Record({}, []), 0
+        self.stored = Record({}, [])
+        self.is_full = False  # whether the last changes had to leave out a group
+        self._sizes: dict[str, int] = {}  # of all the keys in the record, in bytes
         self._present: dict[str, Seen] = {}
         self._gone: dict[str, Seen] = {}  # and not yet in the record
         self._lock = threading.Lock()
 
     def load(self, data: Mapping[str, str]) -> None:
         with self._lock:
-            self.stored, self._bytes = read_record(data), sum(len(key) + len(text) for key, text in data.items())
+            self.stored = read_record(data)
+            self._sizes = {key: _size(key, text) for key, text in data.items()}
             self._gone = self._unrecorded(self._gone)
 
     def note(self, nodes: Iterable[Node], nodepools: Mapping[str, NodePool], now: float) -> None:
@@ -165,19 +171,42 @@ class Memory:
 
     def changes(self, now: float) -> dict[str, str | None]:
         """The keys that are due to be written. None removes one."""
-        stored, room = self.stored.entries, _MOST_BYTES - self._bytes
-        changes: dict[str, str | None] = {key: None for key, it in stored.items() if now - it.last_seen >= KEPT_SECONDS}
-        for key, seen in (self._gone | {key: it._replace(last_seen=now) for key, it in self._present.items()}).items():
-            if now - seen.last_seen >= KEPT_SECONDS:
-                continue
-            if old := stored.get(key):
-                newer = _next_entry(old, seen, is_gone=key in self._gone)
+        with self._lock:
+            stored = self.stored.entries
+            changes: dict[str, str | None] = {}
+            for key, seen in stored.items():
+                if now - seen.last_seen >= KEPT_SECONDS:
+                    changes[key] = None
+            current = self._gone | {key: seen._replace(last_seen=now) for key, seen in self._present.items()}
+            for key, seen in current.items():
+                if now - seen.last_seen >= KEPT_SECONDS:
+                    continue
+                newer = _next_entry(stored[key], seen, is_gone=key in self._gone) if key in stored else seen
+                if newer and read_record({key: newer.text()}).entries:  # or it would be due again at once
+                    changes[key] = newer.text()
+            return self._within_the_limit(changes, stored | current)
+
+    def _within_the_limit(self, changes: dict[str, str | None], groups: dict[str, Seen]) -> dict[str, str | None]:
+        """Leave out the groups that were seen longest ago, until the record fits."""
+        sizes = self._sizes | {key: _size(key, text) for key, text in changes.items()}
+        excess = sum(sizes.values()) - _MOST_BYTES
+        self.is_full = excess > 0
+        if not self.is_full:
+            return changes
+        # Among groups that have nodes, a recorded one keeps its place, or they would push each other out for ever.
+        for key in sorted(groups, key=lambda key: (groups[key].last_seen, key in self._sizes, key)):
+            if excess <= 0:
+                break
+            excess -= sizes.get(key, 0)
+            if key in self._sizes:
+                changes[key] = None
             else:
-                room -= len(key) + len(seen.text())
-                newer = seen if room >= 0 else None
-            if newer and read_record({key: newer.text()}).entries:  # or it would be due again at once
-                changes[key] = newer.text()
+                changes.pop(key, None)
         return changes
+
+
+def _size(key: str, text: str | None) -> int:
+    return 0 if text is None else len(key) + len(text)
 
 
 def _next_entry(old: Seen, seen: Seen, *, is_gone: bool) -> Seen | None:
