@@ -9,6 +9,7 @@ import jsonpatch
 from webhook.check import argo, submit
 from webhook.check.find import is_built_in, templates_of
 from webhook.check.objects import Inputs, Object, add_to_snapshot
+from webhook.check.redaction import redacted
 from webhook.check.template import Template, mapping
 from webhook.decision.advice import elastic_inference, near_misses
 from webhook.decision.engine import decide
@@ -136,6 +137,11 @@ def judge_all(inputs: Inputs, assume: Assumptions, library: Library | None = Non
 
 def report_json(results: list[Result], errors: list[str]) -> Json:
     return {"results": [result.as_json() for result in results], "errors": errors}
+
+
+def live_report_json(results: list[Result], errors: list[str]) -> Json:
+    """The pods are other people's, and may hold their secrets. A patch touches only fields that are shown."""
+    return report_json([replace(result, pod=result.pod and redacted(result.pod)) for result in results], errors)
 
 
 def _judge_review(each: Object, assume: Assumptions) -> Result:

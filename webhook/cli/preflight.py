@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from webhook.check.live import Preflight, Reader, Readiness, preflight, preflight_json
-from webhook.check.report import report_json
+from webhook.check.report import live_report_json
 from webhook.check.verify import registrations
 from webhook.cli.check import print_result, tally, title
 from webhook.cli.common import BAD_INPUT, FINDING, complain, print_json, say
@@ -28,7 +28,7 @@ def check_live(
     policy, source = _policy(cluster, policy_file)
     report = preflight(reader, policy, toleration_plugin, mode)
     if as_json:
-        print_json(report_json(report.results, report.errors) | {"policy": source} | preflight_json(report))
+        print_json(live_report_json(report.results, report.errors) | {"policy": source} | preflight_json(report))
     else:
         say((f"Judging {cluster.host} with {source}", "dim"))
         _print_results(report)

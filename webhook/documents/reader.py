@@ -18,7 +18,7 @@ import orjson
 from webhook import limits
 from webhook.documents.yaml_reader import LineError, LineLimitError, Parsed, as_kubectl_reads, read_yaml
 from webhook.errors import InputError, LimitError
-from webhook.text import brief, quoted
+from webhook.text import quoted
 
 _JSON_START = re.compile(r"\s*(?=[\[{])")
 _UNQUOTED_TEMPLATE = re.compile(r"""^[^#"'\n]*\{\{""", re.MULTILINE)
@@ -249,7 +249,8 @@ def _read_value(pieces: Iterator[bytes], source: str, line: int) -> Iterator[Doc
             count += 1
             yield Document(source, line, item if kind == "List" else {"kind": kind, "items": [item]})
     except (ijson.JSONError, UnicodeError) as error:
-        cause = brief(str(error).partition("\n")[0])
+        # The parser's own words can quote the file.
+        cause = "it is cut short" if "premature EOF" in str(error) else "it is damaged"
         raise InputError(f"{source}:{line}: not valid JSON after item {count:,} ({cause}); export it again") from None
 
 

@@ -14,7 +14,6 @@ import yaml
 
 from webhook import limits
 from webhook.errors import InputError, LimitError
-from webhook.text import quoted
 
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TOO_DEEP = f"nested more than {limits.NESTING} levels deep"
@@ -138,7 +137,9 @@ class _Builder:
     def _alias(self, event: Any, depth: int) -> Any:
         anchored = self.anchors.get(event.anchor)
         if anchored is None:
-            raise LineError(_line(event), f"the alias {quoted(event.anchor)} has no complete anchor before it")
+            # Its name is left out, because it may be a password that starts with a star.
+            cause = "the alias has no complete anchor before it; put a value that starts with * in quotes"
+            raise LineError(_line(event), cause)
         _check_depth(event, depth + anchored.height)
         self.deepest = max(self.deepest, depth + anchored.height)
         anchored.encoded = anchored.encoded or orjson.dumps(anchored.value)
@@ -189,4 +190,5 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> LineError:
     if "nesting depth" in str(error.problem):  # libyaml looks ahead, and can meet its own limit first
         return LineLimitError(line, _TOO_DEEP)
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-    return LineError(line, f"not valid YAML: {error.problem}{context}")
+    problem = str(error.problem).partition(" '!")[0]  # without libyaml, it quotes a value that looks like a tag
+    return LineError(line, f"not valid YAML: {problem}{context}")
