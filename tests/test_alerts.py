@@ -88,8 +88,8 @@ CASES = {
         Case("a bad file", {own("accelgate_policy_file_valid"): "1x9 0x20 1x20"}, (16, 30), (9, 13, 32)),
     ],
     "AccelgateSnapshotStale": [
-        Case("a lost watch", {own("accelgate_snapshot_age_seconds"): "0+60x30 5x20"}, (17, 30), (10, 32)),
-        Case("a quiet cluster", {own("accelgate_snapshot_age_seconds"): "60x120"}, (), ALWAYS),
+        Case("a lost watch", {own("accelgate_watch_age_seconds"): "0+60x30 5x20"}, (17, 30), (10, 32)),
+        Case("a quiet cluster", {own("accelgate_watch_age_seconds"): "60x120"}, (), ALWAYS),
     ],
     "AccelgateUndeclaredPools": [
         Case("a new pool", {own("accelgate_undeclared_pools"): "0x9 2x20 0x20"}, (21, 30), (9, 15, 32)),

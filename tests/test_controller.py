@@ -14,7 +14,7 @@ def runs(monkeypatch):
     """The seconds at which it ran, when it is asked once a second."""
 
     def run(seconds, reconcile, changes_at=(), wanted=lambda second: None):
-        watched, clock, times = SimpleNamespace(changes=0, failure=None), SimpleNamespace(), []
+        watched, clock, times = SimpleNamespace(changes=0), SimpleNamespace(), []
         monkeypatch.setattr(watch, "time", clock)
         controller = Controller([watched])
         for second in range(seconds):

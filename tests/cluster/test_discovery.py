@@ -4,7 +4,7 @@ import pytest
 
 from devcluster.objects import CRDS, add_nodepool_kind, add_nodes, apply
 from devcluster.process import wait_for
-from devcluster.release import FAIL_CLOSED, NAME, installed
+from devcluster.release import FAIL_CLOSED, installed
 from tests.builders import GPU, accelgate, families, need, node, nodepool, pod, pool
 from tests.cluster.helpers import MODES, behaviour, dry_run
 
@@ -44,25 +44,6 @@ def test_nodepools_that_come_later_are_followed_and_so_are_the_match_conditions(
         assert behaviour(plane, namespace) == MODES["enforce"]
         assert len(said(server, "kind-absent")) == 1
         assert ["NodePool odd is passed over" in each["message"] for each in said(server, "discovery-note")] == [True]
-
-
-def test_a_forbidden_list_is_said_once_and_admission_goes_on(plane, new_namespace, add_the_kind):
-    namespace, role = new_namespace("enforce"), f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}"
-    add_the_kind()
-    with installed(plane, FAIL_CLOSED, replicas=0) as release:
-        rules = plane.call("GET", role)["rules"]
-        plane.call("PATCH", role, {"rules": [each for each in rules if each["resources"] != ["nodepools"]]})
-        server = release.restart()
-        release.wait_until_called(namespace)
-        assert behaviour(plane, namespace) == MODES["enforce"]
-        assert (
-            "affinity" not in dry_run(plane, namespace, pod({GPU: 1})).json()["spec"]
-        )  # it can tell there is Karpenter
-
-        apply(plane, "default", [nodepool("gpu", families("g5"))])
-        plane.call("PATCH", role, {"rules": rules})
-        wait_for(lambda: server.http.get("/policy").json()["nodePools"], "the list")
-        assert ["forbidden" in each["error"] for each in said(server, "watch-failed")] == [True]
 
 
 def test_drift_is_loud(plane, new_namespace):

@@ -46,24 +46,16 @@ def reads(plane):
     )
 
 
-@pytest.mark.parametrize("may_watch", [True, False])
-def test_at_rest_nothing_is_read_and_a_change_is_still_repaired(plane, may_watch):
+def test_at_rest_nothing_is_read_and_a_change_is_still_repaired(plane):
     def rests():
         before = reads(plane)
         time.sleep(3)
         return reads(plane) == before
 
-    with installed(plane, {}, replicas=0) as release:
-        if not may_watch:  # a role that was written for an earlier release
-            role = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}"
-            rules = plane.call("GET", role)["rules"]
-            older = [rule | {"verbs": ["get", "patch"]} if "resourceNames" in rule else rule for rule in rules]
-            plane.call("PATCH", role, {"rules": older})
-        server = release.restart()
+    with installed(plane, {}) as release:
         written = bundles(plane), conditions(plane)
-        if may_watch:
-            wait_for(rests, "the reads to stop", 20)
-        assert bool(server.events("watch-failed")) != may_watch
+        wait_for(rests, "the reads to stop", 20)
+        assert release.replicas[0].events("watch-failed") == []
         set_bundles(plane, b"")
         plane.call("PATCH", REGISTRATIONS[0], [{"op": "remove", "path": "/webhooks/0/matchConditions"}])
         wait_for(lambda: (bundles(plane), conditions(plane)) == written, "the repair")

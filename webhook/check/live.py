@@ -80,7 +80,7 @@ class Reader:
         """What the server's watches would hold."""
         snapshot = Snapshot()
         for kind in snapshot.kinds.values():
-            if not kind.on_demand and (base := self.cluster.base_of(kind.group)):
+            if not kind.on_demand and (base := self.cluster.base_of(kind)):
                 snapshot.served.add(kind.name)
                 try:
                     for raw in self.items(base, kind.plural, namespaced=kind.namespaced):

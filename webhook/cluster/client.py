@@ -6,12 +6,14 @@ import json
 import logging
 import logging.handlers
 import os
+import re
 import time
+import warnings
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 import urllib3
@@ -22,9 +24,15 @@ from webhook.kube import Json, dig
 from webhook.kube.store import Kind
 from webhook.text import brief
 
+if TYPE_CHECKING:
+    from webhook.cluster.watch import Watch
+
 _CONNECT_SECONDS = 5
 _WATCH_SECONDS = 90
+_OVERDUE_SECONDS = 10  # a watch that is silent this long after its end has a dead connection
 _MOST_TRIES = 6
+_PAGE_PAUSES = (0.2, 1, 3)  # before each new try of a page
+_LOGIN_IN_URL = re.compile(r"(?<=://)\S*@")
 
 
 class ClusterError(InputError):
@@ -46,20 +54,23 @@ class Cluster:
 
         logging.getLogger("urllib3").setLevel(logging.ERROR)
         settings, self.namespace = client.Configuration(), "default"
+        where = kubeconfig or ("the pod's service account" if in_cluster else "the kubeconfig")
         try:
             if in_cluster and not kubeconfig:
                 config.load_incluster_config(settings)
             else:
                 context, self.namespace = load_kubeconfig(settings, kubeconfig, context)
-        except Exception as error:  # the loader lets YAML, base64 and key errors through as they are
-            where = kubeconfig or ("the pod's service account" if in_cluster else "the kubeconfig")
+        except (InputError, config.ConfigException, OSError) as error:
             raise InputError(f"{where}: can't be used: {brief(str(error).splitlines()[0], 200)}") from None
+        except Exception as error:  # the loader lets base64 and key errors through, and their text can quote a secret
+            raise InputError(f"{where}: can't be used: a value in it is malformed ({type(error).__name__})") from None
         settings.retries = False
-        settings.connection_pool_maxsize = 32  # each watch keeps one
-        self.host: str = settings.host
+        settings.connection_pool_maxsize = 64  # each watch keeps one, and takes another while it is checked
+        self.host = _without_logins(settings.host)
         self._last_date = datetime.now(UTC), time.monotonic()  # the API server's time, and when we heard it
         self.name = context or self.host
-        self._api = client.ApiClient(settings)
+        self.watches: list[Watch] = []  # all that have been started
+        self._api = _api_client(settings, where)
         self._failures = (
             urllib3.exceptions.HTTPError,
             client.ApiException,
@@ -78,16 +89,18 @@ class Cluster:
         try:
             yield
         except self._failures as error:
-            cause = " ".join(str(error.__cause__ or error).split())
+            # The idle connections may be dead too, and each would cost a later call its whole timeout.
+            self._api.rest_client.pool_manager.clear()
+            cause = _without_logins(" ".join(str(error.__cause__ or error).split()))
             raise ClusterError(f"can't reach the cluster at {self.host}: {brief(cause, 200)}") from None
 
     def _open(self, method: str, path: str, query: Json, body: Any, seconds: float) -> Any:
         patch_type = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
         content_type = patch_type if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json", "Content-Type": content_type}
-        request = self._api.param_serialize(
-            method, path, None, list(query.items()), headers, body, auth_settings=["BearerToken"]
-        )
+        if authorization := self._api.configuration.get_api_key_with_prefix("BearerToken"):
+            headers["Authorization"] = _trimmed(authorization)
+        request = self._api.param_serialize(method, path, None, list(query.items()), headers, body)
         response = self._api.call_api(*request, _request_timeout=(_CONNECT_SECONDS, seconds)).response
         with contextlib.suppress(ValueError):
             date = parsedate_to_datetime(response.headers.get("Date", "")).replace(tzinfo=UTC)
@@ -136,11 +149,22 @@ class Cluster:
 
     def pages(self, path: str, size: int = 500, **query: Any) -> Iterator[Json]:
         while True:
-            page = self.call("GET", path, limit=size, **query)
+            page = self._page(path, limit=size, **query)
             yield page
             if not (token := dig(page, "metadata", "continue")):
                 return
             query["continue"] = token
+
+    def _page(self, path: str, **query: Any) -> Json:
+        """A later page is tried again, so that a passing failure doesn't cost all the pages before it."""
+        for pause in _PAGE_PAUSES if query.get("continue") else ():
+            try:
+                return self.call("GET", path, **query)
+            except ClusterError as error:
+                if 0 < error.status < 500:
+                    raise
+            time.sleep(pause)
+        return self.call("GET", path, **query)
 
     def items(self, path: str, **query: Any) -> Iterator[Json]:
         """Each object once, also when the list outlasts its continue token."""
@@ -158,31 +182,37 @@ class Cluster:
                     raise
                 query["continue"] = error.resume
 
-    def base_of(self, group: str) -> str:
-        """Where an API group is served. Empty if the cluster doesn't have it."""
-        if not group:
+    def base_of(self, kind: Kind) -> str:
+        """Return the path of the best API version that has this kind. It is empty if none has."""
+        if not kind.group:
             return "/api/v1"
-        version = dig(self.get(f"/apis/{group}"), "preferredVersion", "version")
-        # Alpha versions describe their objects differently.
-        return f"/apis/{group}/{version}" if version and "alpha" not in version else ""
+        # The preferred version comes first, but it need not have all the kinds of its group.
+        for entry in dig(self.get(f"/apis/{kind.group}"), "versions") or ():
+            if "alpha" in entry["version"] and is_built_in(kind.group):  # DRA's describe their objects differently
+                continue
+            base = f"/apis/{kind.group}/{entry['version']}"
+            resources = self.call("GET", base).get("resources") or ()
+            if any(resource["name"] == kind.plural for resource in resources):
+                return base
+        return ""
 
     def path_of(self, kind: Kind) -> str:
         """Where its objects are listed. Empty if the cluster doesn't have the kind."""
-        base, scope = self.base_of(kind.group), f"namespaces/{kind.only_in}/" if kind.only_in else ""
+        base, scope = self.base_of(kind), f"namespaces/{kind.only_in}/" if kind.only_in else ""
         return base and f"{base}/{scope}{kind.plural}"
 
-    def events(self, path: str, version: str, **selectors: str) -> Iterator[Json]:
-        """One watch request. It ends by itself after 90 seconds, which also bounds a dead connection."""
+    def events(self, path: str, version: str, seconds: int = _WATCH_SECONDS, /, **selectors: str) -> Iterator[Json]:
+        """One watch request. It ends by itself after these seconds, which also bounds a dead connection."""
         query = {
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": _WATCH_SECONDS,
+            "timeoutSeconds": seconds,
             **selectors,
         }
         with (
             self._own_errors(),
-            contextlib.closing(self._open("GET", path, query, None, _WATCH_SECONDS + 15)) as response,
+            contextlib.closing(self._open("GET", path, query, None, seconds + _OVERDUE_SECONDS)) as response,
         ):
             if response.status >= 400:
                 raise ClusterError(f"watch {path}: HTTP {response.status}", response.status)
@@ -195,6 +225,36 @@ class Cluster:
                         f"watch {path}: {dig(event, 'object', 'message')}", dig(event, "object", "code") or 0
                     )
                 yield event
+
+
+def is_built_in(group: str) -> bool:
+    """Whether Kubernetes itself defines an API group that not every cluster has."""
+    return group.endswith(".k8s.io")
+
+
+def _without_logins(text: str) -> str:
+    return _LOGIN_IN_URL.sub("", text)
+
+
+def _trimmed(authorization: str) -> str:
+    """Drop the white space around a token, as kubectl does. The HTTP client would quote a bad header in its error."""
+    scheme, _, token = authorization.partition(" ")
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise ClusterError("the bearer token can't be sent; its file or field must hold the token alone, in ASCII")
+    return f"{scheme} {token}"
+
+
+def _api_client(settings: Any, where: str) -> Any:
+    from kubernetes import client
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=urllib3.exceptions.DependencyWarning):
+            return client.ApiClient(settings)
+    except ImportError:
+        raise InputError(f"{where}: a SOCKS proxy needs one more package; run: pip install pysocks") from None
+    except (ValueError, TypeError, AttributeError):  # its text could quote the proxy's password
+        raise InputError(f"{where}: its proxy can't be used; write proxy-url as in http://HOST:PORT") from None
 
 
 def _warning_text(header: str) -> str:
@@ -211,15 +271,24 @@ def load_kubeconfig(settings: Any, path: str | None, context: str | None) -> tup
 
     names = (path or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
     paths = [Path(name).expanduser() for name in names if name]
-    files = {str(each): content for each in paths if each.exists() and (content := yaml.safe_load(each.read_bytes()))}
+    files = {str(each): content for each in paths if each.exists() and (content := _read_kubeconfig(each))}
     if not files:
-        raise ValueError("there is no such file, or it is empty; give --kubeconfig or set KUBECONFIG")
+        raise InputError("there is no such file, or it is empty; give --kubeconfig or set KUBECONFIG")
     context = context or next(filter(None, (dig(each, "current-context") for each in files.values())), None)
     with _logged_errors_raise():
         config.load_kube_config(os.pathsep.join(files), context, settings, persist_config=False)
     contexts = (entry for each in files.values() for entry in each.get("contexts") or ())
     chosen = next((entry for entry in contexts if entry.get("name") == context), None)
     return context, str(dig(chosen, "context", "namespace") or "default")
+
+
+def _read_kubeconfig(path: Path) -> Any:
+    try:
+        return yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:  # its text quotes the file
+        mark = getattr(error, "problem_mark", None)
+        place = f"line {mark.line + 1} of {path.name}" if mark else path.name
+        raise InputError(f"{place} is not valid YAML") from None
 
 
 @contextlib.contextmanager
@@ -233,4 +302,4 @@ def _logged_errors_raise() -> Iterator[None]:
     finally:
         logging.root.removeHandler(logged)
     if logged.buffer:
-        raise ValueError(f"its credential plugin failed: {logged.buffer[0].getMessage()}")
+        raise InputError(f"its credential plugin failed: {logged.buffer[0].getMessage()}")

@@ -8,14 +8,16 @@ import threading
 import time
 from collections.abc import Callable
 
-from webhook.cluster.client import Cluster, ClusterError
+from webhook.cluster.client import Cluster, ClusterError, is_built_in
 from webhook.kube.store import Kind, Store
 from webhook.log import log
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 15.0
 _FIRST_LOOK, _LONGEST_LOOK = 3.0, 60.0  # between looks for a kind that the cluster may get later
 _FIRST_RETRY, _LONGEST_RETRY = 1.0, 30.0  # after a controller has failed
-_POLL_SECONDS = 3  # for a controller that may not watch its objects
+_REFUSAL_SECONDS = 15.0  # an API server that is starting also answers 403, but not for this long
+_CHECK_SECONDS = 1  # the shortest watch that the API server offers
+_DELIVERY_SECONDS = 3.0  # for a change that one request has shown to arrive on another
 RESYNC_SECONDS = 3600.0
 
 
@@ -24,12 +26,30 @@ class Watch(threading.Thread):
         super().__init__(name=f"watch {kind.name}", daemon=True)
         self.kind = kind
         self.heard_at = time.monotonic()
-        self.ready = False
-        self.in_step = False  # whether the store has what the cluster has now
+        self.ready = False  # whether its kind has been listed, is absent, or is done without; it stays true
+        self.was_refused = False  # whether it has ever had a 403
+        self.is_done_without = False  # while the cluster keeps refusing an optional kind
+        self.behind_since: float | None = self.heard_at  # None while the store has what the cluster has
         self.failure: int | None = None  # the status of the last try, if it failed
+        self.errors = 0  # counts the tries that failed
         self.changes = 0  # counts the lists and the events
         self._cluster, self._store, self._stopping = cluster, store, stop
         self._path = self._version = self._last_said = ""
+        self._refused_since: float | None = None
+
+    @property
+    def in_step(self) -> bool:
+        return self.behind_since is None
+
+    @property
+    def age(self) -> float:
+        """Return the seconds since it last heard from the API server."""
+        return time.monotonic() - self.heard_at
+
+    def start(self) -> None:
+        self.heard_at = self.behind_since = time.monotonic()
+        self._cluster.watches.append(self)
+        super().start()
 
     def run(self) -> None:
         delay = _FIRST_DELAY
@@ -37,30 +57,48 @@ class Watch(threading.Thread):
             started = time.monotonic()
             try:
                 self._follow()
-            except Exception as error:  # whatever went wrong, the last snapshot stays in use and we try again
-                status = error.status if isinstance(error, ClusterError) else 500
-                self.in_step, self.failure = False, status
-                if status:  # 410 above all: the version is too old, so list again
-                    self._version = ""
-                if status != 410:
-                    self._say_once("warning", "watch-failed", str(status), error=str(error))
-                # We can do without the kinds that not every cluster has, but not without a core one such as Node.
-                self.ready |= bool(status and (self.kind.group or self.kind.is_optional))
+            except ClusterError as error:
+                self._note_failure(error.status, str(error))
+            except Exception as error:  # our own bug, whose text could quote an object
+                self._note_failure(500, f"internal error: {type(error).__name__}")
             if time.monotonic() - started > _LONGEST_DELAY:
                 delay = _FIRST_DELAY
             else:
                 self._stopping.wait(delay * random.uniform(0.5, 1))
                 delay = min(2 * delay, _LONGEST_DELAY)
 
+    def check(self) -> None:
+        """Ask on another connection whether this watch has missed a change, and raise a ClusterError if so.
+
+        Nothing else tells a dead connection from a quiet one before the watch times out. This takes a second.
+        """
+        changes, version = self.changes, self._version
+        if not version:  # its kind is absent, or is being listed
+            return
+        try:
+            events = self._cluster.events(self._path, version, _CHECK_SECONDS, **self.kind.selectors)
+            if any(event["type"] != "BOOKMARK" for event in events) and not self._hears_more_than(changes):
+                raise ClusterError(f"watch {self._path}: its connection is dead")
+        except ClusterError as error:
+            self.errors += error.status != 410
+            raise
+
+    def _hears_more_than(self, changes: int) -> bool:
+        deadline = time.monotonic() + _DELIVERY_SECONDS
+        while self.changes == changes and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return self.changes != changes
+
     def _follow(self) -> None:
         if not self._version:
             # A custom kind is often installed together with us. A built-in one comes only with a cluster upgrade.
-            pause = _LONGEST_LOOK if self.kind.group.endswith(".k8s.io") else _FIRST_LOOK
+            pause = _LONGEST_LOOK if is_built_in(self.kind.group) else _FIRST_LOOK
             while not (path := self._cluster.path_of(self.kind)):
                 self._store.served.discard(self.kind.name)
                 self._store.replace(self.kind.name, {})
                 self._say_once("info", "kind-absent", "")
-                self.ready, self.in_step, self.failure = True, True, None
+                self.ready = True
+                self._note_success()
                 if self._stopping.wait(pause):
                     return
                 pause = min(2 * pause, _LONGEST_LOOK)
@@ -72,10 +110,41 @@ class Watch(threading.Thread):
                 self._store.drop(self.kind.name, event["object"])
             elif event["type"] != "BOOKMARK":
                 self._store.put(self.kind.name, event["object"])
-            self.changes += event["type"] != "BOOKMARK"
             self._version = event["object"]["metadata"]["resourceVersion"]
-            self.heard_at, self.in_step, self.failure = time.monotonic(), True, None
+            self.changes += event["type"] != "BOOKMARK"
+            self._note_success()
         self.heard_at, self._last_said = time.monotonic(), ""
+
+    def _note_success(self) -> None:
+        self.heard_at = time.monotonic()
+        self.behind_since = self.failure = self._refused_since = None
+        self.is_done_without = False
+
+    def _note_failure(self, status: int, message: str) -> None:
+        """The last snapshot stays in use, and the watch tries again."""
+        if self.behind_since is None:
+            self.behind_since = time.monotonic()
+        self.failure = status
+        # A lost connection or a busy server leaves the version good, and a new list would only add to the load.
+        if status not in (0, 429):
+            self._version = ""
+        if status != 410:  # which is routine: the version is too old
+            self.errors += 1
+            self._say_once("warning", "watch-failed", str(status), error=message)
+        if status == 403:
+            self._note_refusal()
+        else:
+            self._refused_since = None
+
+    def _note_refusal(self) -> None:
+        self.was_refused = True
+        if self._refused_since is None:
+            self._refused_since = time.monotonic()
+        if self.kind.is_optional and time.monotonic() - self._refused_since >= _REFUSAL_SECONDS:
+            # Its readers doubt an object that they can't find, but they would trust a stale one.
+            self._store.served.add(self.kind.name)
+            self._store.replace(self.kind.name, {})
+            self.ready = self.is_done_without = True
 
     def _say_once(self, level: str, event: str, detail: str, **fields: str) -> None:
         if self._last_said != event + detail:
@@ -124,8 +193,7 @@ class Controller:
     def run_if_due(self, reconcile: Callable[[], float], wanted: object = None) -> None:
         """`reconcile` returns the seconds until it must run again, even if no object changes and `wanted` doesn't."""
         now = time.monotonic()
-        changes = [now // _POLL_SECONDS if watch.failure == 403 else watch.changes for watch in self._watches]
-        seen = changes, wanted
+        seen = [watch.changes for watch in self._watches], wanted
         if seen == self._last_seen and now < self._due_at:
             return
         self._last_seen = seen

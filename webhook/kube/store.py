@@ -19,13 +19,18 @@ class Kind(NamedTuple):
     only_named: str = ""
     page_size: int = 50  # a node can be 20 KB, and a page is held in memory whole
     on_demand: bool = False  # whether it is read only where a setting needs it
-    is_optional: bool = False  # whether its reader goes on without it, where the cluster refuses to list it
+    is_optional: bool = False  # whether its reader goes on without it, where the cluster keeps refusing to list it
     fields: str = ""  # any other field selector
 
     @property
     def selectors(self) -> dict[str, str]:
         fields = f"metadata.name={self.only_named}" if self.only_named else self.fields
         return {"fieldSelector": fields} if fields else {}
+
+    @property
+    def resource(self) -> str:
+        """Return what is read, as kubectl would name it: nodes, or configmaps/NAME."""
+        return f"{self.plural}/{self.only_named}" if self.only_named else self.plural
 
     def key(self, raw: Json) -> str:
         name = dig(raw, "metadata", "name") or ""
@@ -63,9 +68,18 @@ class Store:
         summaries = self._summaries[kind]
         if (old := summaries.get(key)) == summary:  # most updates, such as a node's heartbeat
             return
-        if summary is None:
-            del summaries[key]
-        else:
-            summaries[key] = summary
-        for listener in self.listeners:
-            listener(kind, old, summary)
+        _set_or_remove(summaries, key, summary)
+        try:
+            for listener in self.listeners:
+                listener(kind, old, summary)
+        except Exception:
+            # Otherwise the next list would find nothing new, and the listener would never hear of the object.
+            _set_or_remove(summaries, key, old)
+            raise
+
+
+def _set_or_remove(summaries: dict[str, Any], key: str, summary: Any) -> None:
+    if summary is None:
+        del summaries[key]
+    else:
+        summaries[key] = summary

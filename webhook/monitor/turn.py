@@ -2,10 +2,12 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from webhook.cluster.client import Cluster
-from webhook.cluster.watch import start_watches
+from webhook.cluster.client import Cluster, ClusterError
+from webhook.cluster.health import WatchMetrics, cause_of
+from webhook.cluster.watch import Watch, start_watches
 from webhook.errors import InputError
 from webhook.kube.store import Store
 from webhook.kube.times import written
@@ -26,13 +28,15 @@ from webhook.scan.report import Billing, Report, build_report
 
 _ESSENTIAL = ("Node", "Pod")
 _ANSWER_SECONDS = 10
+_FRESH_SECONDS = 5  # for which a watch is trusted after it was heard or checked
 
 _TURNS_AFTER_A_REFUSAL = 5
 
 
 class Watching:
     def __init__(self, cluster: Cluster, stop: threading.Event) -> None:
-        self.store, self._cluster = Store(KINDS), cluster
+        self.store = Store(kind._replace(is_optional=kind.name not in _ESSENTIAL) for kind in KINDS)
+        self._cluster, self._checked_at = cluster, time.monotonic()
         self._watches = start_watches(cluster, self.store, stop)
 
     @property
@@ -41,20 +45,35 @@ class Watching:
 
     def collected(self) -> Collected:
         """Raises rather than return what may be stale."""
-        self._cluster.call(
-            "GET", "/version", None, _ANSWER_SECONDS
-        )  # a watch on a dead connection looks like a quiet one
+        self._cluster.call("GET", "/version", None, _ANSWER_SECONDS)
+        self._check_quiet_watches()
         found = Collected(self._cluster.name, self.store, live=True, remembered=installed_record(self._cluster))
         for name, watch in self._watches.items():
-            if watch.in_step or (watch.failure == 404 and watch.kind.group):
+            was_never_listed = watch.kind.is_optional and not watch.ready
+            if watch.in_step:
                 found.known.add(name)
-            elif watch.failure == 403 and name not in _ESSENTIAL:
+            elif watch.failure == 403 and (watch.is_done_without or was_never_listed):  # so none of it is in the store
                 found.forbidden.add(name)
             else:
-                raise InputError(
-                    f"the watch of {name}s is behind" + (f": HTTP {watch.failure}" if watch.failure else "")
-                )
+                raise InputError(f"the watch of {name}s is behind: {cause_of(watch.failure)}")
         return found
+
+    def _check_quiet_watches(self) -> None:
+        if time.monotonic() - self._checked_at < _FRESH_SECONDS:
+            return
+        quiet = [watch for watch in self._watches.values() if watch.in_step and watch.age >= _FRESH_SECONDS]
+        with ThreadPoolExecutor(len(self._watches)) as threads:
+            list(threads.map(self._check, quiet))
+        self._checked_at = time.monotonic()
+
+    @staticmethod
+    def _check(watch: Watch) -> None:
+        try:
+            watch.check()
+        except ClusterError as error:
+            # The API server sends no bookmarks for Events, so even a live watch of them gets too old to ask about.
+            if (watch.kind.name, error.status) != ("Event", 410):
+                raise
 
 
 class Settings(NamedTuple):
@@ -76,6 +95,7 @@ class Monitor:
         self.metrics, self.settings = Metrics(), settings
         self.latest: Outcome | str = "the cluster has not been read yet"
         self.watching = Watching(cluster, stop)
+        self.metrics.registry.register(WatchMetrics(cluster.watches))
         self._cluster, self._clock, self._events = cluster, IdleClock(), Events(cluster)
         pause = _TURNS_AFTER_A_REFUSAL * settings.interval
         self._evictor = Evictor(cluster, self._events, self.metrics, pause)

@@ -50,8 +50,9 @@ class RecordKeeper:
         self._watch.start()
 
     @property
-    def has_tried(self) -> bool:
-        return self._watch.ready or self._watch.failure is not None
+    def has_read(self) -> bool:
+        """A record that turns out to be missing counts as read."""
+        return self._watch.ready
 
     def keep_groups(self) -> None:
         if not self._watch.in_step:  # the watch has said why
@@ -62,7 +63,12 @@ class RecordKeeper:
         if damaged := self._memory.stored.damaged:
             self._say_once(f"can't read {listed(damaged)}; remove that key")
         now = self._cluster.now().timestamp()
-        if now < self._retry_at or not (changes := self._memory.changes(now)):
+        if now < self._retry_at:
+            return
+        changes = self._memory.changes(now)
+        if self._memory.is_full:
+            self._say_once("it is full, so groups are left out, those seen longest ago first")
+        if not changes:
             return
         try:
             # The watch brings the result. The answer to this call could be older than what the watch has seen.

@@ -33,7 +33,9 @@ class Watches:
 
     @property
     def have_tried(self) -> bool:
-        return all(watch.ready or watch.failure is not None for watch in self._watches.values())
+        """Whether the record has been read, or refused: a lack of rescue's rights must not stop admission."""
+        record = self._watches["ConfigMap"]
+        return record.ready or record.was_refused
 
     @property
     def are_in_step(self) -> bool:

@@ -93,12 +93,11 @@ def collect_live(cluster: Cluster, progress: Progress, kinds: Iterable[Kind] = K
                 raise InputError(
                     f"{cluster.name}: no node could be read; check who you are signed in as: {error}"
                 ) from None
-            if error.status == 403:
-                found.forbidden.add(kind.name)
-                continue
-            if not (kind.group and error.status == 404):
+            if error.status != 403:
                 raise
-        found.known.add(kind.name)
+            found.forbidden.add(kind.name)
+        else:
+            found.known.add(kind.name)
     return found
 
 

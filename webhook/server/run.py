@@ -4,7 +4,6 @@ import gc
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +11,7 @@ from datetime import datetime
 from webhook import __version__
 from webhook.capacity.remembered import Memory
 from webhook.cluster.client import Cluster, ClusterError
+from webhook.cluster.health import WatchMetrics, unseen
 from webhook.cluster.watch import Controller, Watch, start_watches, watch_object
 from webhook.decision.engine import decide
 from webhook.decision.result import Decision
@@ -78,6 +78,7 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     built = _follow_policy(state, source, listed, stop)
     state.snapshot.assume_quotas_everywhere()
     if cluster:
+        _report_on_watches(state, cluster, stop)
         _watch_quotas_for_packing(state, cluster, stop)
     if cluster and options.keeper:
         state.has_backstop = options.keeper.backstop
@@ -134,11 +135,24 @@ def _watch(
     """The result says whether all that the policy is built from has been listed."""
     watches = start_watches(cluster, state.snapshot, stop)
     text = "Since the node watch last heard from the API server."
-    state.metrics.gauge("snapshot_age_seconds", text, lambda: time.monotonic() - watches["Node"].heard_at)
+    state.metrics.gauge("snapshot_age_seconds", text, lambda: watches["Node"].age)
     record = installed and RecordKeeper(cluster, installed.namespace, record_name(installed.registration), memory, stop)
     if record:
         repeat(record.keep_groups, lambda error: log_bug(error, state.metrics), stop)
-    return lambda: all(watch.ready for watch in watches.values()) and (not record or record.has_tried)
+    return lambda: all(watch.ready for watch in watches.values()) and (not record or record.has_read)
+
+
+def _report_on_watches(state: State, cluster: Cluster, stop: threading.Event) -> None:
+    """A replica that loses a watch stays ready, since what it saw last guards better than no replica does."""
+    state.metrics.registry.register(WatchMetrics(cluster.watches))
+
+    def note_lost_watches() -> None:
+        if resources := unseen(cluster.watches):
+            state.problems["watches"] = f"a replica can't see {resources}; its log says why, under watch-failed"
+        else:
+            state.problems.pop("watches", None)
+
+    repeat(note_lost_watches, lambda error: log_bug(error, state.metrics), stop)
 
 
 def _watch_quotas_for_packing(state: State, cluster: Cluster, stop: threading.Event) -> None:
@@ -192,15 +206,19 @@ def _follow_policy(
 
     def refresh_policy() -> None:
         # Half a list would show GPU nodes and no CPU ones.
-        while not (listed() or stop.wait(0.02)):
-            pass
-        try:
-            source.refresh()
-        finally:
-            built.set()
+        while not listed():
+            if stop.wait(0.02):
+                return
+        source.refresh()
+        state.problems.pop("discovery", None)
+        built.set()
 
-    state.readiness["the list of nodes"] = built.is_set
-    repeat(refresh_policy, lambda error: log_bug(error, state.metrics), stop)
+    def failed(error: Exception) -> None:
+        state.problems["discovery"] = "a replica can't work out the cluster's pools; its log has the internal-error"
+        log_bug(error, state.metrics)
+
+    state.readiness["the cluster's pools"] = built.is_set
+    repeat(refresh_policy, failed, stop)
     return built
 
 

@@ -63,10 +63,14 @@ spec:
           labels: {severity: warning}
           annotations: {summary: "The policy file is bad, so the last good one is in use. Run accelgate verify."}
         - alert: AccelgateSnapshotStale
-          expr: accelgate_snapshot_age_seconds{ {{- $own -}} } > 600
-          for: 5m
+          {{- $both := printf "namespace=%q,service=~%q" .Release.Namespace (printf "%s|%s" $name (include "accelgate.monitor.name" .)) }}
+          # A watch that fails again and again may still hear something in between.
+          expr: |-
+            accelgate_watch_age_seconds{ {{- $both -}} } > 180
+            or increase(accelgate_watch_errors_total{ {{- $both -}} }[5m]) > 10
+          for: 10m
           labels: {severity: warning}
-          annotations: {summary: "A replica has lost its node watch."}
+          annotations: {summary: "A replica or the monitor has lost its watch of a resource. Its log says why."}
         - alert: AccelgateFencedPodsStuck
           expr: max(accelgate_stuck_pods{ {{- $own -}} ,fence="firm"}) > 0
           for: 10m
