@@ -27,6 +27,7 @@ from webhook.text import brief
 if TYPE_CHECKING:
     from webhook.cluster.watch import Watch
 
+ANSWER_SECONDS = 60
 _CONNECT_SECONDS = 5
 _WATCH_SECONDS = 90
 _OVERDUE_SECONDS = 10  # a watch that is silent this long after its end has a dead connection
@@ -69,6 +70,7 @@ class Cluster:
         self.host = _without_logins(settings.host)
         self._last_date = datetime.now(UTC), time.monotonic()  # the API server's time, and when we heard it
         self.name = context or self.host
+        self.read_seconds: float = ANSWER_SECONDS  # how long a GET waits, unless its caller says
         self.watches: list[Watch] = []  # all that have been started
         self._api = _api_client(settings, where)
         self._failures = (
@@ -120,8 +122,10 @@ class Cluster:
             time.sleep(pause)
         return response
 
-    def send(self, method: str, path: str, body: Any = None, seconds: float = 60, **query: object) -> Answer:
+    def send(self, method: str, path: str, body: Any = None, seconds: float | None = None, **query: object) -> Answer:
         """Any HTTP answer, a refusal too."""
+        if seconds is None:
+            seconds = self.read_seconds if method == "GET" else ANSWER_SECONDS
         with self._own_errors():
             response = self._open_patiently(method, path, query, body, seconds)
             data = response.data
@@ -132,14 +136,14 @@ class Cluster:
             return Answer(status, {"message": f"HTTP {response.status}, and not a Kubernetes answer"}, [])
         return Answer(response.status, parsed, list(map(_warning_text, response.headers.getlist("Warning"))))
 
-    def call(self, method: str, path: str, body: Any = None, seconds: float = 60, **query: Any) -> Json:
+    def call(self, method: str, path: str, body: Any = None, seconds: float | None = None, **query: Any) -> Json:
         answer = self.send(method, path, body, seconds, **query)
         if answer.status >= 400:
             message = f"{method} {path}: {brief(answer.body.get('message'), 300)}"
             raise ClusterError(message, answer.status, dig(answer.body, "metadata", "continue") or "")
         return answer.body
 
-    def get(self, path: str, seconds: float = 60) -> Json | None:
+    def get(self, path: str, seconds: float | None = None) -> Json | None:
         try:
             return self.call("GET", path, None, seconds)
         except ClusterError as error:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from webhook.cluster.client import Cluster, ClusterError, is_built_in
+from webhook.cluster.client import ANSWER_SECONDS, Cluster, ClusterError, is_built_in
 from webhook.kube.store import Kind, Store
 from webhook.log import log
 
@@ -147,13 +147,13 @@ class Watch(threading.Thread):
             self.ready = self.is_done_without = True
 
     def _say_once(self, level: str, event: str, detail: str, **fields: str) -> None:
-        if self._last_said != event + detail:
+        if self._last_said != event + detail and not self._stopping.is_set():
             self._last_said = event + detail
             log(level, event, kind=self.kind.name, **fields)
 
     def _list(self) -> None:
         summaries, version = {}, ""
-        for page in self._cluster.pages(self._path, self.kind.page_size, **self.kind.selectors):
+        for page in self._cluster.pages(self._path, self.kind.page_size, seconds=ANSWER_SECONDS, **self.kind.selectors):
             for raw in page["items"] or ():
                 key, summary = self.kind.key(raw), self.kind.summarise(raw)
                 known = self._store.get(self.kind.name, key)

@@ -36,6 +36,7 @@ _TURNS_AFTER_A_REFUSAL = 5
 class Watching:
     def __init__(self, cluster: Cluster, stop: threading.Event) -> None:
         self.store = Store(kind._replace(is_optional=kind.name not in _ESSENTIAL) for kind in KINDS)
+        cluster.read_seconds = _ANSWER_SECONDS  # a turn that hangs in a read would still count as readable
         self._cluster, self._checked_at = cluster, time.monotonic()
         self._watches = start_watches(cluster, self.store, stop)
 
@@ -45,7 +46,7 @@ class Watching:
 
     def collected(self) -> Collected:
         """Raises rather than return what may be stale."""
-        self._cluster.call("GET", "/version", None, _ANSWER_SECONDS)
+        self._cluster.call("GET", "/version")
         self._check_quiet_watches()
         found = Collected(self._cluster.name, self.store, live=True, remembered=installed_record(self._cluster))
         for name, watch in self._watches.items():
