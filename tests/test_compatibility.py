@@ -16,6 +16,7 @@ from webhook.capacity.instances import instance_table
 
 EXAMPLES = ["demo", "eksctl-spot", "elastic-inference", "flyte", "shared-cluster", "trainium-efa"]
 TABLE, ADDED_FAMILIES = "webhook/policy/instance-types.csv", ("g2.", "g3.", "g3s.")
+FLYTE = "examples/flyte/policy.yaml"
 OPTIONS = """
 import json, typer.main, webhook.cli
 print(json.dumps([
@@ -32,7 +33,7 @@ from webhook.decision.result import Decision
 from webhook.kube.snapshot import Snapshot
 from webhook.policy.load import load_policy
 pod, node = json.loads(sys.argv[1])
-snapshot, policy = Snapshot(), load_policy("examples/flyte/policy.yaml")
+snapshot, policy = Snapshot(), load_policy(sys.argv[2])
 snapshot.put("Node", node)
 decision = decide(pod=pod, namespace="team", requester="me", policy=policy, snapshot=snapshot)
 verdict, reasons, patch = decision
@@ -59,6 +60,12 @@ def python(tree, *arguments):
     return json.loads(done.stdout)
 
 
+def upgraded(policy, folder):
+    """By the changelog's step for a policy that declares pools."""
+    (folder / "policy.yaml").write_text(json.dumps({"steering": "declared"} | yaml.safe_load(policy.read_text())))
+    return folder / "policy.yaml"
+
+
 def paths(value, prefix=""):
     if isinstance(value, list):
         return {path for item in value for path in paths(item, prefix)}
@@ -74,18 +81,20 @@ def test_every_flag_keeps_its_variable_and_default(released):
 
 
 @pytest.mark.parametrize("raw", [pod({GPU: 4}), pod(tolerations=EVERYTHING), pod(nodeName="gpu")])
-def test_a_program_that_imports_the_engine_gets_the_same_answer(released, raw):
+def test_a_program_that_imports_the_engine_gets_the_same_answer(released, raw, tmp_path):
     given = json.dumps([raw, node("gpu", "g5.xlarge")])
-    assert python(ROOT, "-c", LIBRARY, given) == python(released, "-c", LIBRARY, given)
+    old = python(released, "-c", LIBRARY, given, released / FLYTE)
+    assert python(ROOT, "-c", LIBRARY, given, upgraded(released / FLYTE, tmp_path)) == old
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_a_stored_policy_gives_the_same_pods_and_report_keys(released, example, tmp_path):
     folder = released / "examples" / example
-    upgraded = tmp_path / "policy.yaml"  # by the changelog's step
-    upgraded.write_text(json.dumps({"steering": "declared"} | yaml.safe_load((folder / "policy.yaml").read_text())))
     command = ["-m", "webhook", "check", folder / "workloads.yaml", "-o", "json", "--policy"]
-    old, new = python(released, *command, folder / "policy.yaml"), python(ROOT, *command, upgraded)
+    old, new = (
+        python(released, *command, folder / "policy.yaml"),
+        python(ROOT, *command, upgraded(folder / "policy.yaml", tmp_path)),
+    )
     assert paths(old) <= paths(new)
     for before, after in zip(old["results"], new["results"], strict=True):
         assert (after["verdict"], after["pod"]["spec"]) == (before["verdict"], before["pod"]["spec"])
@@ -98,10 +107,10 @@ def test_the_scan_keeps_its_keys(released, tmp_path):
     assert {".nodes.heldBy", ".findings.fix", ".unchecked.kind"} <= paths(old) <= paths(new)
 
 
-def served_surface(tree, log):
+def served_surface(tree, policy, log):
     """Its routes, its metrics with their labels, and the keys of its log lines and answers."""
     program = [sys.executable, "-c", f"import sys; sys.path[0] = {str(tree)!r}; import webhook.__main__"]
-    with Server(["serve", "--policy", ROOT / "examples/flyte/policy.yaml"], log, program=program) as server:
+    with Server(["serve", "--policy", policy], log, program=program) as server:
         server.wait_until_ready()
         surface = set(server.http.get("/openapi.json").json()["paths"])
         for route in [f"/{call}/{mode}" for call in ("mutate", "validate") for mode in ("enforce", "warn", "audit")]:
@@ -114,7 +123,8 @@ def served_surface(tree, log):
 
 
 def test_the_server_keeps_its_routes_metrics_and_log_keys(released, tmp_path):
-    old, new = served_surface(released, tmp_path / "old"), served_surface(ROOT, tmp_path / "new")
+    old = served_surface(released, released / FLYTE, tmp_path / "old")
+    new = served_surface(ROOT, upgraded(released / FLYTE, tmp_path), tmp_path / "new")
     assert {"/readyz", "log.requester", "accelgate_policy_file_valid[]"} <= old <= new
 
 
