@@ -185,7 +185,7 @@ def _unknown_volume(volumes: list[PodVolume]) -> Doubt | None:
 
 
 def _unseen_zones(needs: Needs, places: Sequence[Place]) -> list[str]:
-    """Return the pod's requirements on its zone, if they are all that keeps it from a CPU place."""
+    """Return the pod's requirements on its zone, if they are all that rules out a CPU place."""
 
     def is_on_location(need: Requirement) -> bool:
         return canonical(need.key) in LOCATION_KEYS
@@ -196,7 +196,7 @@ def _unseen_zones(needs: Needs, places: Sequence[Place]) -> list[str]:
     zones = [str(need) for need in needs.selection.requirements if is_on_location(need)]
     selector, terms = needs.selection
     anywhere = needs._replace(selection=Selection(in_any_zone(selector), list(map(in_any_zone, terms))))
-    return zones if zones and any(fit(anywhere, place).is_sure_but_for_room for place in places) else []
+    return zones if zones and any(fit(anywhere, place).answer is not Answer.NO for place in places) else []
 
 
 def _cpu_places_as_seen(policy: Policy, fence: Affinity) -> tuple[Pool, ...]:
