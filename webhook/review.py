@@ -19,7 +19,8 @@ API_VERSION = "admission.k8s.io/v1"
 PROBE_ANNOTATION = "accelgate.io/verify"
 # It also gets one that starts like this for each thing that is wrong with the replica.
 PROBLEM = "accelgate: problem: "
-BAD_POLICY_FILE = "the last good policy stays in use: "  # how one such problem starts
+CAN_RESCUE = "accelgate: rescue is ready"  # and this one, while that holds
+BAD_POLICY_FILE = "the last good policy stays in use: "  # how one problem starts
 
 
 _WORKLOADS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Job", "CronJob")

@@ -97,7 +97,12 @@ def test_a_pod_that_asks_by_annotation_waits_for_the_webhook(plane, new_namespac
 def test_it_denies_nothing_that_the_running_webhook_admits(plane, new_namespace):
     crowded = {"accelgate.io/model": "t4", "filler": "x" * (256 * 1024 - 30)}
     too_long = required(*[[need(PRESENT, "Exists"), need(f"key-{number}", "Exists")] for number in range(200)])
-    unusual = [pod(annotations=crowded), pod(affinity=too_long), *ASKING]
+    unusual = [
+        pod(annotations=crowded),
+        pod(affinity=too_long),
+        pod(affinity=too_long, runtimeClassName="nvidia"),
+        *ASKING,
+    ]
     generated, admitted = examples(pods(), 600), 0
     namespaces = [new_namespace(mode) for mode in ("enforce", "redirect", "warn")]
     add_nodes(plane, [node("launched", "g5.xlarge", {"karpenter.sh/nodepool": "gpu"})])

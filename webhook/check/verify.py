@@ -13,7 +13,7 @@ from webhook.kube.quantity import parse_quantity
 from webhook.kube.selectors import label_selector_matches
 from webhook.policy.load import parse_settings
 from webhook.registration.objects import BACKSTOPS, BINDINGS, MUTATING, SECRET_ANNOTATION, VALIDATING, installed_policy
-from webhook.review import PROBE_ANNOTATION, PROBLEM, probe_answer
+from webhook.review import CAN_RESCUE, PROBE_ANNOTATION, PROBLEM, probe_answer
 from webhook.text import brief, nearest, quoted
 from webhook.tls.certificates import from_pem, now
 from webhook.tls.shared_ca import bundle_of, secret_field
@@ -42,6 +42,7 @@ class Probe(NamedTuple):
     seconds: float
     problems: list[str]  # as the replicas that answered report them
     pod: Json  # as it was admitted
+    can_rescue: bool
 
 
 def probe(cluster: Cluster, namespace: str, pod: Json | None = None) -> Probe:
@@ -63,7 +64,7 @@ def probe(cluster: Cluster, namespace: str, pod: Json | None = None) -> Probe:
     }
     refusal = str(answer.body.get("message")) if answer.status >= 400 else ""
     problems = [warning.removeprefix(PROBLEM) for warning in answer.warnings if warning.startswith(PROBLEM)]
-    return Probe(modes, refusal, time.monotonic() - started, problems, answer.body)
+    return Probe(modes, refusal, time.monotonic() - started, problems, answer.body, CAN_RESCUE in answer.warnings)
 
 
 class Outcome(NamedTuple):

@@ -160,11 +160,17 @@ def workload_of(metadata: Metadata) -> tuple[str, str] | None:
 
 
 def is_of_a_service(metadata: Metadata) -> bool:
-    """Whether the pod belongs to a Deployment, or to a built-in controller that replaces its pods as one does."""
+    """Whether a built-in controller replaces the pod, as a Deployment's ReplicaSet does."""
     owner = controller_of(metadata) or {}
     is_built_in = "." not in str(dig(owner, "apiVersion"))  # OpenKruise has a StatefulSet of its own
     is_of_a_rollout = _ARGO_ROLLOUT_LABEL in (metadata.get("labels") or ())
-    return owner.get("kind") in ("Deployment", *REPLACING_KINDS) and is_built_in and not is_of_a_rollout
+    return owner.get("kind") in REPLACING_KINDS and is_built_in and not is_of_a_rollout
+
+
+def is_surely_of_a_service(metadata: Metadata) -> bool:
+    """A ReplicaSet that is no Deployment's may be an operator's, and the pod doesn't show that."""
+    kind, _ = workload_of(metadata) or ("", "")
+    return is_of_a_service(metadata) and kind != "ReplicaSet"
 
 
 def owned_by_daemonset(metadata: Metadata) -> bool:

@@ -46,7 +46,8 @@ def replacement_fails(cluster: Cluster, pod: ScannedPod, node: AcceleratorNode, 
         return "its replacement would not be firmly fenced"
     if new.summary.node or new.running.uses_device or Constraints.of(new.spec).can_run_on(node.node):
         return "its replacement would not be kept off accelerator nodes"
-    return next(filter(None, (move.objection_to(stray, new.running) for stray in siblings)), "")
+    objections = (move.objection_to(stray, new.running, can_rescue=answer.can_rescue) for stray in siblings)
+    return next(filter(None, objections), "")
 
 
 def _pod_from(controller: Json) -> Json:

@@ -42,8 +42,11 @@ class Move:
         self._source, self._homes, self._facts = source, homes, facts
         self._launches: list[_Launch] = []
 
-    def objection_to(self, stray: ScannedPod, replacement: Running) -> str:
-        """Take the replacement's room, and return what speaks against evicting the stray, if anything does."""
+    def objection_to(self, stray: ScannedPod, replacement: Running, *, can_rescue: bool = True) -> str:
+        """Take the replacement's room, and return what speaks against evicting the stray, if anything does.
+
+        Only the webhook knows whether rescue works, and it is asked just before an eviction.
+        """
         homes, arch = self._homes, self._source.node.labels.get(ARCH, "")
         if replacement.view.spec.get("schedulingGates"):
             return "its replacement would wait for a scheduling gate"
@@ -63,6 +66,8 @@ class Move:
             return f"its replacement could preempt a pod on {node}; make room there, or use preemptionPolicy: Never"
         if not is_of_a_service(stray.metadata):
             return f"{_NEEDS_A_NODE}, and rescue can't help its kind of controller if none comes"
+        if not can_rescue:
+            return f"{_NEEDS_A_NODE}, and rescue is off or lacks its rights, so nothing would help if none comes"
         return self._why_too_dear(needs, new_node)
 
     def _where_it_could_preempt(self, needs: Needs, replacement: Running) -> str:

@@ -9,16 +9,19 @@ from webhook.check.report import Assumptions, judge_all
 from webhook.decision.existing import decide_update, moves, restoring_patch
 from webhook.decision.plan import mark_as_seen
 from webhook.decision.result import AUDIT, ENFORCE, PATCHING_MODES, REDIRECT, WARN, Code, Decision, Verdict
+from webhook.decision.size import is_too_long
 from webhook.documents.reader import check_value_count
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import display_name, metadata_of
 from webhook.kube.schema import POD, conform
+from webhook.kube.selectors import required_terms
 from webhook.kube.snapshot import Snapshot
 from webhook.log import log
 from webhook.policy.model import Policy
 from webhook.registration.unseen import asking_annotations
 from webhook.review import (
+    CAN_RESCUE,
     MUTATE,
     PROBE_ANNOTATION,
     PROBLEM,
@@ -72,11 +75,14 @@ def _admit_creation(state: State, request: Request, pod: Json, webhook: str, mod
     ):
         with_patch(response, mark_as_seen(pod))
     if request.dry_run and dig(pod, "metadata", "annotations", PROBE_ANNOTATION):
-        problems = [
-            PROBLEM + brief(text, 250) for each in list(state.problems.values()) for text in each.splitlines()[:3]
-        ]
-        response.setdefault("warnings", []).extend([probe_answer(webhook, mode), *problems])
+        response.setdefault("warnings", []).extend(_probe_warnings(state, webhook, mode))
     return _finish(state, request, pod, decision, response, webhook, mode, started)
+
+
+def _probe_warnings(state: State, webhook: str, mode: str) -> list[str]:
+    """Return what `verify` and the monitor learn from a replica."""
+    problems = [PROBLEM + brief(line, 250) for text in list(state.problems.values()) for line in text.splitlines()[:3]]
+    return [probe_answer(webhook, mode), *([CAN_RESCUE] if state.snapshot.can_rescue else []), *problems]
 
 
 def _needs_a_mark(pod: Json, decision: Decision, mode: str, policy: Policy) -> bool:
@@ -84,9 +90,11 @@ def _needs_a_mark(pod: Json, decision: Decision, mode: str, policy: Policy) -> b
     annotations = dig(pod, "metadata", "annotations") or ()
     if mode in PATCHING_MODES and not policy.derived(asking_annotations).isdisjoint(annotations):
         return True
+    if mode != ENFORCE:
+        return False
     # An aimed pod is marked too, so that the denial is the webhook's own. So is one that was too long to judge.
-    is_unjudged = any(reason.code is Code.NO_SAFE_FENCE for reason in decision.reasons)
-    return mode == ENFORCE and (decision.verdict is Verdict.REJECTED or is_unjudged)
+    spec = pod["spec"]
+    return decision.verdict is Verdict.REJECTED or is_too_long(spec.get("nodeSelector") or {}, required_terms(spec))
 
 
 def _admit_update(
