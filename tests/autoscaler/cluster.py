@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 from typing import NamedTuple
 
 import yaml
@@ -90,6 +91,13 @@ class Cluster:
         self.release.wait_until_called(self.guarded)
         self.wait_until_in_force()
 
+    def offer(self, instance_types):
+        """Start Karpenter anew, with this catalogue."""
+        (self.plane.folder / "instance-types.json").write_text(json.dumps(instance_types))
+        self.karpenter.kill()
+        self.karpenter.start()
+        self.karpenter.wait_until_ready()
+
     def run(self, namespace, *deployments):
         """Start them together. Returns their outcomes by name."""
         with self.karpenter.paused():
@@ -123,10 +131,13 @@ class Cluster:
         return Outcome(pods, [nodes.get(pod["spec"].get("nodeName")) for pod in pods], trouble)
 
     def _settled(self, namespace):
+        return self.is_at_rest([pod for pod in pods_in(self.plane, namespace) if pod["status"]["phase"] != "Running"])
+
+    def is_at_rest(self, waiting):
+        """Whether no node is on its way, and Karpenter has given up on these pods."""
         claims = self._launched()
         if claims is None:
             return False
-        waiting = [pod for pod in pods_in(self.plane, namespace) if pod["status"]["phase"] != "Running"]
         # A refusal counts only with no node on its way. The first may come from a try that began before that.
         return not waiting or all(self._refused_anew(waiting) and self._launched() == claims for _ in range(2))
 
