@@ -1,39 +1,20 @@
 """`check --live`: what a mode would do to a cluster's workloads, and which mode each namespace can be given."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
-from urllib.parse import quote
 
 from webhook.check import argo
-from webhook.check.find import OPERATOR_KINDS, is_built_in
+from webhook.check.find import is_built_in
+from webhook.check.live_reader import Forbidden, Reader
+from webhook.check.live_workloads import Owners, pod_sources
 from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, Library, Result, judge_all
-from webhook.cluster.client import Cluster, ClusterError
 from webhook.decision.result import ENFORCE, FENCING_MODES, REDIRECT, WARN, Code, Verdict
-from webhook.errors import InputError
 from webhook.kube import Json, dig
-from webhook.kube.pods import controller_of, metadata_of
-from webhook.kube.snapshot import Snapshot
 from webhook.policy.model import Policy, with_discovery
 from webhook.registration.groups import installed_record
-
-_WORKLOADS = {
-    "Deployment": "apps/v1",
-    "StatefulSet": "apps/v1",
-    "DaemonSet": "apps/v1",
-    "CronJob": "batch/v1",
-    "ReplicaSet": "apps/v1",
-    "ReplicationController": "v1",
-    "Job": "batch/v1",
-}
-
-# How the kinds that we read say that they have ended, in a phase or in a condition.
-_ENDED = ("succeeded", "complete", "completed", "failed", "error")
-_PHASES = (("phase",), ("applicationState", "state"), ("jobDeploymentStatus",), ("state", "phase"))
-_RUN_ONCE = ("Pod", "Workflow", "SparkApplication", "JobSet")  # besides each kind of job
 
 # An owner with several kinds of pod gets the first of these that any has.
 _WORST_FIRST = (
@@ -45,188 +26,6 @@ _WORST_FIRST = (
     Verdict.UNTOUCHED,
     Verdict.EXEMPT,
 )
-
-
-class Forbidden(NamedTuple):
-    resource: str
-    namespace: str  # empty for a resource that has none
-
-
-class Reader:
-    def __init__(self, cluster: Cluster, only: str | None) -> None:
-        self.cluster, self.only = cluster, only
-        self.forbidden: list[Forbidden] = []
-        self.errors: list[str] = []
-        self.namespaces = {it["metadata"]["name"]: it for it in self._read_namespaces()}
-
-    def items(self, base: str, plural: str, *, namespaced: bool = True) -> Iterator[Json]:
-        """From the whole cluster at once, or failing that from each namespace that allows it."""
-        if not (namespaced and self.only):
-            try:
-                yield from self.cluster.items(f"{base}/{plural}")
-                return
-            except ClusterError as error:
-                _raise_unless_forbidden(error)
-        if not namespaced:
-            self.forbidden.append(Forbidden(plural, ""))
-        for name in self.namespaces if namespaced else ():
-            try:
-                yield from self.cluster.items(f"{base}/namespaces/{quote(name, safe='')}/{plural}")
-            except ClusterError as error:
-                _raise_unless_forbidden(error)
-                self.forbidden.append(Forbidden(plural, name))
-
-    def snapshot(self) -> Snapshot:
-        """What the server's watches would hold."""
-        snapshot = Snapshot()
-        for kind in snapshot.kinds.values():
-            if not kind.on_demand and (base := self.cluster.base_of(kind)):
-                snapshot.served.add(kind.name)
-                try:
-                    for raw in self.items(base, kind.plural, namespaced=kind.namespaced):
-                        snapshot.put(kind.name, raw)
-                except ClusterError as error:
-                    if error.status != 404:  # its group is there for other kinds
-                        raise
-        return snapshot
-
-    def operators_objects(self) -> Iterator[Json]:
-        for version, resource in self._operators_resources():
-            try:
-                for raw in self.items(f"/apis/{version}", resource["name"], namespaced=resource["namespaced"]):
-                    raw["metadata"].pop("managedFields", None)
-                    yield raw | {"apiVersion": version, "kind": resource["kind"]}
-            except ClusterError as error:
-                if not error.status:
-                    raise
-                self.errors.append(f"can't list {resource['name']}: {error}")  # its conversion webhook may be down
-
-    def _operators_resources(self) -> Iterator[tuple[str, Json]]:
-        """Each installed kind that is known to make pods, in the first of its group's versions that has it."""
-        for group in dig(self.cluster.get("/apis"), "groups") or ():
-            wanted = set(OPERATOR_KINDS.get(group["name"], ()))
-            for version in (each["groupVersion"] for each in group["versions"] if wanted):
-                for resource in dig(self.cluster.get(f"/apis/{version}"), "resources") or ():
-                    if resource["kind"] in wanted and "/" not in resource["name"]:
-                        wanted.remove(resource["kind"])
-                        yield version, resource
-
-    def _read_namespaces(self) -> list[Json]:
-        try:
-            if not self.only:
-                return list(self.cluster.items("/api/v1/namespaces"))
-            found = self.cluster.get(f"/api/v1/namespaces/{quote(self.only, safe='')}")
-        except ClusterError as error:
-            _raise_unless_forbidden(error)
-            if not self.only:
-                raise InputError("you may not list namespaces; name yours with -n") from None
-            return [{"metadata": {"name": self.only}}]
-        if not found:
-            raise InputError(f"there is no namespace {self.only}; kubectl get namespaces lists them")
-        return [found]
-
-
-def _raise_unless_forbidden(error: ClusterError) -> None:
-    if error.status != 403:
-        raise error
-
-
-def owner_of(raw: Json) -> Json | None:
-    owner = controller_of(metadata_of(raw))
-    return dict(owner) if owner else None
-
-
-class Owners:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._above: dict[str, Json | None] = {}  # by uid
-        self._listed: set[tuple[str, str, str]] = set()
-        self._resources: dict[str, list[Json]] = {}
-
-    def add(self, raw: Json) -> None:
-        self._above[raw["metadata"]["uid"]] = owner_of(raw)
-
-    def top(self, raw: Json) -> Json:
-        """A reference: its kind, name and uid. It is the highest that we may read."""
-        metadata = raw["metadata"]
-        top, seen = {"kind": raw["kind"], "name": metadata["name"], "uid": metadata["uid"]}, set()
-        while top["uid"] not in seen and (above := self._above.get(top["uid"])):
-            if (above["apiVersion"], above["kind"]) == ("v1", "Node"):  # of a mirror pod
-                break
-            seen.add(top["uid"])
-            top = above
-            if top["uid"] not in self._above:
-                self._list(top["apiVersion"], top["kind"], metadata.get("namespace", ""))
-        return top
-
-    def _list(self, version: str, kind: str, namespace: str) -> None:
-        """An operator's objects, such as the Workflows of a CronWorkflow. They only group the report."""
-        if "." not in version or (version, kind, namespace) in self._listed:
-            return
-        self._listed.add((version, kind, namespace))
-        base = f"/apis/{quote(version)}"
-        try:
-            if version not in self._resources:
-                self._resources[version] = dig(self._cluster.get(base), "resources") or []
-            for resource in self._resources[version]:
-                if resource["kind"] == kind and "/" not in resource["name"]:
-                    scope = f"/namespaces/{namespace}" if resource["namespaced"] else ""
-                    for each in self._cluster.items(f"{base}{scope}/{resource['name']}"):
-                        self.add(each)
-        except ClusterError as error:
-            if not error.status:
-                raise
-
-
-def pod_sources(reader: Reader, owners: Owners) -> list[Json]:
-    """Operators' and built-in workloads, and the pods that no built-in workload stands for."""
-    of_operators = []
-    for raw in reader.operators_objects():
-        owners.add(raw)
-        if not _is_over(raw):  # a busy cluster keeps thousands of finished workflows
-            of_operators.append(raw)
-    workloads = [raw for kind, version in _WORKLOADS.items() for raw in _objects(reader, kind, version, owners)]
-    uids = {raw["metadata"]["uid"] for raw in workloads}
-    pods = [raw for raw in _objects(reader, "Pod", "v1", owners) if dig(owner_of(raw), "uid") not in uids]
-    history = _history(workloads, uids)
-    current = [raw for raw in (*workloads, *pods) if not (_is_over(raw) or raw["metadata"]["uid"] in history)]
-    return of_operators + current
-
-
-def _objects(reader: Reader, kind: str, version: str, owners: Owners) -> Iterator[Json]:
-    for raw in reader.items("/api/v1" if version == "v1" else f"/apis/{version}", f"{kind.lower()}s"):
-        owners.add(raw)
-        if kind != "Pod":
-            raw["metadata"].pop("managedFields", None)  # half of its size
-        yield raw | {"apiVersion": version, "kind": kind}
-
-
-def _history(workloads: list[Json], uids: set[str]) -> set[str]:
-    """The empty ReplicaSets that earlier rollouts left. One that has replicas still replaces its pods."""
-    by_owner: dict[str, list[Json]] = {}
-    for raw in workloads:
-        if raw["kind"] == "ReplicaSet" and (owner := owner_of(raw)):
-            by_owner.setdefault(owner["uid"], []).append(raw)
-    history = set[str]()
-    for owner_uid, own in by_owner.items():
-        empty = sorted((raw for raw in own if dig(raw, "spec", "replicas") == 0), key=_creation_time)
-        # The newest stands for an owner at zero replicas whose template we don't read, such as a Rollout.
-        kept = owner_uid not in uids and len(empty) == len(own)
-        history.update(raw["metadata"]["uid"] for raw in (empty[:-1] if kept else empty))
-    return history
-
-
-def _creation_time(raw: Json) -> str:
-    return str(raw["metadata"].get("creationTimestamp"))
-
-
-def _is_over(raw: Json) -> bool:
-    if raw["metadata"].get("deletionTimestamp"):
-        return True
-    if raw["kind"] not in _RUN_ONCE and not raw["kind"].endswith("Job"):
-        return False
-    conditions = [it.get("type") for it in dig(raw, "status", "conditions") or () if it.get("status") == "True"]
-    return any(str(state).lower() in _ENDED for state in (*conditions, *(dig(raw, "status", *it) for it in _PHASES)))
 
 
 class Readiness(StrEnum):

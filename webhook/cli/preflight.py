@@ -3,7 +3,8 @@
 from dataclasses import replace
 from itertools import groupby
 
-from webhook.check.live import Preflight, Reader, Readiness, preflight, preflight_json
+from webhook.check.live import Preflight, Readiness, preflight, preflight_json
+from webhook.check.live_reader import Reader
 from webhook.check.report import live_report_json
 from webhook.check.verify import registrations
 from webhook.cli.check import print_result, tally, title
