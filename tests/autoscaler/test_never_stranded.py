@@ -24,7 +24,7 @@ from tests.builders import need
 from tests.cluster.helpers import dry_run
 from tests.outcomes import cases
 from tests.outcomes.cases import CPU_ZONE, ON_CPU_NODES, OTHER_CPU_ZONE
-from tests.outcomes.comparison import FIRM, Comparison, counts, faults
+from tests.outcomes.comparison import FIRM, Comparison, counts, faults, never_compared
 from webhook.kube import dig
 from webhook.kube.selectors import INSTANCE_TYPE
 
@@ -117,7 +117,8 @@ class TestGeneratedClusters:
         outcomes = Comparison(cluster.plane, cluster.release, LaunchedNodes(cluster), generated).run()
 
         print(f"\nseed {seed}, CPU NodePool: {sort}, {counts(outcomes)}")
-        assert not faults(outcomes), "\n".join(faults(outcomes))
+        print("not compared:", never_compared(outcomes), *faults(outcomes), sep="\n")
+        assert not faults(outcomes)
         assert counts(outcomes)["ran without"] > len(outcomes) / 3
         if not any(word in sort for word in NOT_FOR_USUAL_PODS):
             usual = [outcome for outcome in outcomes if set(outcome.case.traits) <= set(cases.USUAL)]

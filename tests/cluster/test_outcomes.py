@@ -13,7 +13,7 @@ from tests.autoscaler.builders import CATEGORY, ZONE, name_of
 from tests.builders import GPU, node
 from tests.outcomes import cases
 from tests.outcomes.cases import CPU_ZONE, GPU_NODE, GPU_ZONE, OTHER_CPU_ZONE
-from tests.outcomes.comparison import FIRM, Comparison, counts, faults
+from tests.outcomes.comparison import FIRM, Comparison, counts, faults, never_compared
 from webhook.kube import condition
 from webhook.kube.pods import pod_requests
 from webhook.kube.quantity import parse_amounts
@@ -84,7 +84,7 @@ class FixedNodes:
         """There are none."""
 
     def why_waiting(self, pod):
-        return condition(pod, "PodScheduled")["message"].partition(" preemption:")[0]
+        return condition(pod, "PodScheduled")["message"].partition(". ")[0]
 
     def lacks_only_room(self, pod):
         requests = pod_requests(pod["spec"])
@@ -122,7 +122,10 @@ def test_what_runs_without_accelgate_runs_with_it(plane, release, no_nodes, seed
     outcomes = Comparison(plane, release, world, generated).run()
 
     print(f"\nseed {seed}, CPU nodes lost: {fate} {zones}, {counts(outcomes)}")
-    assert not faults(outcomes), "\n".join(faults(outcomes))
+    print(*faults(outcomes), sep="\n")
+    assert not faults(outcomes)
+    if fate == "nothing":
+        assert never_compared(outcomes) == []
     assert counts(outcomes)["ran without"] > len(outcomes) / 2
     if CPU_ZONE not in zones:
         usual = [outcome for outcome in outcomes if set(outcome.case.traits) <= {*cases.USUAL, *cases.IN_A_CPU_ZONE}]

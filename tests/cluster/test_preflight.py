@@ -3,15 +3,18 @@
 import json
 
 import pytest
+import yaml
 
 from devcluster.objects import CRDS, add_nodes, apply, pods_in, settled_pods
 from devcluster.process import wait_for
-from devcluster.release import FAIL_CLOSED, NAMESPACE
-from tests.builders import EVERYTHING, GPU, GPU_TOLERATION, node, pod, pool, workload
+from devcluster.release import FAIL_CLOSED, GROUPS, NAMESPACE
+from tests.builders import EVERYTHING, GPU, GPU_TOLERATION, container, need, node, pod, pool, workload
 from tests.cluster.helpers import AIMED, create, wait_for_snapshot
 from tests.in_process import accelgate
+from tests.outcomes.cases import Case
 from tests.test_check_operators import STEPS, argo
 from webhook.check.find import OPERATOR_KINDS
+from webhook.kube.selectors import ZONE
 
 POLICY = {
     "steering": "open",
@@ -153,6 +156,91 @@ def test_claims_are_read(plane, release, new_namespace):
     assert named(preflight(plane.kubeconfig, "-n", team)[1], team, "accelerated") == ["Deployment/dra"]
 
 
+def group_node(name, instance_type, zone="a", **allocatable):
+    """It is the only node of a group of the same name."""
+    return node(name, instance_type, {"eks.amazonaws.com/nodegroup": name, ZONE: zone}, devices=allocatable)
+
+
+def sized(cpu, **spec):
+    return pod(containers=[container(requests={"cpu": cpu})], **spec)
+
+
+def codes(report, name):
+    return [reason["code"] for result in report["results"] if result["name"] == name for reason in result["reasons"]]
+
+
+@pytest.fixture
+def autoscaler_status(plane):
+    """Writes cluster-autoscaler's status, with one group."""
+    path, name = "/api/v1/namespaces/kube-system/configmaps", "cluster-autoscaler-status"
+
+    def write(group, size, maximum):
+        status = {"nodeGroups": [{"name": group, "health": {"cloudProviderTarget": size, "maxSize": maximum}}]}
+        plane.http.delete(f"{path}/{name}")
+        plane.call("POST", path, {"metadata": {"name": name}, "data": {"status": yaml.safe_dump(status)}})
+
+    yield write
+    plane.http.delete(f"{path}/{name}")
+
+
+def test_pods_that_must_leave_accelerator_nodes_need_room(plane, release, new_namespace, autoscaler_status):
+    release.forget_groups()
+    team, neighbour = new_namespace(), new_namespace()
+    add_nodes(plane, [group_node("gpu", "g5.4xlarge")])
+    apply(plane, team, [deployment("web", sized("2"), 2)])
+    settled_pods(plane, team, 2)
+    add_nodes(plane, [group_node("cpu", "m5.2xlarge", cpu="8")])
+
+    def readiness():
+        return preflight(plane.kubeconfig, "-n", team)[1]["namespaces"][team]
+
+    assert readiness() == "safe"
+
+    create(plane, neighbour, sized("5", nodeName="cpu")).raise_for_status()  # that leaves room for one of the two
+    _, report = preflight(plane.kubeconfig, "-n", team)
+    assert (report["namespaces"][team], codes(report, "web")[0]) == ("unsure", "may-stay-pending")
+
+    autoscaler_status("cpu", size=1, maximum=1)
+    assert readiness() == "unsure"
+    autoscaler_status("cpu", size=1, maximum=2)
+    assert readiness() == "safe"
+
+
+def test_a_group_that_is_only_remembered_is_not_counted_on(plane, release, new_namespace, autoscaler_status):
+    release.forget_groups()
+    team = new_namespace()
+    add_nodes(plane, [group_node("gpu", "g5.4xlarge"), group_node("cpu", "m5.2xlarge")])
+    apply(plane, team, [deployment("asleep", pod(), 0)])
+    wait_for(lambda: "cpu.m5.2xlarge" in (plane.call("GET", GROUPS).get("data") or {}), "the group to be recorded")
+    plane.call("DELETE", "/api/v1/nodes/cpu")
+    assert preflight(plane.kubeconfig, "-n", team)[1]["namespaces"] == {team: "unsure"}
+    autoscaler_status("cpu", size=0, maximum=3)
+    assert preflight(plane.kubeconfig, "-n", team)[1]["namespaces"] == {team: "safe"}
+
+
+def test_a_statefulset_is_judged_with_each_members_claim(plane, release, new_namespace):
+    release.forget_groups()
+    team = new_namespace()
+    add_nodes(plane, [group_node("gpu", "g5.4xlarge", zone="b"), group_node("cpu", "m5.2xlarge", zone="a")])
+    zones_of_members = {"near": "aa", "split": "ab"}
+    for name, zones in zones_of_members.items():
+        case = Case(name, team, "StatefulSet", replicas=2, port=0)
+        for ordinal, zone in enumerate(zones):
+            case.volume_place, claim_name = need(ZONE, "In", zone), f"data-{name}-{ordinal}"
+            plane.call("POST", "/api/v1/persistentvolumes", case.volume(claim_name))
+            plane.call("POST", f"/api/v1/namespaces/{team}/persistentvolumeclaims", case.claim(claim_name))
+        apply(plane, team, [case.manifest()])
+
+    _, report = preflight(plane.kubeconfig, "-n", team)
+    assert (report["namespaces"], named(report, team, "fenced")) == (
+        {team: "safe"},
+        ["StatefulSet/near", "StatefulSet/split"],
+    )
+    assert ("soft" in codes(report, "near"), "soft" in codes(report, "split")) == (False, True)
+    text = accelgate("check", "--live", "--kubeconfig", plane.kubeconfig, "-n", team).stdout
+    assert f"With a soft fence, and so free to stay on accelerator nodes: {team}/StatefulSet/split\n" in text
+
+
 def test_a_namespace_that_it_may_not_read_is_not_called_safe(plane, release, new_namespace, tmp_path):
     own, other = new_namespace(), new_namespace()
     apply(plane, other, [deployment("hidden", AIMED, 0)])
@@ -175,7 +263,9 @@ def test_a_namespace_that_it_may_not_read_is_not_called_safe(plane, release, new
     assert (done.returncode, done.stdout.splitlines()[-1]) == (2, "Safe to switch to enforce: none")
     assert "Forbidden to list nodes" in done.stdout
 
-    allow("", "ClusterRole", ["namespaces", "nodes", "nodepools", "deviceclasses"])
+    allow(
+        "", "ClusterRole", ["namespaces", "nodes", "nodepools", "deviceclasses", "persistentvolumes", "storageclasses"]
+    )
     status, report = preflight(kubeconfig, "--policy", policy)
     assert (status, report["namespaces"][own], report["namespaces"][other]) == (2, "safe", "unsure")
     assert {"resource": "deployments", "namespace": other} in report["forbidden"]
@@ -235,7 +325,7 @@ def test_it_reads_pipelines_between_their_runs_and_says_which_mode_would_do(plan
     )
 
     # Who may read everything but the pipelines is not told that a namespace is safe.
-    groups = ["", "apps", "batch", "resource.k8s.io", "karpenter.sh", "admissionregistration.k8s.io"]
+    groups = ["", "apps", "batch", "storage.k8s.io", "resource.k8s.io", "karpenter.sh", "admissionregistration.k8s.io"]
     role, base = {"name": f"{sound}-no-argo"}, "/apis/rbac.authorization.k8s.io/v1/clusterrole"
     rule = {"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]}
     plane.call("POST", f"{base}s", {"metadata": role, "rules": [rule]})

@@ -63,21 +63,19 @@ class Case:
             pod_spec["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": self.claim_names[0]}}]
         return made
 
-    def volumes_and_claims(self):
-        """Each pair is bound already, as an earlier run of the workload would have left it."""
-        for name in self.claim_names:
-            volume = {
-                "accessModes": _CLAIM["accessModes"],
-                "capacity": _CLAIM["resources"]["requests"],
-                "csi": {"driver": "disks.example.com", "volumeHandle": name},
-                "claimRef": {"namespace": self.namespace, "name": name},
-                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [self.volume_place]}]}},
-            }
-            bound = {"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
-            yield (
-                {"metadata": {"name": name}, "spec": volume},
-                {"metadata": bound, "spec": _CLAIM | {"volumeName": name}},
-            )
+    def volume(self, claim_name):
+        """It is kept for its claim, as an earlier run of the workload would have left it."""
+        spec = {
+            "accessModes": _CLAIM["accessModes"],
+            "capacity": _CLAIM["resources"]["requests"],
+            "csi": {"driver": "disks.example.com", "volumeHandle": claim_name},
+            "claimRef": {"namespace": self.namespace, "name": claim_name},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [self.volume_place]}]}},
+        }
+        return {"metadata": {"name": claim_name}, "spec": spec}
+
+    def claim(self, name):
+        return {"metadata": {"name": name}, "spec": _CLAIM | {"volumeName": name}}
 
 
 _CLAIM = {"accessModes": ["ReadWriteMany"], "storageClassName": "", "resources": {"requests": {"storage": "1Gi"}}}

@@ -53,6 +53,11 @@ def counts(outcomes):
     }
 
 
+def never_compared(outcomes):
+    """Return the cases with a single trait that didn't run without accelgate, and so show nothing."""
+    return [str(outcome.case) for outcome in outcomes if len(outcome.case.traits) == 1 and not outcome.ran_without]
+
+
 def faults(outcomes):
     return [f"{outcome.case} [{outcome.fence}]: {fault}" for outcome in outcomes for fault in outcome.faults]
 
@@ -187,12 +192,21 @@ class Comparison:
         self.outcomes[case.name].faults.append(f"{fault}: {self._complaints(pods)}")
 
     def _create_namespaces_and_volumes(self):
+        claims = [(case, name) for case in self.cases for name in case.claim_names]
+        for case, name in claims:
+            self.plane.call("POST", "/api/v1/persistentvolumes", case.volume(name))
         for case in self.cases:
             if not self.plane.http.get(f"/api/v1/namespaces/{case.namespace}").is_success:
                 create_namespace(self.plane, case.namespace)
-            for volume, claim in case.volumes_and_claims():
-                self.plane.call("POST", "/api/v1/persistentvolumes", volume)
-                self.plane.call("POST", f"/api/v1/namespaces/{case.namespace}/persistentvolumeclaims", claim)
+        for case, name in claims:
+            self.plane.call("POST", f"/api/v1/namespaces/{case.namespace}/persistentvolumeclaims", case.claim(name))
+
+        def are_bound():
+            stored = self.plane.call("GET", "/api/v1/persistentvolumeclaims")["items"]
+            bound = {name_of(claim) for claim in stored if claim["status"]["phase"] == "Bound"}
+            return all(name in bound for _, name in claims)
+
+        _wait_for(are_bound, "the claims to be bound")
 
     def _clean_up(self):
         self._set_mode(self.cases, "off")

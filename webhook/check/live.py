@@ -5,13 +5,15 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 
+from webhook.capacity.autoscaler_status import names_of_groups
 from webhook.check import argo
 from webhook.check.find import is_built_in
 from webhook.check.live_reader import Forbidden, Reader
-from webhook.check.live_workloads import Owners, pod_sources
+from webhook.check.live_room import Occupancy, read_occupancy, without_room
+from webhook.check.live_workloads import Owners, pod_sources, with_real_claims
 from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, Library, Result, judge_all
-from webhook.decision.result import ENFORCE, FENCING_MODES, REDIRECT, WARN, Code, Verdict
+from webhook.decision.result import ENFORCE, FENCING_MODES, REDIRECT, WARN, Code, Reason, Verdict
 from webhook.kube import Json, dig
 from webhook.policy.model import Policy, with_discovery
 from webhook.registration.groups import installed_record
@@ -25,6 +27,12 @@ _WORST_FIRST = (
     Verdict.ACCELERATED,
     Verdict.UNTOUCHED,
     Verdict.EXEMPT,
+)
+_NO_ROOM = Reason(
+    Code.MAY_STAY_PENDING,
+    "spec",
+    "it runs on an accelerator node now, and no CPU node or pool is known to have room for it",
+    "Add CPU nodes, or let a pool grow, before you switch.",
 )
 
 
@@ -54,12 +62,19 @@ class _Judged(NamedTuple):
 def preflight(reader: Reader, policy: Policy, toleration_plugin: bool, mode: str = ENFORCE) -> Preflight:
     snapshot, owners = reader.snapshot(), Owners(reader.cluster)
     remembered = installed_record(reader.cluster).current(time.time())
+    groups = [group for group in reader.autoscaled_groups() if not group.is_stale(time.time())]
+    snapshot.autoscaled_groups = names_of_groups(groups)
+    # Rescue is on by default, and only makes fences firmer. So this never calls more namespaces safe.
+    snapshot.can_rescue = True
     assume = Assumptions(with_discovery(policy, snapshot, remembered), snapshot, "", toleration_plugin)
-    sources = [Object(f"{it['kind']}/{it['metadata']['name']}", 0, it) for it in pod_sources(reader, owners)]
+
+    found = [member for raw in pod_sources(reader, owners) for member in with_real_claims(raw, snapshot)]
+    sources = [Object(f"{raw['kind']}/{raw['metadata']['name']}", 0, raw) for raw in found]
     library = Library(sources)
     # A ClusterWorkflowTemplate counts in the namespaces that refer to it. By itself it belongs to none.
     sources = [each for each in sources if each.namespace or not reader.only]
-    judged = {each: _judge(sources, owners, replace(assume, mode=each), library) for each in FENCING_MODES}
+    occupancy = read_occupancy(reader, assume, groups)
+    judged = {each: _judge(sources, owners, replace(assume, mode=each), library, occupancy) for each in FENCING_MODES}
 
     forbidden = [each for each in reader.forbidden if each.namespace not in policy.excluded_namespaces]
     unread = {each.namespace for each in forbidden}
@@ -84,7 +99,10 @@ def preflight(reader: Reader, policy: Policy, toleration_plugin: bool, mode: str
     return Preflight(judged[mode].results, namespaces, modes, forbidden, reader.errors + judged[mode].errors)
 
 
-def _judge(sources: list[Object], owners: Owners, assume: Assumptions, library: Library) -> _Judged:
+def _judge(
+    sources: list[Object], owners: Owners, assume: Assumptions, library: Library, occupancy: Occupancy
+) -> _Judged:
+    crowded_out = without_room(occupancy, assume)
     # Once an operator has made a built-in workload, that shows what the operator's own object may not.
     built = {owners.top(each.raw)["uid"] for each in sources if is_built_in(each) and each.kind != "Pod"}
     worst: dict[tuple[str, str], Result] = {}
@@ -97,6 +115,8 @@ def _judge(sources: list[Object], owners: Owners, assume: Assumptions, library: 
         for result in judge_all(inputs, assume, library):
             if is_shown_better and result.verdict is Verdict.UNKNOWN:
                 continue
+            if each.raw["metadata"]["uid"] in crowded_out and not result.fails and not is_softly_fenced(result):
+                result.reasons.insert(0, _NO_ROOM)
             denied |= {each.namespace} if result.fails else set()
             unsure |= {each.namespace} if _is_in_doubt(result) else set()
             queued |= {each.namespace} if any(it.code is Code.KUEUE for it in result.reasons) else set()
@@ -116,11 +136,21 @@ def preflight_json(report: Preflight) -> Json:
     }
 
 
-def _rank(result: Result) -> tuple[bool, int, bool, bool]:
-    return not result.fails, _WORST_FIRST.index(result.verdict), not _is_in_doubt(result), not result.has_warnings
+def _rank(result: Result) -> tuple[bool, int, bool, bool, bool]:
+    """The worst comes first."""
+    return (
+        not result.fails,
+        _WORST_FIRST.index(result.verdict),
+        not _is_in_doubt(result),
+        not is_softly_fenced(result),
+        not result.has_warnings,
+    )
+
+
+def is_softly_fenced(result: Result) -> bool:
+    return any(reason.code is Code.SOFT for reason in result.reasons)
 
 
 def _is_in_doubt(result: Result) -> bool:
-    codes = {reason.code for reason in result.reasons}
-    may_stay_pending = result.verdict.is_fenced and not codes.isdisjoint((Code.NO_CPU_NODES, Code.MAY_STAY_PENDING))
-    return result.verdict is Verdict.UNKNOWN or may_stay_pending
+    """A soft fence is no doubt here: it can't keep a pod from any node."""
+    return result.verdict is Verdict.UNKNOWN or any(reason.code is Code.MAY_STAY_PENDING for reason in result.reasons)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import quote
 
+from webhook.capacity.autoscaler_status import STATUS, NodeGroup, read_node_groups
 from webhook.check.find import OPERATOR_KINDS
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.errors import InputError
@@ -53,6 +54,23 @@ class Reader:
                     if error.status != 404:  # its group is there for other kinds
                         raise
         return snapshot
+
+    def autoscaled_groups(self) -> list[NodeGroup]:
+        """Return the groups in cluster-autoscaler's status, or none if we may not look for it."""
+        try:
+            statuses = list(self.cluster.items(f"/api/v1/{STATUS.plural}", **STATUS.selectors))
+        except ClusterError as error:
+            _raise_unless_forbidden(error)
+            return []
+        return [group for status in statuses for group in read_node_groups(status) or ()]
+
+    def may_list_all_pods(self) -> bool:
+        try:
+            self.cluster.call("GET", "/api/v1/pods", limit=1)
+        except ClusterError as error:
+            _raise_unless_forbidden(error)
+            return False
+        return True
 
     def operators_objects(self) -> Iterator[Json]:
         for version, resource in self._operators_resources():

@@ -7,6 +7,7 @@ from webhook.check.live_reader import Reader
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.kube import Json, dig
 from webhook.kube.pods import controller_of, metadata_of
+from webhook.kube.snapshot import VOLUME_CLAIM, Snapshot
 
 _WORKLOADS = {
     "Deployment": "apps/v1",
@@ -84,6 +85,37 @@ def pod_sources(reader: Reader, owners: Owners) -> list[Json]:
     history = _history(workloads, uids)
     current = [raw for raw in (*workloads, *pods) if not (_is_over(raw) or raw["metadata"]["uid"] in history)]
     return of_operators + current
+
+
+def with_real_claims(raw: Json, snapshot: Snapshot) -> list[Json]:
+    """Return a StatefulSet once for each member, with that member's claims in its template. Others stay as they are.
+
+    A claim that its controller has yet to make is added to the snapshot.
+    """
+    claim_templates = dig(raw, "spec", "volumeClaimTemplates")
+    if (raw["apiVersion"], raw["kind"]) != ("apps/v1", "StatefulSet") or not claim_templates:
+        return [raw]
+    spec, namespace = raw["spec"], raw["metadata"]["namespace"]
+    first = dig(spec, "ordinals", "start") or 0
+    members = []
+    for ordinal in range(first, first + max(1, spec.get("replicas") or 0)):
+        # A claim takes the place of a volume that has its template's name.
+        volumes = {volume["name"]: volume for volume in spec["template"]["spec"].get("volumes") or ()}
+        is_new = True
+        for claim_template in claim_templates:
+            volume_name = dig(claim_template, "metadata", "name")
+            claim_name = f"{volume_name}-{raw['metadata']['name']}-{ordinal}"
+            volumes[volume_name] = {"name": volume_name, "persistentVolumeClaim": {"claimName": claim_name}}
+            if snapshot.get(VOLUME_CLAIM.name, f"{namespace}/{claim_name}"):
+                is_new = False
+            else:
+                metadata = {"namespace": namespace, "name": claim_name}
+                snapshot.put(VOLUME_CLAIM.name, claim_template | {"metadata": metadata})
+        template = spec["template"] | {"spec": spec["template"]["spec"] | {"volumes": list(volumes.values())}}
+        members.append(raw | {"spec": spec | {"template": template}})
+        if is_new:  # it stands for the rest, however many replicas are asked for
+            break
+    return members
 
 
 def _objects(reader: Reader, kind: str, version: str, owners: Owners) -> Iterator[Json]:

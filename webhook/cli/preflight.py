@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import groupby
 
-from webhook.check.live import Preflight, Readiness, preflight, preflight_json
+from webhook.check.live import Preflight, Readiness, is_softly_fenced, preflight, preflight_json
 from webhook.check.live_reader import Reader
 from webhook.check.report import live_report_json
 from webhook.check.verify import registrations
@@ -71,6 +71,9 @@ def _print_results(report: Preflight) -> None:
             print_result(result, "" if result.object.source == title(result) else f"seen in {result.object.source}")
     say("")
     say((tally(counted(len(report.results), "workload"), report.results), "bold"))
+    soft = [f"{result.namespace}/{title(result)}" for result in report.results if is_softly_fenced(result)]
+    if soft:
+        say(("With a soft fence, and so free to stay on accelerator nodes: ", "yellow"), listed(soft, 10))
 
 
 def _print_namespaces(report: Preflight, reader: Reader, mode: str) -> None:
