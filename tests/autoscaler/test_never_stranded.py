@@ -108,7 +108,7 @@ class TestGeneratedClusters:
         gpu_nodes_are_tainted = dice.random() < 0.25
         gpu = gpu_pool("g5", [GPU_TAINT] if gpu_nodes_are_tainted else [], **dice.choice([{}, {"weight": 50}]))
         # A GPU pod brings a node that others can share. Without one, Karpenter has to launch a node for every case.
-        has_gpu_pods = dice.random() < 0.5
+        has_gpu_pods = dice.random() < 0.5 and "minValues" not in sort  # which would refuse it
         traits = [*cases.USUAL, *cases.IN_A_CPU_ZONE, *cases.DEMANDING, *(cases.FOLLOWING if has_gpu_pods else [])]
         generated = cases.generate(dice, f"seed{seed}", traits, gpu_nodes_are_tainted)
         # A mixed NodePool stands alone, because a pod that it refuses would otherwise go to the other.
