@@ -2,15 +2,14 @@
 
 import os
 import random
+from typing import NamedTuple
 
 import pytest
 
 from devcluster.instance_types import AWS, all_sized_types, catalogue
 from devcluster.karpenter import NODE_POOLS
-from devcluster.release import FAIL_CLOSED
 from tests.autoscaler.builders import (
     CATEGORY,
-    FAMILY,
     GPU_TAINT,
     RESEARCH,
     ZONE,
@@ -23,7 +22,7 @@ from tests.autoscaler.cluster import PENDING
 from tests.builders import need
 from tests.cluster.helpers import dry_run
 from tests.outcomes import cases
-from tests.outcomes.cases import CPU_ZONE, ON_CPU_NODES, OTHER_CPU_ZONE
+from tests.outcomes.cases import CPU_ZONE, GPU_NODEPOOL, ON_CPU_NODES, OTHER_CPU_ZONE
 from tests.outcomes.comparison import FIRM, Comparison, counts, faults, never_compared
 from webhook.kube import dig
 from webhook.kube.selectors import INSTANCE_TYPE
@@ -31,27 +30,36 @@ from webhook.kube.selectors import INSTANCE_TYPE
 SEEDS = range(int(os.environ.get("OUTCOME_SEEDS", "2")))
 UP_TO_8 = node_pool("cpu", ON_CPU_NODES, need(f"{AWS}/instance-cpu", "Lt", "9"))
 IN_CPU_ZONES = need(ZONE, "In", CPU_ZONE, OTHER_CPU_ZONE)
+THREE_TYPES = need(INSTANCE_TYPE, "In", "m5.2xlarge", "c5.2xlarge", "g5.2xlarge")
 
-# The NodePool for CPU nodes, if there is one. The seeds take these in turn.
-CPU_POOLS = {
-    "bounded by memory": node_pool("cpu", ON_CPU_NODES, need(f"{AWS}/instance-memory", "Lt", "33000")),
-    "mixed, with minValues that need its GPU types": node_pool(
-        "mixed", need(FAMILY, "In", "c5", "m5", "g5") | {"minValues": 3}
+
+class Layout(NamedTuple):
+    description: str
+    pool: dict | None  # the NodePool that could launch CPU nodes
+    takes_usual_pods: bool = True  # on its CPU types
+    is_mixed: bool = False  # it launches GPU types too, and is the only NodePool
+
+
+# The seeds take these in turn.
+LAYOUTS = [
+    Layout("bounded by memory", node_pool("cpu", ON_CPU_NODES, need(f"{AWS}/instance-memory", "Lt", "33000"))),
+    Layout(
+        "with minValues that need its GPU type",
+        node_pool("mixed", THREE_TYPES | {"minValues": 3}),
+        takes_usual_pods=False,
+        is_mixed=True,
     ),
-    "with a low limit": node_pool("cpu", ON_CPU_NODES, limits={"cpu": 8}),
-    "general": node_pool("cpu", ON_CPU_NODES),
-    "bounded by CPUs": UP_TO_8,
-    "in two zones": node_pool("cpu", ON_CPU_NODES, IN_CPU_ZONES),
-    "bounded by size": node_pool("cpu", ON_CPU_NODES, need(f"{AWS}/instance-size", "In", "large", "xlarge", "2xlarge")),
-    "bounded by category": node_pool("cpu", need(CATEGORY, "In", "c")),
-    "mixed, with minValues of types": node_pool(
-        "mixed", need(INSTANCE_TYPE, "In", "m5.2xlarge", "c5.2xlarge", "g5.2xlarge") | {"minValues": 3}
-    ),
-    "mixed": node_pool("mixed", need(CATEGORY, "In", "c", "m", "g")),
-    "tainted": node_pool("cpu", ON_CPU_NODES, taints=[RESEARCH]),
-    "absent": None,
-}
-NOT_FOR_USUAL_PODS = ("minValues", "tainted", "absent")
+    Layout("with a low limit", node_pool("cpu", ON_CPU_NODES, limits={"cpu": 12})),
+    Layout("general", node_pool("cpu", ON_CPU_NODES)),
+    Layout("bounded by CPUs", UP_TO_8),
+    Layout("in two zones", node_pool("cpu", ON_CPU_NODES, IN_CPU_ZONES)),
+    Layout("bounded by size", node_pool("cpu", ON_CPU_NODES, need(f"{AWS}/instance-size", "In", "large", "2xlarge"))),
+    Layout("bounded by category", node_pool("cpu", need(CATEGORY, "In", "c"))),
+    Layout("with minValues that its CPU types meet", node_pool("mixed", THREE_TYPES | {"minValues": 2}), is_mixed=True),
+    Layout("mixed", node_pool("mixed", need(CATEGORY, "In", "c", "m", "g")), is_mixed=True),
+    Layout("tainted", node_pool("cpu", ON_CPU_NODES, taints=[RESEARCH]), takes_usual_pods=False),
+    Layout("absent", None, takes_usual_pods=False),
+]
 
 
 def types_on_offer():
@@ -95,35 +103,39 @@ def uneven_zones(shared_cluster):
     shared_cluster.offer(types_on_offer())
     yield
     shared_cluster.offer(catalogue())
-    shared_cluster.release.upgrade(FAIL_CLOSED)
     shared_cluster.release.restart()
+
+
+def some_traits(dice, layout):
+    traits = [*cases.USUAL, *cases.IN_A_CPU_ZONE, *cases.DEMANDING]
+    if layout.is_mixed:
+        # Karpenter keeps a DaemonSet's port free on all of a NodePool's types, and so would launch nothing.
+        return [trait for trait in traits if trait is not cases.has_the_port_of_a_daemonset]
+    # A GPU pod brings a node that others can share. Without one, every case depends on what Karpenter launches.
+    return traits + dice.choice([[], cases.FOLLOWING])
 
 
 @pytest.mark.usefixtures("uneven_zones")
 class TestGeneratedClusters:
     @pytest.mark.parametrize("seed", SEEDS)
     def test_what_runs_without_accelgate_runs_with_it(self, cluster, seed):
-        dice = random.Random(seed)
-        sort, cpu = list(CPU_POOLS.items())[seed % len(CPU_POOLS)]
+        dice, layout = random.Random(seed), LAYOUTS[seed % len(LAYOUTS)]
         gpu_nodes_are_tainted = dice.random() < 0.25
-        gpu = gpu_pool("g5", [GPU_TAINT] if gpu_nodes_are_tainted else [], **dice.choice([{}, {"weight": 50}]))
-        # A GPU pod brings a node that others can share. Without one, Karpenter has to launch a node for every case.
-        has_gpu_pods = dice.random() < 0.5 and "minValues" not in sort  # which would refuse it
-        traits = [*cases.USUAL, *cases.IN_A_CPU_ZONE, *cases.DEMANDING, *(cases.FOLLOWING if has_gpu_pods else [])]
-        generated = cases.generate(dice, f"seed{seed}", traits, gpu_nodes_are_tainted)
-        # A mixed NodePool stands alone, because a pod that it refuses would otherwise go to the other.
-        cluster.add_pools(*([cpu] if sort.startswith("mixed") else filter(None, [cpu, gpu])))
+        gpu = gpu_pool(GPU_NODEPOOL, [GPU_TAINT] if gpu_nodes_are_tainted else [], **dice.choice([{}, {"weight": 50}]))
+        cluster.add_pools(*filter(None, [layout.pool, None if layout.is_mixed else gpu]))
+        generated = cases.generate(dice, f"seed{seed}", some_traits(dice, layout), gpu_nodes_are_tainted)
 
         outcomes = Comparison(cluster.plane, cluster.release, LaunchedNodes(cluster), generated).run()
 
-        print(f"\nseed {seed}, CPU NodePool: {sort}, {counts(outcomes)}")
-        print("not compared:", never_compared(outcomes), *faults(outcomes), sep="\n")
+        print(f"\nseed {seed}, CPU NodePool {layout.description}: {counts(outcomes)}", *faults(outcomes), sep="\n")
         assert not faults(outcomes)
         assert counts(outcomes)["ran without"] > len(outcomes) / 3
-        if not any(word in sort for word in NOT_FOR_USUAL_PODS):
+        if not layout.is_mixed:
+            assert never_compared(outcomes) == []
+        if layout.takes_usual_pods:
             usual = [outcome for outcome in outcomes if set(outcome.case.traits) <= set(cases.USUAL)]
             assert {str(outcome.case): outcome.fence for outcome in usual if outcome.fence != FIRM} == {}
-            assert any(outcome.called_safe for outcome in outcomes)
+        assert any(outcome.called_safe for outcome in outcomes)
 
 
 def warnings(cluster, made):

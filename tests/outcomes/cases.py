@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 from tests.autoscaler.builders import ZONE, one_to_a_node, preferring, rather_one_to_a_node
 from tests.builders import EVERYTHING, GPU, GPU_TOLERATION, container, need, pod, required, workload
+from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.selectors import ARCH, HOSTNAME, REQUIRED
 
 CPU_ZONE, OTHER_CPU_ZONE, GPU_ZONE = ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
 GPU_NODE = "gpu-in-gpu-zone"  # where nodes are fixed
+GPU_NODEPOOL = "g5"  # where Karpenter launches them
 ON_CPU_NODES = need("karpenter.k8s.aws/instance-category", "In", "c", "m", "r")
 
 # Every pod has this label. A subject is under test, and scenery is what a subject has to live with.
@@ -193,7 +195,8 @@ def has_the_port_of_a_daemonset(case, dice):
     case.spec["containers"][0]["ports"] = _ports(case)
     spec = {
         "containers": [container(ports=_ports(case))],
-        "affinity": required([ON_CPU_NODES]),
+        # Without the second requirement, Karpenter would keep the port free on GPU nodes too.
+        "affinity": required([ON_CPU_NODES, need(NODEPOOL_LABEL, "NotIn", GPU_NODEPOOL)]),
         "tolerations": EVERYTHING,
         "priorityClassName": "system-node-critical",  # so that it gets the port, whoever comes first
     }
@@ -274,6 +277,20 @@ DEMANDING = [
 ]
 
 
+_HELD_IN_ONE_ZONE = {has_a_volume_in_a_cpu_zone, has_a_volume_in_the_gpu_zone, has_a_volume_on_a_gpu_node, *FOLLOWING}
+_SELECTING_ONE_ZONE = {selects_a_cpu_zone, selects_the_gpu_zone, has_several_terms_in_the_gpu_zone}
+
+
+def _contradict(pair):
+    """Whether such a workload must stay in one zone, and also spread beyond it.
+
+    It runs only until another zone gets a node, for whatever pod. So it can't show what a fence does.
+    """
+    if spreads_ignoring_node_affinity in pair:
+        return bool(pair & (_HELD_IN_ONE_ZONE | _SELECTING_ONE_ZONE))
+    return spreads_over_zones in pair and bool(pair & _HELD_IN_ONE_ZONE)
+
+
 def generate(dice, prefix, traits, gpu_nodes_are_tainted):
     """One case for each trait. About half of them get a second trait."""
     cases = []
@@ -283,7 +300,8 @@ def generate(dice, prefix, traits, gpu_nodes_are_tainted):
         case.starts_in_order = kind == "StatefulSet" and dice.random() < 0.3
         case.traits = [trait]
         if trait is not plain and dice.random() < 0.5:
-            case.traits.append(dice.choice([other for other in traits if other not in (trait, plain)]))
+            others = [other for other in traits if other not in (trait, plain) and not _contradict({trait, other})]
+            case.traits.append(dice.choice(others))
         if gpu_nodes_are_tainted:  # otherwise it couldn't reach them, and no fence would be needed
             tolerates_everything(case, dice)
         for change in case.traits:

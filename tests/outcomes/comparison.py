@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 
 from devcluster.objects import create_namespace
 from devcluster.process import wait_for
-from devcluster.release import FAIL_CLOSED
 from tests.autoscaler.builders import name_of
 from tests.in_process import accelgate
 from tests.outcomes.cases import ROLE, SCENERY, SUBJECT, Case
@@ -59,7 +58,7 @@ def never_compared(outcomes):
 
 
 def faults(outcomes):
-    return [f"{outcome.case} [{outcome.fence}]: {fault}" for outcome in outcomes for fault in outcome.faults]
+    return [f"{outcome.case}: {fault}" for outcome in outcomes for fault in outcome.faults]
 
 
 def fence_of(pod):
@@ -106,7 +105,7 @@ class Comparison:
         self._create_namespaces_and_volumes()
         try:
             compared = self._run_without_accelgate()
-            # Rescue is on but holds back, so that a slow machine can't set it off. The new replica has read everything.
+            # Rescue is on but holds back, so that a slow machine can't set it off.
             self._restart_accelgate(rescue_after="1h")
             self._follow_the_preflight(compared)
             waiting = self._run_under_enforce(compared)
@@ -186,7 +185,7 @@ class Comparison:
         return all(self.world.lacks_only_room(pod) for pod in pods if is_unschedulable(pod))
 
     def _complaints(self, pods):
-        return sorted({self.world.why_waiting(pod) for pod in pods if is_unschedulable(pod)})
+        return sorted({f"{fence_of(pod)}: {self.world.why_waiting(pod)}" for pod in pods if is_unschedulable(pod)})
 
     def _blame(self, case, fault, pods):
         self.outcomes[case.name].faults.append(f"{fault}: {self._complaints(pods)}")
@@ -218,8 +217,9 @@ class Comparison:
                 self.plane.call("DELETE", f"/api/v1/persistentvolumes/{name}")
 
     def _restart_accelgate(self, rescue_after):
-        self.release.upgrade(FAIL_CLOSED | {"rescue": {"enabled": True, "after": rescue_after}})
-        self.release.restart()
+        """A new replica is Ready only when it has read the cluster, so it knows all that was created before."""
+        self.release.replicas.pop().kill()
+        self.release.start_replica(f"--rescue-after={rescue_after}").wait_until_ready()
         self.release.wait_until_in_force()
 
     def _set_mode(self, cases, mode):
