@@ -165,10 +165,18 @@ def test_the_fence_follows_the_doubt(cluster, raw, objects, expected):
 
 def test_only_karpenter_counts_a_zone_that_the_fence_closes():
     assert fence_of(admitted(spread(), *GROUPS)) == "firm"
-    assert fence_of(admitted(spread(), *KARPENTER)) == "firm"
     assert fence_of(admitted(spread(), *WITH_A_GPU_ZONE)) == "soft"
     named = nodepool("more", families("g6"), need(ZONE, "In", C))
     assert fence_of(admitted(spread(), *KARPENTER, named)) == "soft"
+
+
+@pytest.mark.parametrize("raw", [spread(), apart(ZONE)])
+def test_an_accelerator_nodepool_that_lists_no_zones_may_have_one_without_cpu_types(raw):
+    in_cpu_zones = nodepool("gpu", families("g5"), need(ZONE, "In", A, B))
+    selecting = raw | {"spec": raw["spec"] | {"nodeSelector": {ZONE: A}}}
+    assert fence_of(admitted(raw, *KARPENTER)) == "soft"
+    assert fence_of(admitted(raw, *KARPENTER, in_cpu_zones)) == "firm"
+    assert fence_of(admitted(selecting, *KARPENTER)) == "firm"
 
 
 @pytest.mark.parametrize("key", [ZONE, HOSTNAME])

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from webhook.capacity.fit import Why, fit
+from webhook.capacity.karpenter import is_custom_label
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool
 from webhook.kube import Json, dig
 from webhook.kube.pods import host_ports
-from webhook.kube.selectors import HOSTNAME, REQUIRED, Requirement, Selection, can_all_hold, canonical
+from webhook.kube.selectors import HOSTNAME, REQUIRED, Requirement, Selection, Term, can_all_hold, canonical
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.wire import PodSpec
 from webhook.policy.model import Policy
@@ -68,8 +69,12 @@ def doubts_about(neighbours: Neighbours, offer: CpuOffer, policy: Policy, snapsh
     if neighbours.anti_affinity and not offer.launching:
         yield Doubt(_ANTI_AFFINITY_FIELD, "its anti-affinity may need more CPU nodes than there can be")
     for key in _topology_keys(neighbours.anti_affinity):
-        if key != HOSTNAME and (domains := _domains_without_cpu_place(key, offer, policy, snapshot)):
+        if key == HOSTNAME:
+            continue
+        if domains := _domains_without_cpu_place(key, offer, policy, snapshot):
             yield Doubt(_ANTI_AFFINITY_FIELD, f"its anti-affinity may need {_only_on_accelerators(key, domains)}")
+        elif domain := _unseen_domain(key, offer, policy):
+            yield Doubt(_ANTI_AFFINITY_FIELD, f"its anti-affinity may need {domain}")
 
     for spread in neighbours.spreads:
         if (spread.get("minDomains") or 1) > 1:
@@ -105,7 +110,33 @@ def _unmet_spread(key: str, offer: CpuOffer, policy: Policy, snapshot: Snapshot)
     # The scheduler counts only the nodes that pass the fence. Karpenter counts the domains of every NodePool.
     if not policy.inventory.karpenter:
         domains = [domain for domain in domains if _has_a_cpu_node(key, domain, policy, snapshot)]
-    return f"its spread may need {_only_on_accelerators(key, domains)}" if domains else ""
+    domain = _only_on_accelerators(key, domains) if domains else _unseen_domain(key, offer, policy)
+    return f"its spread may need {domain}" if domain else ""
+
+
+def _unseen_domain(key: str, offer: CpuOffer, policy: Policy) -> str:
+    """Describe a domain that only an accelerator NodePool may offer, and that no node has shown yet.
+
+    A NodePool that doesn't list its zones launches nodes in any that has its types, and that may have no CPU type.
+    """
+    if is_custom_label(key):  # a NodePool lists the values of these
+        return ""
+    nodepools = [place for place in policy.inventory.places if place.accelerator and place.karpenter]
+    unlisted = [pool.name for pool in nodepools if not _listed_values(key, pool.requirements.get(canonical(key), ()))]
+    if not unlisted:
+        return ""
+
+    own_choices = [_listed_values(key, term) for term in offer.needs.terms]
+    if all(own_choices):
+        selected = (Requirement(key, "In", (value,)) for values in own_choices for value in values)
+        if all(_is_offered(need, offer) for need in selected):
+            return ""
+    return f"a value of {brief(key)} that only the NodePool {brief(unlisted[0], 40)} offers, as that lists none"
+
+
+def _listed_values(key: str, term: Term) -> list[str]:
+    on_the_key = [need for need in term if canonical(need.key) == canonical(key)]
+    return [value for need in on_the_key if need.operator == "In" for value in need.values]
 
 
 def _only_on_accelerators(key: str, domains: list[str]) -> str:
