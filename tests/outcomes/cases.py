@@ -123,6 +123,11 @@ def takes_most_of_a_node(case, dice):
     case.requests["cpu"] = "5"
 
 
+def needs_more_room_than_there_is(case, dice):
+    takes_most_of_a_node(case, dice)
+    case.replicas = 4
+
+
 def selects_a_cpu_zone(case, dice):
     case.spec["nodeSelector"] = {ZONE: CPU_ZONE}
 
@@ -256,6 +261,7 @@ USUAL = [
     prefers_a_zone,
     has_several_terms,
     takes_most_of_a_node,
+    needs_more_room_than_there_is,
 ]
 IN_A_CPU_ZONE = [selects_a_cpu_zone, has_a_volume_in_a_cpu_zone]  # as usual, once a CPU node has been seen there
 FOLLOWING = [follows_a_gpu_pod_by_zone, follows_a_gpu_pod_by_host, follows_its_own_label_by_host]

@@ -228,9 +228,10 @@ class Comparison:
             self.plane.call("PATCH", f"/api/v1/namespaces/{case.namespace}", labelled)
 
     def _enforce(self, cases):
+        cases = [case for case in cases if not self.outcomes[case.name].called_safe]  # those have the label already
         self._set_mode(cases, "enforce")
-        for case in cases:
-            self.release.wait_until_called(case.namespace)
+        if cases:  # the API server sees the labels in order
+            self.release.wait_until_called(cases[-1].namespace)
 
     def _start_scenery(self, cases):
         scenery = [(case.namespace, thing) for case in cases for thing in case.scenery]
