@@ -205,6 +205,8 @@ def test_a_daemonset_has_the_port_on_every_new_node(agent):
 def test_min_values_count_only_the_types_that_the_fence_leaves(minimum, expected):
     types = need(INSTANCE_TYPE, "In", "m5.large", "c5.large", "g5.12xlarge") | {"minValues": minimum}
     assert fence_of(admitted(sized(cpu="1"), nodepool("all", types))) == expected
+    running = cpu_node("up", A, **{NODEPOOL: "all"})
+    assert fence_of(admitted(sized(cpu="1"), nodepool("all", types), running)) == expected
 
 
 @pytest.mark.parametrize(

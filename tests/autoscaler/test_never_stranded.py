@@ -150,6 +150,13 @@ def test_a_pod_that_is_too_large_for_the_cpu_pool_runs_as_without_accelgate(clus
     assert cluster.run(cluster.guarded, large)["large"].types == ["g5.12xlarge"]
 
 
+def test_a_node_that_is_up_does_not_prove_that_min_values_allow_another(cluster):
+    types = need(INSTANCE_TYPE, "In", "m5.4xlarge", "c5.2xlarge", "g5.2xlarge") | {"minValues": 3}
+    cluster.add_pools(node_pool("mixed", types))
+    for name in ("first", "second"):  # each needs a node to itself
+        assert cluster.run(cluster.guarded, deployment(name, cpu="5"))[name].types == ["c5.2xlarge"]
+
+
 def test_a_pod_waits_for_a_cpu_pool_at_its_limit_and_is_told(cluster):
     cluster.add_pools(cpu_pool(limits={"cpu": 7}), gpu_pool("g5", taints=[]))
     first, second = (deployment(name, cpu="3") for name in ("first", "second"))

@@ -113,7 +113,9 @@ def _by_its_nature(
 
     nearest = min((_Miss(place, found) for place, found in fits), key=lambda miss: miss.fit.rank, default=None)
     # A node shows what its NodePool's description can't: a large disk, a new type, a label that an agent adds.
-    if node := running_node_for(needs, snapshot, lambda node: not policy.accelerator_of(node)):
+    node = running_node_for(needs, snapshot, lambda node: not policy.accelerator_of(node))
+    # Under minValues, that node was launched for a pod with no fence. Once it is full or gone, there is no other.
+    if node and not (nearest and nearest.fit.code is Why.MIN_VALUES):
         can_be_launched_again = nearest is not None and nearest.fit.is_worth_waiting_for
         return (_FIRM if can_be_launched_again else _may_stay_pending(nearest)), [node]
 
