@@ -24,6 +24,7 @@ from tests.cluster.helpers import dry_run
 from tests.outcomes import cases
 from tests.outcomes.cases import CPU_ZONE, GPU_NODEPOOL, ON_CPU_NODES, OTHER_CPU_ZONE
 from tests.outcomes.comparison import FIRM, Comparison, counts, faults, never_compared
+from webhook.capacity.instances import instance_table
 from webhook.kube import dig
 from webhook.kube.selectors import INSTANCE_TYPE
 
@@ -71,7 +72,10 @@ def types_on_offer():
     gpu_types = catalogue(of_families("g5"), cases.ZONES)
     for gpu_type in gpu_types:
         gpu_type["resources"]["ephemeral-storage"] = "1800Gi"
-    return gpu_types + catalogue(of_families("c5", "m5", "r5"), [CPU_ZONE, OTHER_CPU_ZONE])
+    # accelgate takes each type in its table to be on offer. So the largest of the category c has to be.
+    of_category_c = [instance_table()[name] for name in all_sized_types() if name.startswith("c")]
+    largest = max(of_category_c, key=lambda instance_type: instance_type.allocatable_mib)
+    return gpu_types + catalogue([*of_families("c5", "m5", "r5"), largest.name], [CPU_ZONE, OTHER_CPU_ZONE])
 
 
 class LaunchedNodes:

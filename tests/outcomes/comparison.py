@@ -197,15 +197,18 @@ class Comparison:
         for case in self.cases:
             if not self.plane.http.get(f"/api/v1/namespaces/{case.namespace}").is_success:
                 create_namespace(self.plane, case.namespace)
+
+        def are_all(phase, path):
+            names = {
+                name_of(thing) for thing in self.plane.call("GET", path)["items"] if thing["status"]["phase"] == phase
+            }
+            return all(name in names for _, name in claims)
+
+        # A claim that comes too early is tried again only after 15 seconds.
+        _wait_for(lambda: are_all("Available", "/api/v1/persistentvolumes"), "the volumes")
         for case, name in claims:
             self.plane.call("POST", f"/api/v1/namespaces/{case.namespace}/persistentvolumeclaims", case.claim(name))
-
-        def are_bound():
-            stored = self.plane.call("GET", "/api/v1/persistentvolumeclaims")["items"]
-            bound = {name_of(claim) for claim in stored if claim["status"]["phase"] == "Bound"}
-            return all(name in bound for _, name in claims)
-
-        _wait_for(are_bound, "the claims to be bound")
+        _wait_for(lambda: are_all("Bound", "/api/v1/persistentvolumeclaims"), "the claims to be bound")
 
     def _clean_up(self):
         self._set_mode(self.cases, "off")
