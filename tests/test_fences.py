@@ -201,6 +201,12 @@ def test_a_daemonset_has_the_port_on_every_new_node(agent):
     assert (fence_of(result), "host port 80" in result.decision.reasons[0].cause) == ("soft", True)
 
 
+@pytest.mark.parametrize("taints", [[], ["karpenter.sh/unregistered:NoExecute"]])
+def test_a_node_that_lacks_the_taint_of_its_nodepool_is_not_counted_on(taints):
+    reserved = nodepool("cpu", families("m5"), taints=["team=search:NoSchedule"])
+    assert fence_of(admitted(pod(), reserved, GPU_POOL, cpu_node("up", A, taints, **{NODEPOOL: "cpu"}))) == "soft"
+
+
 @pytest.mark.parametrize(("minimum", "expected"), [(2, "firm"), (3, "soft")])
 def test_min_values_count_only_the_types_that_the_fence_leaves(minimum, expected):
     types = need(INSTANCE_TYPE, "In", "m5.large", "c5.large", "g5.12xlarge") | {"minValues": minimum}

@@ -374,7 +374,7 @@ def test_a_nodepools_running_nodes_are_places_too():
     running_cpu = node("c", "m5.large", {"karpenter.sh/nodepool": "cpu"}, devices=offers)
     pages, disk = (pod({name: "1Gi" if "huge" in name else "20Gi"}) for name in offers)
     assert [admitted(raw, UNTAINTED, cpu(), running_cpu).codes[0] for raw in (pages, disk)] == [
-        "may-stay-pending",
+        "soft",
         "untainted-pool",
     ]
     one_gpu = nodepool("gpu", need(INSTANCE_TYPE, "In", "g5.xlarge"))

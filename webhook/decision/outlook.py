@@ -22,6 +22,7 @@ from webhook.decision.neighbours import CpuOffer, Doubt, Neighbours, doubts_abou
 from webhook.decision.record import Affinity
 from webhook.decision.result import Code, Reason
 from webhook.decision.view import PodView
+from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.pods import is_of_a_service
 from webhook.kube.selectors import LOCATION_KEYS, ZONE, Requirement, Selection, Term, canonical
 from webhook.kube.snapshot import Node, Snapshot
@@ -113,11 +114,11 @@ def _by_its_nature(
 
     nearest = min((_Miss(place, found) for place, found in fits), key=lambda miss: miss.fit.rank, default=None)
     # A node shows what its NodePool's description can't: a large disk, a new type, a label that an agent adds.
-    node = running_node_for(needs, snapshot, lambda node: not policy.accelerator_of(node))
-    # Under minValues, that node was launched for a pod with no fence. Once it is full or gone, there is no other.
-    if node and not (nearest and nearest.fit.code is Why.MIN_VALUES):
-        can_be_launched_again = nearest is not None and nearest.fit.is_worth_waiting_for
-        return (_FIRM if can_be_launched_again else _may_stay_pending(nearest)), [node]
+    if node := running_node_for(needs, snapshot, lambda node: not policy.accelerator_of(node)):
+        if _may_be_launched_again(node, fits):
+            return _FIRM, [node]
+        need = f"only the CPU node {brief(node.name, 40)} is known to take it, and Karpenter may launch no other"
+        return in_doubt(Doubt("spec", need)), []
 
     if takers:  # all are remembered groups, which may have been deleted
         if snapshot.can_rescue and is_of_a_service(pod.metadata):
@@ -134,6 +135,16 @@ def _by_its_nature(
     return Outlook(Strength.NONE, Reason(Code.NO_CPU_NODES, "spec", cause, fix)), []
 
 
+def _may_be_launched_again(node: Node, fits: list[tuple[Place, Fit]]) -> bool:
+    """Whether the node's NodePool may launch another for the fenced pod, once this one is full or gone.
+
+    The node may have been launched for a pod with no fence, or before its NodePool changed. One that is still
+    starting may also lack its NodePool's taints.
+    """
+    of_its_nodepool = [found for place, found in fits if place.name == node.labels[NODEPOOL_LABEL]]
+    return any(found.is_worth_waiting_for and found.code is not Why.MIN_VALUES for found in of_its_nodepool)
+
+
 def is_known_to_exist(place: Place, snapshot: Snapshot) -> bool:
     """A group that is only remembered may have been deleted, unless an autoscaler still has it."""
     if isinstance(place, Node) or place.source is not Source.REMEMBERED:
@@ -141,8 +152,8 @@ def is_known_to_exist(place: Place, snapshot: Snapshot) -> bool:
     return place.name in snapshot.autoscaled_groups or snapshot.get("NodePool", place.name) is not None
 
 
-def _may_stay_pending(nearest: _Miss | None) -> Outlook:
-    cause = "no CPU pool is sure to take the pod" + (f" ({nearest})" if nearest else "")
+def _may_stay_pending(nearest: _Miss) -> Outlook:
+    cause = f"no CPU pool is sure to take the pod ({nearest})"
     fix = "It stays Pending until one can; see to that pool, or ask for less."
     return Outlook(Strength.FIRM, Reason(Code.MAY_STAY_PENDING, "spec", cause, fix))
 
