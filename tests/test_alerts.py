@@ -26,6 +26,14 @@ def errors(kind):
     return own("accelgate_errors_total", f'kind="{kind}"')
 
 
+def stuck(fence):
+    return own("accelgate_stuck_pods", f'fence="{fence}"')
+
+
+def rescues(action):
+    return own("accelgate_rescues_total", f'action="{action}"')
+
+
 class Case(NamedTuple):
     name: str
     series: dict[str, str]
@@ -38,6 +46,7 @@ ALWAYS = tuple(range(0, 121, 4))
 FROM_MINUTE_40, ONCE_AT_MINUTE_40 = "_x40 1+1x80", "_x40 1x80"
 EVERY_15_MINUTES = " ".join(str(minute // 15) for minute in range(121))
 EXPIRY = "accelgate_certificate_expiry_timestamp_seconds"
+RESCUE_READY = "accelgate_rescue_ready"
 
 CASES = {
     "AccelgateDown": [
@@ -74,7 +83,7 @@ CASES = {
     "AccelgateErrors": [
         *(
             Case(kind, {errors(kind): "0x19 1+1x20 21x80"}, (33, 45), (19, 25, 90))
-            for kind in ("internal", "certificate", "registration")
+            for kind in ("internal", "certificate", "registration", "rescue")
         ),
         Case("one in 15 minutes", {errors("internal"): EVERY_15_MINUTES}, tuple(range(41, 121)), (14,)),
         Case("only once", {errors("registration"): "0x49 1x70"}, (), ALWAYS),
@@ -90,6 +99,20 @@ CASES = {
     "AccelgateSnapshotStale": [
         Case("a lost watch", {own("accelgate_watch_age_seconds"): "0+60x30 5x20"}, (17, 30), (10, 32)),
         Case("a quiet cluster", {own("accelgate_watch_age_seconds"): "60x120"}, (), ALWAYS),
+    ],
+    "AccelgateFencedPodsStuck": [
+        Case("a firm fence", {stuck("firm"): "0x9 3x20 0x20"}, (21, 30), (9, 15, 32)),
+        Case("until its rescue", {stuck("firm"): "0x9 1 0x60"}, (), ALWAYS),
+        Case("no fence is to blame", {stuck("soft"): "2x120", stuck("none"): "2x120"}, (), ALWAYS),
+    ],
+    "AccelgatePodsRescued": [
+        Case("a pod is replaced", {rescues("replaced"): "0x39 1x80"}, (41, 65), (39, 75, 120)),
+        Case("a toleration is added", {rescues("tolerated"): "0+1x120"}, (), ALWAYS),
+        Case("after a restart", {rescues("replaced"): "3x39 0x80"}, (), ALWAYS),
+    ],
+    "AccelgateRescueUnable": [
+        Case("no replica is able", {own(RESCUE_READY): "1x9 0x20 1x20"}, (21, 30), (9, 15, 32)),
+        Case("one of two is", {own(RESCUE_READY): "0x120", own(RESCUE_READY, pod="b"): "1x120"}, (), ALWAYS),
     ],
     "AccelgateUndeclaredPools": [
         Case("a new pool", {own("accelgate_undeclared_pools"): "0x9 2x20 0x20"}, (21, 30), (9, 15, 32)),

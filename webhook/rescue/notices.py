@@ -6,7 +6,9 @@ from enum import Enum
 from webhook.cluster.client import Cluster
 from webhook.cluster.events import EVENT_LIFETIME_SECONDS, EventWriter
 from webhook.cluster.owners import reference_to, workload_above
+from webhook.decision.exemptions import ask_to_be_allowed
 from webhook.kube.pods import controller_of
+from webhook.policy.model import Policy
 from webhook.rescue.record import MOST_DELETIONS_AN_HOUR
 from webhook.rescue.waiting import WaitingPod
 
@@ -20,10 +22,8 @@ class WhyNot(Enum):
     SERVICE_IS_UP = "It is fenced off accelerator nodes, and waits for room on CPU nodes since other pods are Ready."
     TOO_OFTEN = f"It is fenced off accelerator nodes, and {MOST_DELETIONS_AN_HOUR} pods were replaced within the hour."
     RECORD_IS_FULL = "It is fenced off accelerator nodes, and the record of rescues is full."
+    CALL_FAILED = "It is fenced off accelerator nodes, and replacing it failed. accelgate's log says why."
     REPLACEMENT_IS_STARTING = "Another of its pods has just been replaced."
-
-
-_TO_LIFT_THE_FENCE = "Add CPU capacity, or annotate its template accelgate.io/allow to let new pods run on any node."
 
 
 class Notices:
@@ -42,11 +42,11 @@ class Notices:
         done = "It lacked a toleration for its accelerator's nodes, so accelgate added that."
         self._tell(pod, "PodRescued", done, occasion="tolerated")
 
-    def stuck(self, pod: WaitingPod, why_not: WhyNot) -> None:
-        is_the_fence = pod.fence == "firm" and why_not is not WhyNot.NO_ACCELERATOR_PLACE
-        fix = (
-            _TO_LIFT_THE_FENCE if is_the_fence else f"For the cause, run: accelgate explain {pod.namespace}/{pod.name}"
-        )
+    def stuck(self, pod: WaitingPod, why_not: WhyNot, policy: Policy) -> None:
+        if pod.fence == "firm" and why_not is not WhyNot.NO_ACCELERATOR_PLACE:
+            fix = f"Add CPU capacity. To let new pods run on any node, {ask_to_be_allowed(policy)}."
+        else:
+            fix = f"For the cause, run: accelgate explain {pod.name} -n {pod.namespace}"
         self._tell(pod, "PodStuck", f"{why_not.value} {fix}", occasion=why_not.name)
 
     def _tell(self, pod: WaitingPod, reason: str, outcome: str, occasion: str) -> None:

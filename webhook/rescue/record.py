@@ -48,6 +48,9 @@ class Entry(pydantic.BaseModel, alias_generator=to_camel, populate_by_name=True)
     def recent_deletions(self, now: float) -> list[int]:
         return [moment for moment in self.deletions if now - moment < HOUR]
 
+    def ended(self) -> "Entry":
+        return self.model_copy(update={"is_soft": False})
+
     def text(self) -> str:
         return self.model_dump_json(by_alias=True)
 

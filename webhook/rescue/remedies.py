@@ -1,6 +1,6 @@
 """What could help a stuck pod. These are pure questions about one pod; `rescuer.py` acts on the answers."""
 
-from webhook.capacity.fit import Answer, Why, fit
+from webhook.capacity.fit import Answer, Why, fit, running_node_for
 from webhook.capacity.needs import Needs
 from webhook.capacity.volumes import volumes_of, with_volumes
 from webhook.decision.engine import judge
@@ -48,7 +48,8 @@ def has_a_cpu_place(pod: Json, namespace: str, policy: Policy, snapshot: Snapsho
         found = fit(needs, place)
         if found.answer is not Answer.NO or found.code is Why.SWITCHED_OFF:
             return True
-    return False
+    # Admission also counts a node that offers more than its NodePool's description shows.
+    return running_node_for(needs, snapshot, lambda node: not policy.accelerator_of(node)) is not None
 
 
 def missing_tolerations(pod: Json, namespace: str, policy: Policy, snapshot: Snapshot) -> list[Json]:

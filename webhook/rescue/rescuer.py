@@ -7,8 +7,8 @@ A replacement takes two steps, and any replica may take either:
 
 1. The record gets an entry that names the controller and the pod. The write carries the record's version, so of two
    replicas only one succeeds.
-2. Once all replicas have had time to see that, the named pod is deleted. The call carries its UID and version, so it
-   can't hit a pod that has since been scheduled or replaced.
+2. Once all replicas have had time to see that, the named pod is deleted, if its service is still down. The call
+   carries its UID and version, so it can't hit a pod that has since been scheduled or replaced.
 """
 
 import contextlib
@@ -35,10 +35,10 @@ from webhook.rescue.waiting import StuckClock, WaitingPod
 from webhook.rescue.watches import Watches
 
 _CALL_SECONDS = 10
-_SEEN_BY_ALL_SECONDS = 3  # from writing an entry to deleting its pod
-_REPLACED_SECONDS = 8  # from writing an entry until its pod's replacement has surely been admitted
+_SEEN_BY_ALL_SECONDS = 3  # from seeing an entry to deleting its pod
+_REPLACED_SECONDS = 5  # from a pod's deletion until its replacement has surely been admitted
 _LOOK_SECONDS = 30  # between two looks at one workload
-_QUICK_LOOK_SECONDS = 5  # the same, while it is being rescued
+_QUICK_LOOK_SECONDS = 5  # the same, just after one of its pods was chosen
 _MOST_LOOKS_A_TURN = 20  # each takes a few API calls
 _MOST_PATCHES_A_LOOK = 100
 _OVERTAKEN = (404, 409)  # the object has gone or changed since we saw it, perhaps by another replica's doing
@@ -52,13 +52,16 @@ class Action(Enum):
 class _Schedule:
     """Spreads the API calls that many workloads need over several turns."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_wait: float = 0) -> None:
+        self._first_wait = first_wait
         self._next_at: dict[str, float] = {}
 
     def due(self, keys: Iterable[str]) -> list[str]:
-        """Return the keys that have waited longest. Any key that isn't given is forgotten."""
-        self._next_at = {key: self._next_at.get(key, 0) for key in keys}
-        due = [key for key, next_at in self._next_at.items() if next_at <= time.monotonic()]
+        """Return the keys that have waited longest, with new ones first. Any key that isn't given is forgotten."""
+        now = time.monotonic()
+        first_at = now + self._first_wait if self._first_wait else 0
+        self._next_at = {key: self._next_at.get(key, first_at) for key in keys}
+        due = [key for key, next_at in self._next_at.items() if next_at <= now]
         return sorted(due, key=self._next_at.__getitem__)[:_MOST_LOOKS_A_TURN]
 
     def put_off(self, key: str, seconds: float) -> None:
@@ -78,11 +81,17 @@ class Rescuer:
         self._cluster, self._watches, self._notices, self._after = cluster, watches, notices, after
         self._on_action, self._on_error = on_action, on_error
         self._clock = StuckClock(after)
-        self._looks, self._deletions, self._endings = _Schedule(), _Schedule(), _Schedule()
+        self._looks = _Schedule()
+        self._last_policy: Policy | None = None
+        # These count from when this replica saw the change. An entry's own time is older than its write.
+        self._deletions = _Schedule(first_wait=_SEEN_BY_ALL_SECONDS)
+        self._endings = _Schedule(first_wait=_REPLACED_SECONDS)
         self.stuck_by_fence = Counter[str]()  # of the pods that accelgate changed
 
     def turn(self, policy: Policy, snapshot: Snapshot, groups: list[NodeGroup], record: Record) -> None:
         now = self._cluster.now().timestamp()
+        if policy is not self._last_policy:  # a new pool may be what a stuck pod needs, so all get a look
+            self._looks, self._last_policy = _Schedule(), policy
 
         @cache  # most turns have no pod that has waited long enough to ask
         def arrivals() -> Arrivals:
@@ -91,12 +100,14 @@ class Rescuer:
         stuck = self._clock.stuck_among(self._watches.waiting_pods(), lambda pod: arrivals().has_one_for(pod), now)
         self.stuck_by_fence = Counter(pod.fence for pod in stuck if pod.is_changed)
 
-        self._delete_chosen_pods(stuck, record, now)
         changes: dict[str, Entry | None] = dict.fromkeys(record.removable(now))
-        changes |= self._ended_entries(record, now)
-        changes |= self._look_at_workloads(stuck, record, policy, snapshot, now)
+        changes |= self._delete_chosen_pods(stuck, record, policy, snapshot, now)
+        changes |= self._ended_entries(stuck, record, now)
+        chosen = self._look_at_workloads(stuck, record, policy, snapshot, now)
+        for pod in chosen:
+            changes[pod.controller_uid] = _entry_for(pod, record.entries.get(pod.controller_uid), now)
         if changes:
-            self._write(changes, record)
+            self._write(changes, record, chosen, policy)
 
     @contextlib.contextmanager
     def _going_on_after_a_failure(self) -> Iterator[None]:
@@ -107,59 +118,77 @@ class Rescuer:
             if error.status not in _OVERTAKEN:
                 self._on_error(error)
 
-    def _write(self, changes: dict[str, Entry | None], record: Record) -> None:
+    def _write(
+        self, changes: dict[str, Entry | None], record: Record, chosen: list[WaitingPod], policy: Policy
+    ) -> None:
         data = {uid: entry.text() if entry else None for uid, entry in changes.items()}
         patch = {"metadata": {"resourceVersion": record.resource_version}, "data": data}
+        try:
+            self._cluster.call("PATCH", self._watches.record_path, patch, _CALL_SECONDS)
+        except ClusterError as error:
+            if error.status not in _OVERTAKEN:
+                self._on_error(error)
+                for pod in chosen:
+                    self._notices.stuck(pod, WhyNot.CALL_FAILED, policy)
+                return
         for uid in changes:  # if another replica was first, the next look finds out what is left to do
             self._looks.put_off(uid, 1)
-        with self._going_on_after_a_failure():
-            self._cluster.call("PATCH", self._watches.record_path, patch, _CALL_SECONDS)
 
-    def _delete_chosen_pods(self, stuck: list[WaitingPod], record: Record, now: float) -> None:
-        chosen = {}
-        for pod in stuck:
-            entry = record.entries.get(pod.controller_uid)
-            is_chosen = entry is not None and entry.pod == pod.uid and entry.softens(now)
-            if entry and is_chosen and now - entry.last_deletion >= _SEEN_BY_ALL_SECONDS:
-                chosen[pod.uid] = pod
+    def _delete_chosen_pods(
+        self, stuck: list[WaitingPod], record: Record, policy: Policy, snapshot: Snapshot, now: float
+    ) -> dict[str, Entry]:
+        """Delete the pods that the record names. Return the ended entries of those that need no rescue any more."""
+        chosen = {pod.uid: pod for pod in stuck if _is_chosen(pod, record, now)}
+        called_off = {}
         for uid in self._deletions.due(chosen):
-            self._deletions.put_off(uid, _QUICK_LOOK_SECONDS)
             pod = chosen[uid]
-            preconditions = {"uid": pod.uid, "resourceVersion": pod.version}
+            entry = record.entries[pod.controller_uid]
+            self._deletions.put_off(uid, _pause_for(entry, now))
             with self._going_on_after_a_failure():
-                self._cluster.call("DELETE", pod.path, {"preconditions": preconditions}, _CALL_SECONDS)
-                self._done(Action.REPLACED, pod)
-                self._notices.replaced(pod)
+                if self._why_it_should_wait(pod, policy, snapshot):
+                    called_off[pod.controller_uid] = entry.ended()
+                else:
+                    self._delete(pod, policy)
+        return called_off
 
-    def _ended_entries(self, record: Record, now: float) -> dict[str, Entry]:
+    def _delete(self, pod: WaitingPod, policy: Policy) -> None:
+        preconditions = {"uid": pod.uid, "resourceVersion": pod.version}
+        try:
+            self._cluster.call("DELETE", pod.path, {"preconditions": preconditions}, _CALL_SECONDS)
+        except ClusterError as error:
+            if error.status not in _OVERTAKEN:
+                self._notices.stuck(pod, WhyNot.CALL_FAILED, policy)
+            raise
+        self._done(Action.REPLACED, pod)
+        self._notices.replaced(pod)
+
+    def _ended_entries(self, stuck: list[WaitingPod], record: Record, now: float) -> dict[str, Entry]:
         """Return the entries whose service is up again, changed so that its next pods get the firm fence."""
-        waiting = {pod.uid for pod in self._watches.waiting_pods()} if record.entries else set()
+        stuck_uids = {pod.uid for pod in stuck}
         replaced = {
-            uid: entry
-            for uid, entry in record.entries.items()
-            if entry.softens(now) and entry.pod not in waiting and now - entry.last_deletion >= _REPLACED_SECONDS
+            uid: entry for uid, entry in record.entries.items() if entry.softens(now) and entry.pod not in stuck_uids
         }
         ended = {}
         for uid in self._endings.due(replaced):
-            self._endings.put_off(uid, _QUICK_LOOK_SECONDS)
             entry = replaced[uid]
+            self._endings.put_off(uid, _pause_for(entry, now))
             with self._going_on_after_a_failure():
                 if health_of(self._cluster, entry.controller.model_dump() | {"uid": uid}) is not Health.DOWN:
-                    ended[uid] = entry.model_copy(update={"is_soft": False})
+                    ended[uid] = entry.ended()
         return ended
 
     def _look_at_workloads(
         self, stuck: list[WaitingPod], record: Record, policy: Policy, snapshot: Snapshot, now: float
-    ) -> dict[str, Entry]:
-        """Help or tell the workloads that are due. Return the entries for the pods that are to be replaced."""
+    ) -> list[WaitingPod]:
+        """Help or tell the workloads that are due. Return the pods that are to be replaced."""
         by_workload: dict[str, list[WaitingPod]] = {}
         for pod in stuck:
             by_workload.setdefault(pod.controller_uid or pod.uid, []).append(pod)
 
-        new_entries: dict[str, Entry] = {}
+        chosen: list[WaitingPod] = []
         for uid in self._looks.due(by_workload):
             pods, entry = by_workload[uid], record.entries.get(uid)
-            self._looks.put_off(uid, _QUICK_LOOK_SECONDS if entry and entry.softens(now) else _LOOK_SECONDS)
+            self._looks.put_off(uid, _pause_for(entry, now))
             if entry and _is_replacing(entry, pods, now):
                 continue
             with self._going_on_after_a_failure():
@@ -167,14 +196,16 @@ class Rescuer:
                     continue
                 # A firmly fenced pod comes first, as it is the only kind that a replacement helps.
                 pod = min(pods, key=lambda pod: (pod.fence != "firm", pod.name))
-                why_not = self._why_not_replace(pod, entry, policy, snapshot, now)
-                if not why_not and not entry and record.size + len(new_entries) >= MOST_ENTRIES:
+                why_not = self._why_it_should_wait(pod, policy, snapshot)
+                if not why_not and entry:
+                    why_not = self._why_not_again(entry, now)
+                if not why_not and not entry and record.size + len(chosen) >= MOST_ENTRIES:
                     why_not = WhyNot.RECORD_IS_FULL
                 if not why_not:
-                    new_entries[uid] = _entry_for(pod, entry, now)
+                    chosen.append(pod)
                 elif pod.is_changed and why_not is not WhyNot.REPLACEMENT_IS_STARTING:
-                    self._notices.stuck(pod, why_not)
-        return new_entries
+                    self._notices.stuck(pod, why_not, policy)
+        return chosen
 
     def _add_tolerations(self, pods: list[WaitingPod], policy: Policy, snapshot: Snapshot) -> bool:
         """Return whether any pod lacked some."""
@@ -193,9 +224,8 @@ class Rescuer:
                 self._notices.tolerated(pod)
         return bool(lacking)
 
-    def _why_not_replace(
-        self, pod: WaitingPod, entry: Entry | None, policy: Policy, snapshot: Snapshot, now: float
-    ) -> WhyNot | None:
+    def _why_it_should_wait(self, pod: WaitingPod, policy: Policy, snapshot: Snapshot) -> WhyNot | None:
+        """Return None for a pod that a replacement would help, and whose service needs that."""
         raw = pod.raw
         if pod.fence != "firm":
             return WhyNot.NOT_FIRMLY_FENCED
@@ -203,36 +233,48 @@ class Rescuer:
             return WhyNot.NO_SERVICE
         if not remedies.fits_an_accelerator_place(raw, pod.namespace, policy, snapshot):
             return WhyNot.NO_ACCELERATOR_PLACE
-        if entry and len(entry.recent_deletions(now)) >= MOST_DELETIONS_AN_HOUR:
-            return WhyNot.TOO_OFTEN
 
         controller = reference_to(controller_of(raw["metadata"]), pod.namespace)
         health = health_of(self._cluster, controller)
         if health is Health.NO_SERVICE:
             return WhyNot.NO_SERVICE
-        if not remedies.has_a_cpu_place(raw, pod.namespace, policy, snapshot):
-            return None  # it would wait for ever, however many of its siblings are Ready
-        if health is Health.UP:
+        # With no CPU place it would wait for ever, however many of its siblings are Ready.
+        if health is Health.UP and remedies.has_a_cpu_place(raw, pod.namespace, policy, snapshot):
             return WhyNot.SERVICE_IS_UP
-        # One pod brings a Deployment back, and each further one may launch another accelerator node.
-        needs_one_pod = controller["kind"] != "StatefulSet"
-        if needs_one_pod and entry and entry.softens(now) and now - entry.last_deletion < self._startup_seconds:
-            return WhyNot.REPLACEMENT_IS_STARTING
         return None
 
-    @property
-    def _startup_seconds(self) -> float:
-        return max(self._after, _LOOK_SECONDS)
+    def _why_not_again(self, entry: Entry, now: float) -> WhyNot | None:
+        """Return why a controller that has lost a pod within the hour must not lose another now."""
+        if len(entry.recent_deletions(now)) >= MOST_DELETIONS_AN_HOUR:
+            return WhyNot.TOO_OFTEN
+        # One pod brings a Deployment back, and each further one may launch another accelerator node.
+        needs_one_pod = entry.controller.kind != "StatefulSet"
+        may_still_start = now - entry.last_deletion < max(self._after, _LOOK_SECONDS)
+        if needs_one_pod and entry.softens(now) and may_still_start:
+            return WhyNot.REPLACEMENT_IS_STARTING
+        return None
 
     def _done(self, action: Action, pod: WaitingPod) -> None:
         self._on_action(action)
         log("info", "rescued", action=action.value, namespace=pod.namespace, pod=pod.name)
 
 
+def _is_chosen(pod: WaitingPod, record: Record, now: float) -> bool:
+    entry = record.entries.get(pod.controller_uid)
+    return entry is not None and entry.pod == pod.uid and entry.softens(now)
+
+
+def _pause_for(entry: Entry | None, now: float) -> float:
+    """Return the seconds until a workload's next look. A service may stay down for an hour, and each look costs."""
+    is_fresh = entry is not None and now - entry.last_deletion < _LOOK_SECONDS
+    return _QUICK_LOOK_SECONDS if is_fresh else _LOOK_SECONDS
+
+
 def _is_replacing(entry: Entry, stuck: list[WaitingPod], now: float) -> bool:
     """Whether the last replacement is still under way. A controller loses only one pod at a time."""
     is_chosen_pod_left = any(pod.uid == entry.pod for pod in stuck)
-    return entry.softens(now) and (is_chosen_pod_left or now - entry.last_deletion < _REPLACED_SECONDS)
+    is_recent = now - entry.last_deletion < _SEEN_BY_ALL_SECONDS + _REPLACED_SECONDS
+    return entry.softens(now) and (is_chosen_pod_left or is_recent)
 
 
 def _entry_for(pod: WaitingPod, earlier: Entry | None, now: float) -> Entry:
