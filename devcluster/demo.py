@@ -1,4 +1,4 @@
-"""make demo: the same pods without and with accelgate, then a scan."""
+"""make demo: the same pods without and with accelgate, then a rescue and a scan."""
 
 import contextlib
 import json
@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from rich.console import Console
 from rich.table import Table
 
 from devcluster import ROOT
-from devcluster.objects import add_nodes, clear_namespace, create_namespace, load, settled_pods
+from devcluster.objects import add_nodes, apply, clear_namespace, create_namespace, load, pods_in, settled_pods
 from devcluster.plane import Plane, control_plane
+from devcluster.process import wait_for
 from devcluster.release import installed
 from devcluster.server import ACCELGATE, Server
 from devcluster.tools import KUBERNETES, Unavailable, kubernetes_tools
@@ -23,6 +25,7 @@ from webhook.kube import Json
 
 EXAMPLE = ROOT / "examples" / "demo"
 POLICY = EXAMPLE / "policy.yaml"
+RESCUE_AFTER = "5s"
 COPIES = {"web": 20, "tolerates-everything": 20, "zero-gpus": 5}
 # What cluster-autoscaler would write. Without it, the scan can't say that a node will go.
 AUTOSCALER_STATUS = {
@@ -55,6 +58,32 @@ def submit(plane: Plane, namespace: str, pods: list[Json]) -> dict[str, str]:
     }
 
 
+def show_a_rescue(plane: Plane, namespace: str) -> None:
+    """Fill the CPU node, start a service, and print what becomes of its pod."""
+    batch, service = load(EXAMPLE / "rescue.yaml")
+    apply(plane, namespace, [batch])
+    settled_pods(plane, namespace, 1)
+    apply(plane, namespace, [service])
+    settled_pods(plane, namespace, 2)
+    started = time.monotonic()
+    console.print("The CPU node fills up, so the only pod of the Deployment shop waits behind its fence.")
+    console.print(f"accelgate rescues a service that stays down for 3 minutes, or for {RESCUE_AFTER} in this demo.\n")
+
+    def nodes_of_the_service() -> list[str]:
+        pods = [pod for pod in pods_in(plane, namespace) if pod["metadata"].get("ownerReferences")]
+        return [pod["spec"]["nodeName"] for pod in pods if "nodeName" in pod["spec"]]
+
+    def rescue_events() -> list[Json]:
+        path = f"/api/v1/namespaces/{namespace}/events"
+        return list(plane.call("GET", path, fieldSelector="reason=PodRescued")["items"])
+
+    [node] = wait_for(nodes_of_the_service, "the rescue")
+    seconds = time.monotonic() - started
+    for event in wait_for(rescue_events, "the rescue's Event"):
+        console.print(f"{event['reason']}: {event['message']}", markup=False)
+    console.print(f"\nAfter {seconds:.0f} s, shop has a new pod on the node {node}.\n")
+
+
 def with_control_plane(pods: list[Json]) -> None:
     console.print(
         f"Starting Kubernetes {KUBERNETES} on loopback: a CPU node, an untainted GPU node and a tainted Trainium node."
@@ -66,13 +95,17 @@ def with_control_plane(pods: list[Json]) -> None:
         without = submit(plane, create_namespace(plane, "before"), pods)
         clear_namespace(plane, "before")
         console.print("Installing the chart.")
-        with installed(plane, {"policy": yaml.safe_load(POLICY.read_text())}) as release:
+        values = {"policy": yaml.safe_load(POLICY.read_text()), "rescue": {"after": RESCUE_AFTER}}
+        with installed(plane, values) as release:
             release.wait_until_called(create_namespace(plane, "after", "enforce"))
             guarded = submit(plane, "after", pods)
             table = Table("pod", "without accelgate", "with accelgate", box=None, pad_edge=False)
             for name in without:
                 table.add_row(name, without[name], guarded[name])
             console.print("", table, "")
+
+            clear_namespace(plane, "after")
+            show_a_rescue(plane, "after")
 
             console.print("The jobs end. A pod from a namespace that has not opted in has found the GPU node:\n")
             clear_namespace(plane, "after")
