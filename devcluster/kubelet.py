@@ -59,7 +59,7 @@ class Kubelet:
                 self._boot(node)
                 self._taint_if_cordoned(node)
             ready = {node["metadata"]["name"]: node for node in nodes if is_true(node, "Ready")}
-            for pod in self._list("/api/v1/pods"):
+            for pod in self._list("/api/v1/pods?fieldSelector=spec.nodeName!%3D"):
                 self._tend(pod, ready)
 
     def _boot(self, node: Json) -> None:

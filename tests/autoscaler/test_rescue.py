@@ -1,6 +1,7 @@
 """Rescue beside Karpenter: a service that a fence keeps down comes back, and nothing else is touched.
 
-RESCUE_WORKLOADS=200 widens the last test. With `-s`, each test prints how long its services were down.
+RESCUE_WORKLOADS=200 widens the last test, and RESCUE_AFTER_SECONDS sets rescue.after. With `-s`, each test prints how
+long its services were down.
 """
 
 import os
@@ -16,11 +17,13 @@ from devcluster.release import FAIL_CLOSED
 from devcluster.shortage import SOLD_OUT, failed_launches, failing_launches, slow_boots
 from tests.autoscaler.builders import FAMILY, cpu_pool, deployment, gpu_pool, is_accelerated, name_of, node_pool
 from tests.builders import GPU, need
-from webhook.kube import dig
+from webhook.kube import condition, dig
+from webhook.kube.times import timestamp
 
-AFTER = 8  # seconds, for rescue.after
+AFTER = int(os.environ.get("RESCUE_AFTER_SECONDS", "8"))
 DEADLINE = AFTER + 60
 LONG_ENOUGH = AFTER + 5  # for rescue to have acted, if it were going to
+PAUSE = 0.5  # between two lists of all pods, which would otherwise slow the API server down
 WORKLOADS = int(os.environ.get("RESCUE_WORKLOADS", "20"))
 OPEN_GPU_POOL = gpu_pool("g5", taints=[])
 
@@ -85,6 +88,7 @@ def waiting_pods(cluster, count):
     """Wait until the scheduler has found no node for this many pods, which must be firmly fenced."""
 
     def unschedulable():
+        time.sleep(PAUSE)
         pods = pods_in(cluster.plane, cluster.guarded)
         waiting = [pod for pod in pods if dig(pod, "status", "conditions") and not pod["spec"].get("nodeName")]
         return len(waiting) == count and waiting
@@ -100,18 +104,31 @@ def restart(replica):
     replica.wait_until_ready()
 
 
-def assert_rescued_in_time(cluster, names, started, case):
+def start(cluster, *services):
+    """Return when each was created, by its name."""
+    created_at = {}
+    for service in services:
+        path = f"/apis/apps/v1/namespaces/{cluster.guarded}/{service['kind'].lower()}s"
+        created_at[name_of(service)] = timestamp(
+            cluster.plane.call("POST", path, service)["metadata"]["creationTimestamp"]
+        )
+    return created_at
+
+
+def assert_rescued_in_time(cluster, created_at, case):
     """Each of these services gets a Ready pod, softly fenced and on a GPU node, by the deadline."""
 
     def ready_pods():
-        pods = [pod for pod in pods_in(cluster.plane, cluster.guarded) if app_of(pod) in names]
+        time.sleep(PAUSE)
+        pods = [pod for pod in pods_in(cluster.plane, cluster.guarded) if app_of(pod) in created_at]
         ready = [pod for pod in pods if is_true(pod, "Ready")]
-        return set(map(app_of, ready)) == names and ready
+        return set(map(app_of, ready)) == created_at.keys() and ready
 
     pods = cluster.wait_for(ready_pods, "the services to be Ready")
-    seconds = time.monotonic() - started
-    print(f"\n{case}: Ready after {seconds:.1f} s, with rescue.after at {AFTER} s")
-    assert AFTER <= seconds <= DEADLINE
+    waits = [timestamp(condition(pod, "Ready")["lastTransitionTime"]) - created_at[app_of(pod)] for pod in pods]
+    print(f"\n{case}: Ready after {min(waits):.0f} to {max(waits):.0f} s, with rescue.after at {AFTER} s")
+    assert min(waits) >= AFTER
+    assert max(waits) <= DEADLINE
     nodes = cluster.nodes()
     for pod in pods:
         assert applied(pod).startswith("soft-fence=")
@@ -137,9 +154,8 @@ def test_in_a_shortage_only_services_that_are_down_get_a_gpu_node(cluster):
     time.sleep(LONG_ENOUGH - AFTER)
     assert [claim["metadata"]["labels"]["karpenter.sh/nodepool"] for claim in cluster.items(NODE_CLAIMS)] == ["last"]
 
-    started = time.monotonic()
-    apply(plane, namespace, [deployment("web"), stateful_set("db")])
-    assert_rescued_in_time(cluster, {"web", "db"}, started, "a Deployment and a StatefulSet, one replica of accelgate")
+    created_at = start(cluster, deployment("web"), stateful_set("db"))
+    assert_rescued_in_time(cluster, created_at, "a Deployment and a StatefulSet, one replica of accelgate")
     cluster.wait_for(lambda: told(cluster, "PodRescued") == {"Deployment/web", "StatefulSet/db"}, "the Events")
 
     assert uids(waiting_pods(cluster, 3)) == uids(waiting)
@@ -153,12 +169,11 @@ def test_nodeclaims_that_fail_and_a_restart_of_the_only_replica_do_not_hold_up_a
     assert cluster.run(cluster.guarded, deployment("training", {GPU: 1}))["training"].types == ["g5.xlarge"]
     failed_before = failed_launches(cluster.karpenter)
     with failing_launches(cluster.plane, "cpu"):
-        started = time.monotonic()
-        apply(cluster.plane, cluster.guarded, [deployment("web")])
+        created_at = start(cluster, deployment("web"))
         waiting_pods(cluster, 1)
         time.sleep(AFTER / 2)
         restart(cluster.release.replicas[0])
-        assert_rescued_in_time(cluster, {"web"}, started, "failing NodeClaims, the only replica restarted")
+        assert_rescued_in_time(cluster, created_at, "failing NodeClaims, the only replica restarted")
     assert failed_launches(cluster.karpenter) > failed_before
 
 
@@ -185,15 +200,10 @@ def test_a_node_that_boots_slowly_causes_no_rescue(cluster):
 
 def test_two_replicas_rescue_each_of_many_services_once_although_one_restarts(cluster, second_replica):
     cluster.add_pools(node_pool("cpu", SOLD_OUT), OPEN_GPU_POOL)
-    services = [deployment(f"web-{number}", cpu="100m") for number in range(WORKLOADS)]
-    names = set(map(name_of, services))
-    for service in services:
-        cluster.plane.call("POST", f"/apis/apps/v1/namespaces/{cluster.guarded}/deployments", service)
-    started = time.monotonic()
-    waiting_pods(cluster, WORKLOADS)
+    created_at = start(cluster, *(deployment(f"web-{number}", cpu="100m") for number in range(WORKLOADS)))
     time.sleep(AFTER / 2)
     restart(second_replica)  # the API server calls only the first, as there is no kube-proxy to choose a ready one
-    assert_rescued_in_time(cluster, names, started, f"{WORKLOADS} Deployments, one of two replicas restarted")
+    assert_rescued_in_time(cluster, created_at, f"{WORKLOADS} Deployments, one of two replicas restarted")
 
     cluster.wait_for(lambda: len(told(cluster, "PodRescued")) == WORKLOADS, "the Events")
     assert len(events(cluster, "PodRescued")) == WORKLOADS

@@ -12,6 +12,7 @@ A replacement takes two steps, and any replica may take either:
 """
 
 import contextlib
+import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -62,6 +63,7 @@ class _Schedule:
         first_at = now + self._first_wait if self._first_wait else 0
         self._next_at = {key: self._next_at.get(key, first_at) for key in keys}
         due = [key for key, next_at in self._next_at.items() if next_at <= now]
+        random.shuffle(due)  # so that two replicas share the new ones between them
         return sorted(due, key=self._next_at.__getitem__)[:_MOST_LOOKS_A_TURN]
 
     def put_off(self, key: str, seconds: float) -> None:
@@ -121,8 +123,16 @@ class Rescuer:
     def _write(
         self, changes: dict[str, Entry | None], record: Record, chosen: list[WaitingPod], policy: Policy
     ) -> None:
-        data = {uid: entry.text() if entry else None for uid, entry in changes.items()}
-        patch = {"metadata": {"resourceVersion": record.resource_version}, "data": data}
+        # Another replica may have written during this turn. Only the changes to the same keys need give way.
+        latest = self._watches.record
+        if latest is None or latest.size + len(chosen) > MOST_ENTRIES:
+            latest = record
+        data = {
+            uid: entry.text() if entry else None
+            for uid, entry in changes.items()
+            if latest.entries.get(uid) == record.entries.get(uid)
+        }
+        patch = {"metadata": {"resourceVersion": latest.resource_version}, "data": data}
         try:
             self._cluster.call("PATCH", self._watches.record_path, patch, _CALL_SECONDS)
         except ClusterError as error:
