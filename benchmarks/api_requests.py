@@ -11,7 +11,8 @@ from devcluster.process import wait_for
 from devcluster.release import NAME, NAMESPACE, installed
 from webhook.registration.objects import registration_paths
 
-SETTLE_SECONDS, MINUTES = 50, 2
+# All watches are renewed together every 90 seconds, so the count must span a whole number of those rounds.
+SETTLE_SECONDS, MINUTES = 50, 4.5
 
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -40,8 +41,8 @@ def run(folder: Path) -> None:
         verbs = Counter(json.loads(line)["verb"] for line in audit_log.read_text().splitlines()[earlier:])
         repair = max(_seconds_to_repair(plane, field) for field in ["matchConditions", "clientConfig/caBundle"] * 3)
     rows = [
-        ["requests a minute", f"{verbs.total() / MINUTES:g}"],
-        *([f"of those, `{verb}`", f"{count / MINUTES:g}"] for verb, count in verbs.most_common()),
+        ["requests a minute", f"{verbs.total() / MINUTES:.0f}"],
+        *([f"of those, `{verb}`", f"{count / MINUTES:.0f}"] for verb, count in verbs.most_common()),
         ["slowest of 6 repairs of a registration", f"{repair:.1f} s"],
     ]
     print_table("Two replicas at rest", ["what", "figure"], rows)
