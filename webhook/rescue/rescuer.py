@@ -104,10 +104,12 @@ class Rescuer:
 
         changes: dict[str, Entry | None] = dict.fromkeys(record.removable(now))
         changes |= self._delete_chosen_pods(stuck, record, policy, snapshot, now)
-        changes |= self._ended_entries(stuck, record, now)
         chosen = self._look_at_workloads(stuck, record, policy, snapshot, now)
         for pod in chosen:
             changes[pod.controller_uid] = _entry_for(pod, record.entries.get(pod.controller_uid), now)
+        # In a burst, the calls go first to the services that are still down.
+        if not _is_in_a_burst(stuck, record, now):
+            changes = self._ended_entries(stuck, record, now) | changes
         if changes:
             self._write(changes, record, chosen, policy)
 
@@ -154,6 +156,8 @@ class Rescuer:
             pod = chosen[uid]
             entry = record.entries[pod.controller_uid]
             self._deletions.put_off(uid, _pause_for(entry, now))
+            if not self._watches.still_waits(pod):  # another replica has deleted it during this turn
+                continue
             with self._going_on_after_a_failure():
                 if self._why_it_should_wait(pod, policy, snapshot):
                     called_off[pod.controller_uid] = entry.ended()
@@ -274,10 +278,19 @@ def _is_chosen(pod: WaitingPod, record: Record, now: float) -> bool:
     return entry is not None and entry.pod == pod.uid and entry.softens(now)
 
 
+def _is_fresh(entry: Entry, now: float) -> bool:
+    return now - entry.last_deletion < _LOOK_SECONDS
+
+
+def _is_in_a_burst(stuck: list[WaitingPod], record: Record, now: float) -> bool:
+    """Whether more pods have just been chosen than one turn deletes."""
+    entries = [record.entries[pod.controller_uid] for pod in stuck if _is_chosen(pod, record, now)]
+    return sum(_is_fresh(entry, now) for entry in entries) > _MOST_LOOKS_A_TURN
+
+
 def _pause_for(entry: Entry | None, now: float) -> float:
     """Return the seconds until a workload's next look. A service may stay down for an hour, and each look costs."""
-    is_fresh = entry is not None and now - entry.last_deletion < _LOOK_SECONDS
-    return _QUICK_LOOK_SECONDS if is_fresh else _LOOK_SECONDS
+    return _QUICK_LOOK_SECONDS if entry and _is_fresh(entry, now) else _LOOK_SECONDS
 
 
 def _is_replacing(entry: Entry, stuck: list[WaitingPod], now: float) -> bool:

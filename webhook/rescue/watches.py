@@ -62,6 +62,10 @@ class Watches:
         patched = set(filter(is_patched, {pod.namespace for pod in pods}))
         return [pod for pod in pods if pod.namespace in patched]
 
+    def still_waits(self, pod: WaitingPod) -> bool:
+        latest: WaitingPod | None = self.store.get(WAITING_POD.name, f"{pod.namespace}/{pod.name}")
+        return latest is not None and latest.uid == pod.uid
+
     def check_rights_soon(self) -> None:
         self._next_check_at = min(self._next_check_at, time.monotonic() + 1)
 
