@@ -250,8 +250,9 @@ def test_without_discovery_the_cpu_places_still_count():
 @pytest.mark.parametrize(
     ("owner", "facts", "expected"),
     [
-        ("ReplicaSet", {}, "soft"),
-        ("ReplicaSet", {"can_rescue": True}, "firm"),
+        ("StatefulSet", {}, "soft"),
+        ("ReplicaSet", {"can_rescue": True}, "soft"),  # which may be an operator's
+        ("Deployment", {"can_rescue": True}, "soft"),  # which replaces no pod that only names it as its owner
         ("StatefulSet", {"can_rescue": True}, "firm"),
         ("Job", {"can_rescue": True}, "soft"),
         ("Job", {"autoscaled_groups": frozenset(["web"])}, "firm"),
@@ -264,6 +265,17 @@ def test_a_cpu_group_that_is_only_remembered(owner, facts, expected):
     remembered = list(seen_among([Node.of(cpu_node("cpu-a", A))], {}, 1).values())
     rules = with_discovery(Policy(), known, remembered)
     assert fence_of(judge(pod(metadata=owned_by(owner)), rules, known)) == expected
+
+    of_a_deployment = owned_by("ReplicaSet", "web-5d8f") | {"labels": {"pod-template-hash": "5d8f"}}
+    known.autoscaled_groups = frozenset()  # so the group was deleted, which makes no new policy
+    assert fence_of(judge(pod(metadata=of_a_deployment), rules, known)) == ("firm" if known.can_rescue else "soft")
+
+
+def test_a_cordoned_node_that_the_pod_names_is_no_place():
+    raw, cordoned = pod(affinity=required([need(HOSTNAME, "In", "cpu-a", "gpu")])), cpu_node("cpu-a", A)
+    assert fence_of(admitted(raw, *GROUPS)) == "firm"
+    cordoned["spec"]["unschedulable"] = True
+    assert fence_of(admitted(raw, cordoned, *GROUPS[1:])) == "none"
 
 
 def test_a_rescued_controllers_pods_get_the_soft_fence_until_its_record_ends():

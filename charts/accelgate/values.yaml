@@ -72,7 +72,7 @@ service:
 
 replicaCount: 2
 resources:
-  requests: {cpu: 100m, memory: 128Mi}
+  requests: {cpu: 100m, memory: 160Mi}
   limits: {memory: 512Mi}
 priorityClassName: ""
 nodeSelector: {}

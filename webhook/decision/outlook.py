@@ -23,7 +23,7 @@ from webhook.decision.record import Affinity
 from webhook.decision.result import Code, Reason
 from webhook.decision.view import PodView
 from webhook.kube.nodepools import NODEPOOL_LABEL
-from webhook.kube.pods import is_of_a_service
+from webhook.kube.pods import is_surely_of_a_service
 from webhook.kube.selectors import LOCATION_KEYS, ZONE, Requirement, Selection, Term, canonical
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.policy.model import Policy
@@ -82,10 +82,12 @@ def _worked_out(pod: PodView, demand: Demand, fence: Affinity, policy: Policy, s
     needs = with_volumes(pod.needs((count.resource, count.number) for count in demand.counts), volumes)
     if needs is None:
         return in_doubt(Doubt("spec.volumes", "its volumes and its affinity have too many terms to work through"))
-    places: list[Place] = [*policy.derived(_cpu_places_as_seen, fence), *_pinned_cpu_nodes(needs, policy, snapshot)]
+    places: list[Place] = list(policy.derived(_cpu_places_as_seen, fence))
+    places += [node for node in named_nodes(needs, snapshot) if not policy.accelerator_of(node)]
 
     if not any(neighbours) and (place := _first_with_room(needs, places, snapshot)):
-        if is_usual:
+        # cluster-autoscaler may lose a remembered group without a new policy.
+        if is_usual and isinstance(place, Pool) and place.source is not Source.REMEMBERED:
             policy.likely_pools.keep(likeness, place.name, snapshot)
         doubt = _unknown_volume(volumes)
         return in_doubt(doubt) if doubt else _FIRM
@@ -121,7 +123,7 @@ def _by_its_nature(
         return in_doubt(Doubt("spec", need)), []
 
     if takers:  # all are remembered groups, which may have been deleted
-        if snapshot.can_rescue and is_of_a_service(pod.metadata):
+        if snapshot.can_rescue and is_surely_of_a_service(pod.metadata):
             return _may_stay_pending(_Miss(takers[0], Fit(Why.REMEMBERED))), takers
         need = f"only the CPU group {brief(takers[0].name, 40)} takes it, which has no node now and may be gone"
         return in_doubt(Doubt("spec", need)), []
@@ -184,10 +186,10 @@ def _has_room(needs: Needs, nodepool: Pool, snapshot: Snapshot) -> bool:
     return not has_limits or _fit_now(needs, nodepool, snapshot).answer is Answer.YES
 
 
-def _pinned_cpu_nodes(needs: Needs, policy: Policy, snapshot: Snapshot) -> list[Node]:
-    """Return the CPU nodes that the pod or one of its volumes names."""
+def named_nodes(needs: Needs, snapshot: Snapshot) -> list[Node]:
+    """Return the nodes that the pod or one of its volumes names, as far as they exist and aren't cordoned."""
     pinned = [node for need in needs.selection.requirements for node in pinned_nodes(need, snapshot) or ()]
-    return [node for node in pinned if node and not policy.accelerator_of(node)]
+    return [node for node in pinned if node and not node.is_cordoned]
 
 
 def _unknown_volume(volumes: list[PodVolume]) -> Doubt | None:

@@ -1,18 +1,20 @@
 """What could help a stuck pod. These are pure questions about one pod; `rescuer.py` acts on the answers."""
 
+from collections.abc import Callable
+
 from webhook.capacity.fit import Answer, Why, fit, running_node_for
 from webhook.capacity.needs import Needs
 from webhook.capacity.volumes import volumes_of, with_volumes
 from webhook.decision.engine import judge
 from webhook.decision.existing import creator_of
-from webhook.decision.outlook import is_known_to_exist
+from webhook.decision.outlook import is_known_to_exist, named_nodes
 from webhook.decision.plan import Plan, patch_for
 from webhook.decision.record import FENCE, OPENED, RECORD, parse_record, without_ours
 from webhook.decision.result import Verdict
 from webhook.decision.view import PodView, view_of
 from webhook.kube import Json, dig
 from webhook.kube.selectors import PREFERRED, Selection, required_terms
-from webhook.kube.snapshot import Snapshot
+from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.taints import Tolerations, tolerations_of
 from webhook.policy.model import Policy
 
@@ -36,7 +38,9 @@ def fits_an_accelerator_place(pod: Json, namespace: str, policy: Policy, snapsho
     unfenced = Needs.of(pod["spec"])._replace(selection=Selection.of(pod["spec"], terms))
     needs = _with_its_volumes(unfenced, pod, namespace, snapshot)
     places = (place for place in policy.inventory.places if place.accelerator)
-    return any(fit(needs, place).is_worth_waiting_for for place in places)
+    if any(fit(needs, place).is_worth_waiting_for for place in places):
+        return True
+    return _fits_a_node(needs, snapshot, policy.accelerator_of)
 
 
 def has_a_cpu_place(pod: Json, namespace: str, policy: Policy, snapshot: Snapshot) -> bool:
@@ -48,8 +52,15 @@ def has_a_cpu_place(pod: Json, namespace: str, policy: Policy, snapshot: Snapsho
         found = fit(needs, place)
         if found.answer is not Answer.NO or found.code is Why.SWITCHED_OFF:
             return True
-    # Admission also counts a node that offers more than its NodePool's description shows.
-    return running_node_for(needs, snapshot, lambda node: not policy.accelerator_of(node)) is not None
+    return _fits_a_node(needs, snapshot, lambda node: not policy.accelerator_of(node))
+
+
+def _fits_a_node(needs: Needs, snapshot: Snapshot, is_wanted: Callable[[Node], object]) -> bool:
+    """No pool speaks for a node that the pod names, or for one that offers more than its NodePool shows."""
+    named = filter(is_wanted, named_nodes(needs, snapshot))
+    if any(fit(needs, node).is_worth_waiting_for for node in named):
+        return True
+    return running_node_for(needs, snapshot, is_wanted) is not None
 
 
 def missing_tolerations(pod: Json, namespace: str, policy: Policy, snapshot: Snapshot) -> list[Json]:
@@ -78,6 +89,12 @@ def _opens_a_closed_pool(pod: PodView, plan: Plan, policy: Policy) -> bool:
     """Whether the tolerations lead to a place that admission's affinity would have ruled out."""
     before = Needs.of(pod.spec)
     tolerations = Tolerations([*(pod.spec.get("tolerations") or ()), *tolerations_of(plan.taints)])
+    index = policy.index
+    newly_tolerated = index.tolerated(tolerations) & ~index.tolerated(before.tolerations)
+    for_others = policy.closed_to(pod.namespace) | index.reserved_against(before.tolerations)
+    if newly_tolerated & for_others & index.selected(before.selection).possibly:
+        return True
+
     after = before._replace(tolerations=tolerations)
     as_admitted = after._replace(selection=Selection.of(pod.spec, plan.terms_for(pod)))
     for place in policy.inventory.places:
