@@ -26,7 +26,8 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile
+	@# In the order of the files, so that a worker starts its control plane once, and the short tests fill the end.
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
 # Needs Go. A plain `pytest` leaves these tests out.
 autoscaler-test: $(INSTALLED)
