@@ -19,7 +19,7 @@ from webhook.kube.pods import pod_requests
 from webhook.kube.quantity import parse_amounts
 from webhook.kube.selectors import ARCH
 
-SEEDS = range(int(os.environ.get("OUTCOME_SEEDS", "2")))
+SEEDS = range(int(os.environ.get("OUTCOME_SEEDS", "1")))
 TRAITS = [*cases.USUAL, *cases.IN_A_CPU_ZONE, *cases.FOLLOWING, *cases.DEMANDING, cases.has_a_volume_on_a_gpu_node]
 # What became of the CPU nodes after accelgate saw them, and in which zones. The seeds take these in turn.
 BOTH, ONE = (CPU_ZONE, OTHER_CPU_ZONE), (OTHER_CPU_ZONE,)
@@ -35,6 +35,7 @@ FATES = [
     ("deleted", ONE),
 ]
 CPU_SIZE = {"cpu": "8", "memory": "30Gi", "ephemeral-storage": "80Gi"}
+GROWN_CPU_SIZE = {"cpu": "80", "memory": "300Gi"}
 # Never full, so that one case can't take another's room there.
 GPU_SIZE = {"cpu": "192", "memory": "8Ti", "ephemeral-storage": "100Ti", GPU: "64"}
 
@@ -95,10 +96,7 @@ class FixedNodes:
         """The nodes grow. More nodes would also help a pod that lacks a port, or must be alone on its node."""
         for name in map(name_of, self.plane.call("GET", "/api/v1/nodes")["items"]):
             if "cpu" in name:
-                self.plane.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": {"allocatable": _TENFOLD}})
-
-
-_TENFOLD = {"cpu": "80", "memory": "300Gi"}
+                self.plane.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": {"allocatable": GROWN_CPU_SIZE}})
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from devcluster.release import FAIL_CLOSED, GROUPS, NAMESPACE
 from tests.builders import EVERYTHING, GPU, GPU_TOLERATION, container, need, node, pod, pool, workload
 from tests.cluster.helpers import AIMED, create, wait_for_snapshot
 from tests.in_process import accelgate
-from tests.outcomes.cases import Case
+from tests.outcomes.cases import CLAIM
+from tests.outcomes.volumes import add_bound_claim
 from tests.test_check_operators import STEPS, argo
 from webhook.check.find import OPERATOR_KINDS
 from webhook.kube.selectors import ZONE
@@ -224,12 +225,11 @@ def test_a_statefulset_is_judged_with_each_members_claim(plane, release, new_nam
     add_nodes(plane, [group_node("gpu", "g5.4xlarge", zone="b"), group_node("cpu", "m5.2xlarge", zone="a")])
     zones_of_members = {"near": "aa", "split": "ab"}
     for name, zones in zones_of_members.items():
-        case = Case(name, team, "StatefulSet", replicas=2, port=0)
         for ordinal, zone in enumerate(zones):
-            case.volume_place, claim_name = need(ZONE, "In", zone), f"data-{name}-{ordinal}"
-            plane.call("POST", "/api/v1/persistentvolumes", case.volume(claim_name))
-            plane.call("POST", f"/api/v1/namespaces/{team}/persistentvolumeclaims", case.claim(claim_name))
-        apply(plane, team, [case.manifest()])
+            add_bound_claim(plane, team, f"data-{name}-{ordinal}", need(ZONE, "In", zone))
+        stateful_set = workload("StatefulSet", pod(), name)
+        stateful_set["spec"] |= {"replicas": 2, "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": CLAIM}]}
+        apply(plane, team, [stateful_set])
 
     _, report = preflight(plane.kubeconfig, "-n", team)
     assert (report["namespaces"], named(report, team, "fenced")) == (

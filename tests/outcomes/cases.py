@@ -60,27 +60,13 @@ class Case:
             spec["replicas"] = self.replicas
         if self.kind == "StatefulSet":
             spec["podManagementPolicy"] = "OrderedReady" if self.starts_in_order else "Parallel"
-            spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": _CLAIM}] if self.volume_place else []
+            spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": CLAIM}] if self.volume_place else []
         elif self.volume_place:
             pod_spec["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": self.claim_names[0]}}]
         return made
 
-    def volume(self, claim_name):
-        """It is kept for its claim, as an earlier run of the workload would have left it."""
-        spec = {
-            "accessModes": _CLAIM["accessModes"],
-            "capacity": _CLAIM["resources"]["requests"],
-            "csi": {"driver": "disks.example.com", "volumeHandle": claim_name},
-            "claimRef": {"namespace": self.namespace, "name": claim_name},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [self.volume_place]}]}},
-        }
-        return {"metadata": {"name": claim_name}, "spec": spec}
 
-    def claim(self, name):
-        return {"metadata": {"name": name}, "spec": _CLAIM | {"volumeName": name}}
-
-
-_CLAIM = {"accessModes": ["ReadWriteMany"], "storageClassName": "", "resources": {"requests": {"storage": "1Gi"}}}
+CLAIM = {"accessModes": ["ReadWriteMany"], "storageClassName": "", "resources": {"requests": {"storage": "1Gi"}}}
 
 
 def _workload(kind, name, spec, labels):

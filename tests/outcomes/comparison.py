@@ -14,6 +14,7 @@ from devcluster.process import wait_for
 from tests.autoscaler.builders import name_of
 from tests.in_process import accelgate
 from tests.outcomes.cases import ROLE, SCENERY, SUBJECT, Case
+from tests.outcomes.volumes import add_bound_claim, remove_claim
 from webhook.kube import condition, dig
 
 PATIENCE = 120  # seconds; only a failing test waits this long
@@ -191,24 +192,11 @@ class Comparison:
         self.outcomes[case.name].faults.append(f"{fault}: {self._complaints(pods)}")
 
     def _create_namespaces_and_volumes(self):
-        claims = [(case, name) for case in self.cases for name in case.claim_names]
-        for case, name in claims:
-            self.plane.call("POST", "/api/v1/persistentvolumes", case.volume(name))
         for case in self.cases:
             if not self.plane.http.get(f"/api/v1/namespaces/{case.namespace}").is_success:
                 create_namespace(self.plane, case.namespace)
-
-        def are_all(phase, path):
-            names = {
-                name_of(thing) for thing in self.plane.call("GET", path)["items"] if thing["status"]["phase"] == phase
-            }
-            return all(name in names for _, name in claims)
-
-        # A claim that comes too early is tried again only after 15 seconds.
-        _wait_for(lambda: are_all("Available", "/api/v1/persistentvolumes"), "the volumes")
-        for case, name in claims:
-            self.plane.call("POST", f"/api/v1/namespaces/{case.namespace}/persistentvolumeclaims", case.claim(name))
-        _wait_for(lambda: are_all("Bound", "/api/v1/persistentvolumeclaims"), "the claims to be bound")
+            for name in case.claim_names:
+                add_bound_claim(self.plane, case.namespace, name, case.volume_place)
 
     def _clean_up(self):
         self._set_mode(self.cases, "off")
@@ -216,8 +204,7 @@ class Comparison:
         self._stop(self.cases, SCENERY)
         for case in self.cases:
             for name in case.claim_names:
-                self.plane.call("DELETE", f"/api/v1/namespaces/{case.namespace}/persistentvolumeclaims/{name}")
-                self.plane.call("DELETE", f"/api/v1/persistentvolumes/{name}")
+                remove_claim(self.plane, case.namespace, name)
 
     def _restart_accelgate(self, rescue_after):
         """A new replica is Ready only when it has read the cluster, so it knows all that was created before."""
