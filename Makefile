@@ -7,7 +7,7 @@ export KUBERNETES
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test autoscaler-test pipelines-test cert-manager-test lint bench fuzz image-test node-test release chart-data
+.PHONY: install demo test slow-test autoscaler-test pipelines-test cert-manager-test lint bench fuzz image-test node-test release chart-data
 
 install: $(INSTALLED)
 
@@ -26,8 +26,11 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 test: lint
-	@# In the order of the files, so that a worker starts its control plane once, and the short tests fill the end.
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile -m "not slow"
+
+# Outages, rotations, rescue and the like, on the real control plane.
+slow-test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile -m slow tests/cluster
 
 # Needs Go. A plain `pytest` leaves these tests out.
 autoscaler-test: $(INSTALLED)

@@ -17,7 +17,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: make test
+      - run: make test slow-test
   autoscaler-test:
     runs-on: ubuntu-latest
     timeout-minutes: 30

@@ -46,11 +46,16 @@ def wait_until_discovered(release, rules):
     wait_for(lambda: release.replicas[0].http.get("/policy").json() | {"remembered": []} == expected, "discovery")
 
 
+def without_the_mark(record):
+    """Only a server with a backstop marks the pods that it leaves as they are."""
+    return None if record == "seen=true" else record
+
+
 def essence(raw):
     """What accelgate reads or writes."""
     spec = raw["spec"]
     return {
-        "record": dig(raw, "metadata", "annotations", RECORD),
+        "record": without_the_mark(dig(raw, "metadata", "annotations", RECORD)),
         "tolerations": sorted(
             json.dumps({key: value for key, value in each.items() if value}, sort_keys=True)
             for each in spec["tolerations"]

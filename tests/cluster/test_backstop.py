@@ -33,6 +33,8 @@ from webhook.kube.snapshot import Snapshot
 from webhook.registration.backstop import backstop, backstop_fields
 from webhook.registration.objects import BACKSTOPS, BINDINGS
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_stands_in_for_a_dead_webhook_and_stands_aside_for_a_live_one(plane, new_namespace):
     namespace, warned = new_namespace("enforce"), new_namespace("warn")

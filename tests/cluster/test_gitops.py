@@ -12,6 +12,8 @@ from tests.cluster.helpers import AIMED, MODES, REGISTRATIONS, behaviour, dry_ru
 from tests.gitops import AppliedRelease
 from webhook.registration.objects import BACKSTOPS
 
+pytestmark = pytest.mark.slow
+
 ON = {"enabled": True}
 EVERYTHING = FAIL_CLOSED | {
     "monitor": ON | {"evictAfter": "1h", "prices": {"g5.xlarge": 0.63}},

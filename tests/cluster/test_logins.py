@@ -22,6 +22,8 @@ from webhook.review import PROBE_ANNOTATION
 from webhook.server.access_cache import CHECKS_A_SECOND, CHECKS_AT_ONCE
 from webhook.tls.shared_ca import secret_field
 
+pytestmark = pytest.mark.slow
+
 TENANT = "tenant-ruby"
 MONITOR_SECRET = f"/api/v1/namespaces/{NAMESPACE}/secrets/{NAME}-monitor-tls"
 VALUES = {

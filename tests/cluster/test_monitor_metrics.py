@@ -143,7 +143,13 @@ def test_every_query_of_the_dashboard_returns_data(
 
     panels = json.loads((CHART / "files/dashboard.json").read_text())["panels"]
     queries = {panel["title"]: target["expr"] for panel in panels for target in panel["targets"]}
+
+    def held_dollars_rise():
+        by_cause = results(queries["Dollars an hour, by cause"]) or ()
+        return any(row["metric"] == {"cause": "held"} and float(row["value"][1]) > 0 for row in by_cause)
+
     with Process([prometheus / "prometheus", *flags], tmp_path / "log") as process:
+        wait_for(held_dollars_rise, "two scrapes with a turn between them")
         data = {
             title: wait_for(lambda query=query: process.check_alive() and results(query), title)
             for title, query in queries.items()

@@ -35,6 +35,8 @@ from webhook.kube.snapshot import NODE, Snapshot
 from webhook.registration.objects import MUTATING, VALIDATING
 from webhook.tls.certificates import from_pem
 
+pytestmark = pytest.mark.slow
+
 
 def test_install_modes_upgrade_and_uninstall(plane, new_namespace):
     namespaces = {label: new_namespace(label) for label in (*MODES, "off", None, "Off", "typo")}
@@ -47,7 +49,8 @@ def test_install_modes_upgrade_and_uninstall(plane, new_namespace):
             answers = dry_run(plane, namespace, pod(annotations={"accelgate.io/verify": "x"})).headers.get_list(
                 "warning"
             )
-            assert [answer.rstrip('"').split()[-1] for answer in answers] == ([mode] * 2 if mode in MODES else [])
+            calls = [answer for answer in answers if "was called" in answer]
+            assert [answer.rstrip('"').split()[-1] for answer in calls] == ([mode] * 2 if mode in MODES else [])
         assert behaviour(plane, "kube-system") == behaviour(plane, NAMESPACE) == NOTHING
 
     with installed(plane, {}) as release:

@@ -19,6 +19,8 @@ from webhook.kube.pods import pod_requests
 from webhook.kube.quantity import parse_amounts
 from webhook.kube.selectors import ARCH
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("OUTCOME_SEEDS", "1")))
 TRAITS = [*cases.USUAL, *cases.IN_A_CPU_ZONE, *cases.FOLLOWING, *cases.DEMANDING, cases.has_a_volume_on_a_gpu_node]
 # What became of the CPU nodes after accelgate saw them, and in which zones. The seeds take these in turn.

@@ -27,6 +27,8 @@ from webhook.scan.collect import collect_live
 from webhook.server import run
 from webhook.server.state import State
 
+pytestmark = pytest.mark.slow
+
 AGE, ERRORS = "accelgate_watch_age_seconds", "accelgate_watch_errors_total"
 READABLE = "accelgate_monitor_cluster_readable"
 RECORD, RESCUES = f"configmaps/{NAME}-groups", f"configmaps/{NAME}-rescue"

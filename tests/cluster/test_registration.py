@@ -12,6 +12,8 @@ from devcluster.release import FAIL_CLOSED, NAME, NAMESPACE, installed
 from tests.builders import accelgate, pod, pool
 from tests.cluster.helpers import MODES, REGISTRATIONS, behaviour, bundles, dry_run, policy_file, set_bundles
 
+pytestmark = pytest.mark.slow
+
 BOARD = f"/api/v1/namespaces/{NAMESPACE}/configmaps/{NAME}-board"
 
 

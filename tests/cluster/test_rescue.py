@@ -16,6 +16,8 @@ from webhook.kube import dig
 from webhook.kube.selectors import required_terms
 from webhook.registration.objects import BACKSTOPS, BINDINGS
 
+pytestmark = pytest.mark.slow
+
 GROUP = "eks.amazonaws.com/nodegroup"
 TEAM_TAINT, LAB_TAINT = "team=ml:NoSchedule", "lab=true:NoSchedule"
 NODES = [

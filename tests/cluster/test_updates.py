@@ -21,8 +21,15 @@ from tests.cluster.helpers import AIMED, bound_to
 TAINTS = [f"{GPU}=true:NoSchedule", "dedicated=ml:NoSchedule"]
 POLICY = {"pools": [pool(labels={PRESENT: "true"}, taints=TAINTS)]}
 GPU_NODE, CPU_NODE = node("gpu", "g5.12xlarge", {PRESENT: "true"}, TAINTS, {GPU: "4"}), node("cpu", "m5.large")
+FULL_NODE = node("full", "m5.large", devices={"pods": "0"})  # a place for a fenced pod, but for room
 GATED = {"schedulingGates": [{"name": "example.com/queue"}]}
 FLAVOR = {"nodeSelector": {PRESENT: "true"}, "tolerations": [GPU_TOLERATION, {"key": "dedicated", "value": "ml"}]}
+
+
+def with_a_full_cpu_node(plane, enforcing, release):
+    add_nodes(plane, [GPU_NODE, FULL_NODE])
+    wait_for(lambda: release.replicas[0].http.get("/policy").json()["cpuPools"], "the CPU node to be known")
+    return enforcing(POLICY)
 
 
 def change(plane, namespace, name="p", tolerations=(), metadata=None, **spec):
@@ -42,18 +49,16 @@ def change(plane, namespace, name="p", tolerations=(), metadata=None, **spec):
         ({}, {"tolerations": EVERYTHING}, "can't be fenced"),
     ],
 )
-def test_a_pod_cannot_be_aimed_after_it_was_created(plane, enforcing, created, update, words):
-    add_nodes(plane, [GPU_NODE])
-    namespace = enforcing(POLICY)
+def test_a_pod_cannot_be_aimed_after_it_was_created(plane, enforcing, release, created, update, words):
+    namespace = with_a_full_cpu_node(plane, enforcing, release)
     apply(plane, namespace, [pod(**created)])
     response = change(plane, namespace, **update)
     assert (response.status_code, words in response.text) == (403, True)
     assert change(plane, namespace, tolerations=[{"key": "harmless"}]).is_success
 
 
-def test_a_gated_pod_that_comes_to_tolerate_everything_is_fenced(plane, enforcing):
-    add_nodes(plane, [GPU_NODE])
-    namespace = enforcing(POLICY)
+def test_a_gated_pod_that_comes_to_tolerate_everything_is_fenced(plane, enforcing, release):
+    namespace = with_a_full_cpu_node(plane, enforcing, release)
     apply(plane, namespace, [pod(affinity=required([need("kubernetes.io/os", "In", "linux")]), **GATED)])
     assert (
         "Fenced"

@@ -170,6 +170,8 @@ def is_of_a_service(metadata: Metadata) -> bool:
 def is_surely_of_a_service(metadata: Metadata) -> bool:
     """A ReplicaSet that is no Deployment's may be an operator's, and the pod doesn't show that."""
     kind, _ = workload_of(metadata) or ("", "")
+    if not dig(controller_of(metadata), "uid"):  # a pod that `check` predicts names its workload itself
+        return kind in ("Deployment", "StatefulSet", "ReplicationController")
     return is_of_a_service(metadata) and kind != "ReplicaSet"
 
 
