@@ -31,6 +31,7 @@ from tests.cluster.helpers import (
 from webhook.check.verify import probe
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.watch import Watch
+from webhook.kube import dig
 from webhook.kube.snapshot import NODE, Snapshot
 from webhook.registration.objects import MUTATING, VALIDATING
 from webhook.tls.certificates import from_pem
@@ -214,17 +215,18 @@ def test_with_every_replica_dead_pods_are_still_created(plane, new_namespace, va
             "kubectl", "label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted", "--overwrite"
         )
         wait_for(lambda: dry_run(plane, NAMESPACE, pod()).status_code == 403, "the restricted profile")
-        old = {
-            each["metadata"]["uid"]
-            for each in plane.call("DELETE", f"/api/v1/namespaces/{NAMESPACE}/pods", gracePeriodSeconds="0")["items"]
-        }
-        wait_for(
-            lambda: (
-                [it["spec"].get("nodeName") for it in pods_in(plane, NAMESPACE) if it["metadata"]["uid"] not in old]
-                == ["cpu"] * 2
-            ),
-            "its own pods",
-        )
+
+        def nodes_of_own_pods():
+            own = [it for it in pods_in(plane, NAMESPACE) if dig(it, "metadata", "annotations", "test") == namespace]
+            return {it["metadata"]["uid"]: it["spec"].get("nodeName") for it in own}
+
+        def new_pods_are_bound():
+            return [name for uid, name in nodes_of_own_pods().items() if uid not in old] == ["cpu"] * 2
+
+        wait_for(lambda: list(nodes_of_own_pods().values()) == ["cpu"] * 2, "its first pods")
+        old = nodes_of_own_pods()
+        plane.call("DELETE", f"/api/v1/namespaces/{NAMESPACE}/pods", gracePeriodSeconds="0")
+        wait_for(new_pods_are_bound, "its own pods")
 
 
 def test_verify_names_the_likely_cause(plane, new_namespace, tmp_path):
