@@ -71,7 +71,7 @@ def types_on_offer():
 
     gpu_types = catalogue(of_families("g5"), cases.ZONES)
     for gpu_type in gpu_types:
-        gpu_type["resources"]["ephemeral-storage"] = "1800Gi"
+        gpu_type["resources"]["ephemeral-storage"] = "100Ti"  # so that no case takes another's
     # accelgate takes each type in its table to be on offer. So the largest of the category c has to be.
     of_category_c = [instance_table()[name] for name in all_sized_types() if name.startswith("c")]
     largest = max(of_category_c, key=lambda instance_type: instance_type.allocatable_mib)

@@ -269,18 +269,26 @@ DEMANDING = [
 ]
 
 
-_HELD_IN_ONE_ZONE = {has_a_volume_in_a_cpu_zone, has_a_volume_in_the_gpu_zone, has_a_volume_on_a_gpu_node, *FOLLOWING}
+_HELD_ON_ONE_NODE = {has_a_volume_on_a_gpu_node, follows_a_gpu_pod_by_host, follows_its_own_label_by_host}
+_HELD_IN_ONE_ZONE = {has_a_volume_in_a_cpu_zone, has_a_volume_in_the_gpu_zone, *FOLLOWING, *_HELD_ON_ONE_NODE}
 _SELECTING_ONE_ZONE = {selects_a_cpu_zone, selects_the_gpu_zone, has_several_terms_in_the_gpu_zone}
 
+# A workload with a trait from each side runs only by luck, with or without a fence, and so is not generated.
+_NEED_LUCK = [
+    # It can't spread, so it runs only until a node comes up elsewhere, for whatever pod.
+    ({spreads_over_zones}, _HELD_IN_ONE_ZONE),
+    ({spreads_ignoring_node_affinity}, _HELD_IN_ONE_ZONE | _SELECTING_ONE_ZONE),
+    ({spreads_over_hosts}, _HELD_ON_ONE_NODE),
+    # It runs only if the GPU pod's node happens to be large, and no other case fills it first.
+    (
+        {takes_most_of_a_node, needs_more_room_than_there_is, needs_much_memory},
+        {follows_a_gpu_pod_by_host, follows_its_own_label_by_host},
+    ),
+]
 
-def _contradict(pair):
-    """Whether such a workload must stay in one zone, and also spread beyond it.
 
-    It runs only until another zone gets a node, for whatever pod. So it can't show what a fence does.
-    """
-    if spreads_ignoring_node_affinity in pair:
-        return bool(pair & (_HELD_IN_ONE_ZONE | _SELECTING_ONE_ZONE))
-    return spreads_over_zones in pair and bool(pair & _HELD_IN_ONE_ZONE)
+def _need_luck(pair):
+    return any(pair & one_side and pair & other_side for one_side, other_side in _NEED_LUCK)
 
 
 def generate(dice, prefix, traits, gpu_nodes_are_tainted):
@@ -292,7 +300,7 @@ def generate(dice, prefix, traits, gpu_nodes_are_tainted):
         case.starts_in_order = kind == "StatefulSet" and dice.random() < 0.3
         case.traits = [trait]
         if trait is not plain and dice.random() < 0.5:
-            others = [other for other in traits if other not in (trait, plain) and not _contradict({trait, other})]
+            others = [other for other in traits if other not in (trait, plain) and not _need_luck({trait, other})]
             case.traits.append(dice.choice(others))
         if gpu_nodes_are_tainted:  # otherwise it couldn't reach them, and no fence would be needed
             tolerates_everything(case, dice)
