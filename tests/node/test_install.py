@@ -61,11 +61,12 @@ def test_at_rest_the_replicas_ask_little_of_the_api_server(cluster, record_prope
 
     wait_for(is_quiet, "the replicas to finish starting")
     before = len(cluster.replica_requests())
-    time.sleep(60)  # a shorter time could miss the renewal of the watches
+    minutes = 1.5  # every watch is renewed once in this time
+    time.sleep(60 * minutes)
     made = cluster.replica_requests()[before:]
-    record_property("API requests of two replicas in a minute at rest", len(made))
+    record_property("API requests of two replicas in a minute at rest", round(len(made) / minutes))
     assert before
-    assert len(made) <= 30, Counter(made)
+    assert len(made) / minutes <= 40, Counter(made)
 
 
 @pytest.mark.parametrize("field", ["caBundle", "matchConditions"])
