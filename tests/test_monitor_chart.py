@@ -60,8 +60,9 @@ def test_it_renders_with_the_values_of_the_released_chart(render, released, tmp_
     """As under `helm upgrade --reuse-values`, which leaves out the new defaults."""
     chart = shutil.copytree(CHART, tmp_path / "chart")
     shutil.copy(released / "charts/accelgate/values.yaml", chart)
+    old_defaults = {"host": "0.0.0.0", "resources": {"requests": {"memory": "128Mi"}}}
     for values in ({}, EVERYTHING_ON):
-        assert render(values, chart) == render(values | {"host": "0.0.0.0"})
+        assert render(values, chart) == render(values | old_defaults)
 
 
 @pytest.mark.parametrize("prices", [{"g5.xlarge": 0.5}, "instance_type,usd_per_hour\ng5.xlarge,0.5\n"])
