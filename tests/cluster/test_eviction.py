@@ -83,9 +83,9 @@ class Scene:
             "PATCH", f"/api/v1/namespaces/{self.namespace}", {"metadata": {"labels": {"accelgate.io/mode": mode}}}
         )
         self.release.wait_until_called(self.namespace)
-        if mode == "enforce":  # there is no fence until the webhook has seen the CPU node
+        if mode == "enforce":  # there is no firm fence until the webhook has seen the CPU node
             drifting = pod(tolerations=EVERYTHING)
-            wait_for(lambda: "NotIn" in dry_run(self.plane, self.namespace, drifting).text, "a fence")
+            wait_for(lambda: "requiredDuring" in dry_run(self.plane, self.namespace, drifting).text, "a firm fence")
 
     def pods(self):
         return pods_in(self.plane, self.namespace)
