@@ -283,9 +283,12 @@ def argo_kinds(plane):
             "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
         }
         plane.call("POST", CRDS, {"metadata": {"name": f"{kind.lower()}s.argoproj.io"}, "spec": spec})
-    wait_for(
-        lambda: len(plane.http.get("/apis/argoproj.io/v1").json().get("resources", ())) == len(ARGO_KINDS), "the kinds"
-    )
+
+    def are_all_served():
+        answer = plane.http.get("/apis/argoproj.io/v1")  # a 404 in plain text until the first one is
+        return answer.is_success and len(answer.json()["resources"]) == len(ARGO_KINDS)
+
+    wait_for(are_all_served, "the kinds")
     wait_for(lambda: "argoproj.io" in plane.http.get("/apis").text, "the group")
     yield
     plane.tool("kubectl", "delete", "crd", *(f"{kind.lower()}s.argoproj.io" for kind in ARGO_KINDS))
