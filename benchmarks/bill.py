@@ -12,9 +12,9 @@ from benchmarks.replay import ARMS, Lane, Settings, replay
 from devcluster.karpenter_build import karpenter_tools
 from devcluster.tools import Unavailable
 from webhook.capacity.instances import InstanceType, instance_table
+from webhook.capacity.prices import dollars
 from webhook.errors import InputError
 from webhook.kube.times import parse_duration
-from webhook.scan.prices import dollars
 from webhook.text import listed, quoted
 
 _POOLS = ("g5", "g5.48xlarge")

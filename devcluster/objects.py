@@ -6,7 +6,7 @@ from pathlib import Path
 
 from devcluster.plane import Plane
 from devcluster.process import wait_for
-from webhook.check.objects import read_objects
+from webhook.documents.objects import read_objects
 from webhook.kube import Json, dig
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

@@ -13,8 +13,8 @@ from devcluster.objects import clear_namespace
 from devcluster.plane import Plane
 from devcluster.process import free_port, wait_for
 from devcluster.server import Server
-from webhook.check.verify import probe
 from webhook.cluster.client import Cluster
+from webhook.installation.verify import probe
 from webhook.kube import Json
 
 CHART = ROOT / "charts" / "accelgate"

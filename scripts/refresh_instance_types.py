@@ -12,10 +12,10 @@ import math
 import sys
 from pathlib import Path
 
+from webhook.capacity.prices import read_prices
 from webhook.documents.reader import read_bytes, read_documents
 from webhook.errors import InputError
 from webhook.kube import Json, dig
-from webhook.scan.prices import read_prices
 
 TABLE = Path(__file__).parent.parent / "webhook" / "capacity" / "instance-types.csv"
 

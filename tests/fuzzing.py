@@ -34,20 +34,20 @@ from tests.builders import (
 )
 from tests.fuzzing_files import USER_DATA, read_folder, read_node_groups, read_user_data, terraform_seeds
 from tests.strategies import POOL_NODES, POOLS
-from webhook.check.objects import objects_in
+from webhook.capacity.prices import load_prices
 from webhook.check.report import Assumptions, changes_in_words, judge_all
 from webhook.check.write_back import write_back
+from webhook.documents.objects import objects_in
 from webhook.documents.reader import read_documents
 from webhook.errors import InputError
 from webhook.kube.quantity import parse_quantity
 from webhook.policy.load import parse_policy
-from webhook.scan.collect import collect_dump
-from webhook.scan.facts import Facts
-from webhook.scan.prices import load_prices
 from webhook.scan.report import build_report, report_json
 from webhook.server.admission import admit
 from webhook.server.dry_run_process import dry_run
 from webhook.server.state import State
+from webhook.state.cluster_state import Facts
+from webhook.state.collect import collect_dump
 
 POLICY, PRICES = policy(*POOLS), load_prices()
 STATE = State(POLICY, snapshot(*POOL_NODES.values()))

@@ -13,9 +13,9 @@ from tests.builders import (
     policy,
 )
 from tests.strategies import POOLS
-from webhook.check.files import File, Search
-from webhook.check.objects import read_objects
 from webhook.check.unrendered import pass_over_unrendered
+from webhook.documents.files import File, Search
+from webhook.documents.objects import read_objects
 from webhook.documents.reader import read_documents
 from webhook.documents.writer import as_yaml
 from webhook.documents.yaml_reader import as_written

@@ -6,11 +6,11 @@ import json
 from datetime import UTC, datetime
 
 from tests.builders import DEFAULT, GPU, GPU_TOLERATION, PRESENT, families, node, nodepool, owned_by, pod, workload
-from webhook.check.objects import Object
-from webhook.scan.collect import collect_dump
-from webhook.scan.facts import Facts
-from webhook.scan.prices import load_prices
+from webhook.capacity.prices import load_prices
+from webhook.documents.objects import Object
 from webhook.scan.report import build_report, report_json
+from webhook.state.cluster_state import Facts
+from webhook.state.collect import collect_dump
 
 NOW, OLD, JUST_NOW = datetime(2026, 1, 2, tzinfo=UTC).timestamp(), "2026-01-01T00:00:00Z", "2026-01-01T23:58:00Z"
 TAINT = f"{GPU}=true:NoSchedule"

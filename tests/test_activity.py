@@ -15,9 +15,9 @@ from devcluster.process import free_port
 from tests.backfilled import DECODER, ENCODER, ENGINE, UTIL, backfilled_prometheus, gpu_series, quiet
 from tests.builders import CORE, GPU, NEURON, accelgate, node
 from tests.scanned import KARPENTER, facts_of, gpu_nodepool, running
+from webhook.cost import activity
+from webhook.cost.prometheus import Prometheus
 from webhook.kube.times import written
-from webhook.scan import activity
-from webhook.scan.prometheus import Prometheus
 from webhook.scan.report import Billing, build_report, report_json
 from webhook.tls.certificates import new_authority, new_leaf, to_pem
 

@@ -41,9 +41,9 @@ from tests.scanned import (
     running,
     status,
 )
+from webhook.cost.activity import Activity
 from webhook.kube.selectors import INSTANCE_TYPE, PREFERRED
 from webhook.monitor.metrics import Metrics
-from webhook.scan.activity import Activity
 from webhook.scan.report import Billing, build_report, report_json
 
 SMALL, LARGE = "nvidia.com/mig-1g.5gb", "nvidia.com/mig-3g.20gb"

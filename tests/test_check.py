@@ -23,8 +23,8 @@ from tests.builders import (
     workload,
 )
 from tests.in_process import accelgate
-from webhook.check.objects import objects_in, read_objects
 from webhook.check.report import Assumptions, judge_all
+from webhook.documents.objects import objects_in, read_objects
 from webhook.documents.reader import read_documents
 from webhook.kube.snapshot import Snapshot
 from webhook.policy.load import parse_policy

@@ -9,8 +9,8 @@ import yaml
 from devcluster.process import clean_environment
 from devcluster.release import CHART
 from tests.scanned import facts_of
-from webhook.check.verify import unknown_mode
 from webhook.decision.result import MODE_LABEL, MODES
+from webhook.installation.verify import unknown_mode
 from webhook.kube.selectors import label_selector_matches
 
 NO_MODES = ("off", "Off", "disabled", "enforced", "")

@@ -37,7 +37,7 @@ from tests.scanned import (
     status,
 )
 from webhook.kube.selectors import INSTANCE_TYPE
-from webhook.scan.explain import explain, explanation_json, find_pod
+from webhook.pending.explain import explain, explanation_json, find_pod
 
 CASES = MANIFESTS.parent / "cases"
 FULL = "0/2 nodes are available: 2 Insufficient nvidia.com/gpu."

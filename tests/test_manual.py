@@ -12,9 +12,9 @@ from tests.in_process import accelgate
 from tests.scanned import CPU, KARPENTER, TAINT, gpu_node, running
 from tests.test_bill import POOL, user
 from tests.test_check import verdicts
+from webhook.cost.activity import Activity
 from webhook.decision.result import Code, Verdict
 from webhook.policy.load import parse_policy
-from webhook.scan.activity import Activity
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -45,9 +45,9 @@ from webhook.kube.selectors import ARCH, HOSTNAME, INSTANCE_TYPE, PREFERRED, REQ
 from webhook.monitor.conditions import hindrances
 from webhook.monitor.idle import IdleClock
 from webhook.monitor.metrics import OTHER, Metrics
-from webhook.scan.facts import Facts
-from webhook.scan.pod_summary import summarise_pod
 from webhook.scan.report import build_report
+from webhook.state.cluster_state import Facts
+from webhook.state.pod_summary import summarise_pod
 
 WHEN_EMPTY = gpu_nodepool(disruption={"consolidationPolicy": "WhenEmpty"})
 SCRATCH, AGENT = [{"name": "scratch", "emptyDir": {}}], running(owner="DaemonSet")

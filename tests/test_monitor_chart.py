@@ -10,9 +10,9 @@ import yaml
 from devcluster.process import clean_environment
 from devcluster.release import CHART
 from tests.alerts import assert_firing
+from webhook.capacity.prices import load_prices
 from webhook.cluster.owners import EVENT_OWNERS
 from webhook.kube.selectors import label_selector_matches
-from webhook.scan.prices import load_prices
 
 ON = {"enabled": True}
 MONITORED = {"monitor": ON, "serviceMonitor": ON}

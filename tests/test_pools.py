@@ -17,7 +17,7 @@ from tests.builders import (
     pool,
 )
 from tests.in_process import accelgate
-from webhook.check.files import File, Search
+from webhook.documents.files import File, Search
 from webhook.documents.reader import read_documents
 from webhook.documents.writer import as_yaml
 from webhook.documents.yaml_reader import as_written

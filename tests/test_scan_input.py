@@ -17,11 +17,11 @@ from devcluster.process import clean_environment
 from devcluster.server import ACCELGATE
 from tests.builders import accelgate, container, owned_by, pod
 from tests.scanned import CPU, gpu_node, running
-from webhook.check.objects import objects_in
+from webhook.capacity.prices import load_prices
 from webhook.cluster.client import Cluster, ClusterError
+from webhook.documents.objects import objects_in
 from webhook.documents.reader import stream_documents
 from webhook.errors import InputError
-from webhook.scan.prices import load_prices
 
 PODS = [running(containers=[container(args=["}\n{ é" * 150])]) for _ in range(1200)]
 OBJECTS = [*PODS, gpu_node(), CPU]

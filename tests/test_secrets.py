@@ -8,10 +8,10 @@ import pytest
 
 from tests.builders import DEFAULT, EVERYTHING, GPU, accelgate, pod
 from tests.test_scan_input import page, serving  # noqa: F401
-from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, judge_all, live_report_json
 from webhook.cluster.client import Cluster
 from webhook.documents import yaml_reader
+from webhook.documents.objects import Inputs, Object
 from webhook.documents.reader import read_documents, stream_documents
 from webhook.errors import InputError
 from webhook.kube.snapshot import Snapshot

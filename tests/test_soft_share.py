@@ -1,9 +1,9 @@
 """A soft fence leaks onto a running GPU node whenever the CPU nodes are full, so it must stay the exception."""
 
 from tests.builders import MANIFESTS, discovered, families, need, needs_manifests, nodepool, snapshot
-from webhook.check.objects import read_objects
 from webhook.check.report import Assumptions, judge_all
 from webhook.decision.result import Code
+from webhook.documents.objects import read_objects
 
 NODEPOOLS = [
     nodepool("cpu", need("karpenter.k8s.aws/instance-category", "In", "c", "m", "r")),

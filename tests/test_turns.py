@@ -10,9 +10,9 @@ from tests.scanned import CPU, KARPENTER, NOW, facts_of, gpu_node, gpu_nodepool,
 from webhook.decision.engine import decide
 from webhook.kube.selectors import ZONE
 from webhook.monitor.conditions import hindrances
-from webhook.scan import pod_reader
-from webhook.scan.pod_reader import Memory
 from webhook.scan.report import build_report, report_json
+from webhook.state import pod_reader
+from webhook.state.pod_reader import Memory
 
 ENDS_TODAY = {"accelgate.io/allow": "debugging", "accelgate.io/allow-until": "2026-01-02"}
 PODS = {

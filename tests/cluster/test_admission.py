@@ -29,10 +29,10 @@ from tests.strategies import CPU_NODES, POOL_NODES, POOLS, TAINTED_POOLS, pods
 from tests.test_check import results
 from tests.test_properties import KNOWN, places
 from webhook.check.find import BUILT_IN
-from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, judge_all
 from webhook.check.submit import clone
 from webhook.decision.record import RECORD
+from webhook.documents.objects import Inputs, Object
 from webhook.kube import dig
 from webhook.kube.pods import containers
 from webhook.kube.quantity import parse_quantity

@@ -13,11 +13,11 @@ from devcluster.release import NAMESPACE, installed
 from tests.builders import EVERYTHING, GPU, PRESENT, container, node, owned_by, pod, workload
 from tests.cluster.helpers import dry_run
 from tests.scanned import AUTOSCALER, DO_NOT_DISRUPT, GROUP, SAFE, TAINT
-from webhook.check.verify import probe
+from webhook.capacity.prices import load_prices
 from webhook.cluster.client import Cluster
+from webhook.installation.verify import probe
 from webhook.monitor.in_flight import LEASE
 from webhook.monitor.turn import Monitor, Settings
-from webhook.scan.prices import load_prices
 
 VALUES = {"monitor": {"enabled": True, "evictAfter": "1h"}}
 QUICK, ACCOUNT = ("--interval=200ms", "--evict-after=0s"), "accelgate-monitor"

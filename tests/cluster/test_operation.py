@@ -28,9 +28,9 @@ from tests.cluster.helpers import (
     wait_for_backstop,
     wait_for_snapshot,
 )
-from webhook.check.verify import probe
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.watch import Watch
+from webhook.installation.verify import probe
 from webhook.kube import dig
 from webhook.kube.snapshot import NODE, Snapshot
 from webhook.registration.objects import MUTATING, VALIDATING

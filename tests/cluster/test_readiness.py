@@ -23,9 +23,9 @@ from webhook.errors import InputError
 from webhook.kube.snapshot import VOLUME_CLAIM, Snapshot
 from webhook.monitor import turn
 from webhook.registration.keeper import KeeperSettings
-from webhook.scan.collect import collect_live
 from webhook.server import run
 from webhook.server.state import State
+from webhook.state.collect import collect_live
 
 pytestmark = pytest.mark.slow
 

@@ -15,10 +15,10 @@ from tests.in_process import accelgate
 from tests.strategies import POOLS
 from tests.test_properties import KNOWN
 from tests.test_redirect import strays
-from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, judge_all
 from webhook.check.submit import clone
 from webhook.decision.record import TAKEN_OUT
+from webhook.documents.objects import Inputs, Object
 from webhook.kube import dig
 from webhook.policy.model import describe_policy
 

@@ -8,9 +8,10 @@ from typing import Any
 import orjson
 
 from webhook.check.submit import clone
-from webhook.check.template import SCHEDULING_FIELDS, Template, mapping, mappings, merged_metadata, pick
+from webhook.check.template import SCHEDULING_FIELDS, Template, merged_metadata, pick
 from webhook.decision.exemptions import ALLOW
 from webhook.documents.reader import read_documents
+from webhook.documents.values import mapping, mappings
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.text import brief, quoted

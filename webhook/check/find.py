@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from webhook.check import argo
-from webhook.check.objects import Object
-from webhook.check.template import SCHEDULING_FIELDS, Template, mapping, mappings, merged_metadata, pick
+from webhook.check.template import SCHEDULING_FIELDS, Template, merged_metadata, pick
+from webhook.documents.objects import Object
+from webhook.documents.values import mapping, mappings
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.text import nearest, quoted

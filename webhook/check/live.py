@@ -11,12 +11,12 @@ from webhook.check.find import is_built_in
 from webhook.check.live_reader import Forbidden, Reader
 from webhook.check.live_room import Occupancy, read_occupancy, without_room
 from webhook.check.live_workloads import Owners, pod_sources, with_real_claims
-from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, Library, Result, judge_all
 from webhook.decision.result import ENFORCE, FENCING_MODES, REDIRECT, WARN, Code, Reason, Verdict
+from webhook.documents.objects import Inputs, Object
+from webhook.installation.record import installed_record
 from webhook.kube import Json, dig
 from webhook.policy.model import Policy, with_discovery
-from webhook.registration.groups import installed_record
 
 # An owner with several kinds of pod gets the first of these that any has.
 _WORST_FIRST = (

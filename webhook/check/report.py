@@ -8,24 +8,22 @@ import jsonpatch
 
 from webhook.check import argo, submit
 from webhook.check.find import is_built_in, templates_of
-from webhook.check.objects import Inputs, Object, add_to_snapshot
 from webhook.check.redaction import redacted
-from webhook.check.template import Template, mapping
+from webhook.check.snapshot import add_to_snapshot
+from webhook.check.template import Template
 from webhook.decision.advice import elastic_inference, near_misses
 from webhook.decision.engine import decide
 from webhook.decision.existing import resubmitted
-from webhook.decision.plan import PREFERRED_PODS
 from webhook.decision.record import (
-    ACCELERATOR_LABEL,
-    PACKED,
     POOLS,
     RECORD,
     SOFT_FENCE,
-    TAKEN_OUT,
-    TakenOut,
     parse_record,
 )
 from webhook.decision.result import ENFORCE, Code, Reason, Verdict, annotation_field
+from webhook.decision.wording import packing_in_words, phrase, taken_out_in_words
+from webhook.documents.objects import Inputs, Object
+from webhook.documents.values import mapping
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.pods import SIDES, containers, display_name, metadata_of
@@ -37,15 +35,6 @@ from webhook.policy.model import Policy, with_discovery
 from webhook.review import read_review
 from webhook.text import brief, listed
 
-_PHRASES = {
-    "In": "whose {} is {}",
-    "NotIn": "whose {} is not {}",
-    "Exists": "with {}",
-    "DoesNotExist": "without {}",
-    "Gt": "whose {} is above {}",
-    "Lt": "whose {} is below {}",
-}
-_MOST_VALUES = 3
 _FLAVOR_NOT_KNOWN = Reason(
     Code.KUEUE,
     "metadata.labels",
@@ -246,25 +235,6 @@ def changes_in_words(result: Result) -> list[str]:
     return [*_amounts(before, after), *_tolerations(before, after), *placement, *packing_in_words(result.pod)]
 
 
-def packing_in_words(pod: Json) -> list[str]:
-    accelerator = parse_record(dig(pod, "metadata", "annotations", RECORD) or "").get(PACKED)
-    if not accelerator:
-        return []
-    label = f"gets the label {ACCELERATOR_LABEL}={brief(accelerator)}"
-    if not (terms := dig(pod, *PREFERRED_PODS)):
-        return [label]
-    where = "any" if dig(terms[-1], "podAffinityTerm", "namespaceSelector") is not None else "its own"
-    return [f"{label}, and prefers a node that has such pods from {where} namespace"]
-
-
-def taken_out_in_words(pod: Json) -> Iterator[str]:
-    labels, expressions = TakenOut.parse(dig(pod, "metadata", "annotations", TAKEN_OUT) or "")
-    if labels:
-        yield f"loses {listed(f'{key}={value}' for key, value in labels.items())} from its nodeSelector"
-    for phrase in dict.fromkeys(_phrase(expression) for _, _, expression in expressions):
-        yield f"no longer needs a node {phrase}"
-
-
 def _amounts(before: PodSpec, after: PodSpec) -> Iterator[str]:
     for old, new in zip(containers(before), containers(after), strict=True):
         added = {name: it for side in SIDES for name, it in new.amounts(side).items() if name not in old.amounts(side)}
@@ -299,10 +269,4 @@ def _affinity(before: PodSpec, pod: Json, verdict: Verdict) -> Iterator[str]:
 
 
 def _nodes(term: NodeSelectorTerm, had: list[Expression]) -> str:
-    return " and ".join(_phrase(each) for each in term.get("matchExpressions") or () if each not in had)
-
-
-def _phrase(expression: Expression) -> str:
-    values = expression.get("values") or []
-    shown = " or ".join(values) if len(values) <= _MOST_VALUES else f"one of {listed(values, _MOST_VALUES)}"
-    return _PHRASES.get(expression.get("operator") or "", "with {} {}").format(expression.get("key"), shown)
+    return " and ".join(phrase(each) for each in term.get("matchExpressions") or () if each not in had)

@@ -5,9 +5,9 @@ from typing import Any
 
 import orjson
 
-from webhook.check.template import mappings
 from webhook.decision import kueue
 from webhook.decision.result import Code, Reason
+from webhook.documents.values import mappings
 from webhook.kube import Json, dig
 from webhook.kube.pods import CONTROLLERS, containers, extended_asks
 from webhook.kube.quantity import differ

@@ -1,14 +1,12 @@
 """A pod as a workload spells it, with the values that a template leaves to be filled in."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from webhook.documents.values import mapping
 from webhook.kube import Json
 
 SCHEDULING_FIELDS = ("nodeSelector", "tolerations", "affinity")
-
-_PLACEHOLDER = re.compile(r"\$[{(A-Za-z_]|\{\{|%\{|<[A-Za-z_%]")
 
 
 @dataclass
@@ -26,14 +24,6 @@ class Template:
     container_homes: dict[str, Json] = field(default_factory=dict)  # by name, for those that are not
 
 
-def mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def mappings(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
 def pick(source: Json, *keys: str) -> Json:
     return {key: source[key] for key in keys if source.get(key)}
 
@@ -44,16 +34,3 @@ def merged_metadata(*sources: Any) -> Json:
         kind: {key: value for source in sources for key, value in mapping(mapping(source).get(kind)).items()}
         for kind in ("labels", "annotations")
     }
-
-
-def is_placeholder(value: object) -> bool:
-    """Ask only of fields whose real values can't have these signs: a command line can."""
-    return isinstance(value, str) and _PLACEHOLDER.search(value) is not None
-
-
-def without_placeholders(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: without_placeholders(item) for key, item in value.items() if not is_placeholder(item)}
-    if isinstance(value, list):
-        return [without_placeholders(item) for item in value if not is_placeholder(item)]
-    return value

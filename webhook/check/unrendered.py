@@ -1,11 +1,11 @@
 """Templates that are valid YAML, as those for envsubst are, and so are found out only by their fields."""
 
 from webhook.capacity.karpenter import checked_nodepool
-from webhook.check.files import Search, Skip
 from webhook.check.find import is_built_in, templates_of
-from webhook.check.objects import Inputs, Object
 from webhook.check.submit import clone
-from webhook.check.template import without_placeholders
+from webhook.documents.files import Search, Skip
+from webhook.documents.objects import Inputs, Object
+from webhook.documents.values import without_placeholders
 from webhook.errors import InputError
 from webhook.kube.nodepools import read_nodepool
 from webhook.kube.schema import POD, conform

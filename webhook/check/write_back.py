@@ -2,8 +2,9 @@
 
 from webhook.check.report import Result
 from webhook.check.submit import clone
-from webhook.check.template import Template, mapping, pick
+from webhook.check.template import Template, pick
 from webhook.decision.record import RECORD, TAKEN_OUT
+from webhook.documents.values import mapping
 from webhook.kube import Json, dig
 from webhook.kube.pods import SIDES, containers
 

@@ -34,7 +34,7 @@ _SHORTEST, _LONGEST = 10, 30 * 24 * 3600  # seconds
 def read_billing(
     url: str | None, token_file: str | None, ca_file: str | None, unused_after: str, group_by: str | None
 ) -> "Billing":
-    from webhook.scan.prometheus import Prometheus
+    from webhook.cost.prometheus import Prometheus
     from webhook.scan.report import Billing
 
     if not _SHORTEST <= (seconds := parse_duration(unused_after) or 0) <= _LONGEST:

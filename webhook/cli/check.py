@@ -9,9 +9,8 @@ from typing import Annotated
 
 import typer
 
-from webhook.check.files import Search
-from webhook.check.objects import Inputs, add_to_snapshot, read_objects
 from webhook.check.report import Assumptions, Result, changes_in_words, judge_all, report_json
+from webhook.check.snapshot import add_to_snapshot
 from webhook.check.unrendered import pass_over_unrendered
 from webhook.check.write_back import write_back
 from webhook.cli.common import (
@@ -26,6 +25,8 @@ from webhook.cli.common import (
     say,
 )
 from webhook.decision.result import Verdict
+from webhook.documents.files import Search
+from webhook.documents.objects import Inputs, read_objects
 from webhook.documents.writer import as_yaml
 from webhook.errors import InputError
 from webhook.kube.snapshot import Snapshot

@@ -10,7 +10,7 @@ from webhook.cli.common import FINDING, Context, Kubeconfig, PolicyFile, print_j
 from webhook.cli.scan import Dump, Output, StartupTime, dump_name, kubectl_flags, startup_seconds
 
 if TYPE_CHECKING:
-    from webhook.scan.explain import Explanation
+    from webhook.pending.explain import Explanation
 
 _COLOURS = {"yes": "green", "maybe": "yellow", "no": "red"}
 _MOST_PLACES = 12
@@ -27,12 +27,13 @@ def explain(
     output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
 ) -> None:
     """Say what accelgate added to a pod, where it fits, and why it has no node. It only reads."""
+    from webhook.capacity.prices import load_prices
     from webhook.cluster.client import Cluster
-    from webhook.scan import explain as explaining
-    from webhook.scan.collect import choose_policy, collect_dump, read_dump
-    from webhook.scan.facts import Facts
-    from webhook.scan.findings import with_flags
-    from webhook.scan.prices import load_prices
+    from webhook.fixes import with_flags
+    from webhook.installation.policy import choose_policy
+    from webhook.pending import explain as explaining
+    from webhook.state.cluster_state import Facts
+    from webhook.state.collect import collect_dump, read_dump
 
     startup = startup_seconds(startup_time)
     namespace, name = explaining.split_name(pod, namespace)

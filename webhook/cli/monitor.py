@@ -72,10 +72,10 @@ def monitor(
     group_by: GroupBy = None,
 ) -> None:
     """Scan all the time, and serve /metrics and /report. When asked, evict strays where that is safe."""
+    from webhook.capacity.prices import load_prices
     from webhook.cluster.client import Cluster
     from webhook.monitor.run import Listening, run
     from webhook.monitor.turn import Settings
-    from webhook.scan.prices import load_prices
     from webhook.tls.stored_pair import PairSettings
 
     if kubeconfig and in_cluster:

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from webhook.check.files import Search
 from webhook.cli.check import Exclude
 from webhook.cli.common import BAD_INPUT, FINDING, complain, read_policy, say
+from webhook.documents.files import Search
 from webhook.documents.writer import as_yaml
 from webhook.policy.model import Policy
 from webhook.text import counted, listed

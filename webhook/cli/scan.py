@@ -64,13 +64,14 @@ def scan(
     output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
 ) -> None:
     """Say what the accelerator nodes cost, why each is up, and what could be saved. It only reads."""
+    from webhook.capacity.prices import load_prices
     from webhook.cli.scan_text import print_report
     from webhook.cluster.client import Cluster
-    from webhook.scan.collect import DUMP_COMMAND, choose_policy, collect_dump, collect_live, read_dump
-    from webhook.scan.facts import Facts
-    from webhook.scan.findings import with_flags
-    from webhook.scan.prices import load_prices
+    from webhook.fixes import with_flags
+    from webhook.installation.policy import choose_policy
     from webhook.scan.report import build_report, report_json
+    from webhook.state.cluster_state import Facts
+    from webhook.state.collect import DUMP_COMMAND, collect_dump, collect_live, read_dump
 
     startup = startup_seconds(startup_time)
     billing = read_billing(prometheus, token_file, ca_file, unused_after, group_by)

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 
+from webhook.capacity.prices import dollars, rate
 from webhook.cli.common import say
+from webhook.cost.bill import CostCause, by_cause, by_owner
+from webhook.cost.saving import Saving
+from webhook.fixes import Finding, Fix
 from webhook.kube.times import written
-from webhook.scan.bill import CostCause, by_cause, by_owner
-from webhook.scan.findings import Finding, Fix, Saving
+from webhook.scaledown.verdicts import State
 from webhook.scan.pods import Exemption
-from webhook.scan.prices import dollars, rate
 from webhook.scan.report import Report, Row
-from webhook.scan.states import State
-from webhook.scan.workloads import Workload
+from webhook.state.pod import Workload
 from webhook.text import counted, listed
 
 _COLOURS = {State.BUSY: "green", State.FREE: "cyan", State.HELD: "bold red", State.UNKNOWN: "magenta"}

@@ -18,7 +18,8 @@ def verify(
     context: Context = None,
 ) -> None:
     """Say whether the API server really calls the installed webhook. It sends dry-run pods only."""
-    from webhook.check.verify import (
+    from webhook.cluster.client import Cluster
+    from webhook.installation.verify import (
         backstop_state,
         is_switched_off,
         policy_problems,
@@ -27,7 +28,6 @@ def verify(
         unknown_mode,
         verify_namespace,
     )
-    from webhook.cluster.client import Cluster
     from webhook.review import BAD_POLICY_FILE
 
     cluster = Cluster(kubeconfig, context)

@@ -9,12 +9,12 @@ from webhook.kube.device_signs import device_sign
 from webhook.kube.pods import REPLACING_KINDS
 from webhook.kube.times import written
 from webhook.monitor.move import Move, largest_first
-from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.homes import Homes
-from webhook.scan.karpenter import DO_NOT_DISRUPT, forbids_disruption
-from webhook.scan.states import GroupSizes, outlook_of
-from webhook.scan.workloads import ScannedPod, Workload
+from webhook.scaledown.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
+from webhook.scaledown.karpenter import DO_NOT_DISRUPT, forbids_disruption
+from webhook.scaledown.simulation import Homes
+from webhook.scaledown.verdicts import GroupSizes, outlook_of
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.pod import ScannedPod, Workload
 from webhook.text import listed
 
 

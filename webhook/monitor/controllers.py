@@ -3,7 +3,7 @@
 from webhook.cluster.client import Cluster
 from webhook.cluster.owners import read_controller, reference_to, wanted_pods
 from webhook.kube import Json, pods
-from webhook.scan.workloads import ScannedPod
+from webhook.state.pod import ScannedPod
 
 
 def workload_reference(cluster: Cluster, pod: ScannedPod) -> Json:

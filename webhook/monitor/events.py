@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TypeVar
 
+from webhook.capacity.prices import rate
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.events import EVENT_LIFETIME_SECONDS, EventWriter
+from webhook.fixes import Finding, fix_text
 from webhook.kube import Json
 from webhook.log import log
 from webhook.monitor.controllers import workload_reference
-from webhook.scan.facts import Facts
-from webhook.scan.findings import Finding
-from webhook.scan.prices import rate
-from webhook.scan.report import Report, fix_text
-from webhook.scan.workloads import ScannedPod, Workload
+from webhook.scan.report import Report
+from webhook.state.cluster_state import Facts
+from webhook.state.pod import ScannedPod, Workload
 from webhook.text import listed, printable
 
 _MOST_A_TURN = 20  # of one sort

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from webhook.capacity.prices import rate
 from webhook.cluster.client import Answer, Cluster, ClusterError
 from webhook.decision.record import RESCUED
 from webhook.errors import InputError
@@ -14,10 +15,9 @@ from webhook.monitor.events import Events
 from webhook.monitor.in_flight import Eviction, EvictionLease, still_missing
 from webhook.monitor.metrics import Metrics
 from webhook.monitor.move import Move, largest_first
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.homes import Homes
-from webhook.scan.prices import rate
-from webhook.scan.workloads import ScannedPod, Workload
+from webhook.scaledown.simulation import Homes
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.pod import ScannedPod, Workload
 from webhook.text import brief
 
 _TRIES_A_TURN = 3

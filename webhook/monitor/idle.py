@@ -3,9 +3,9 @@
 from collections import deque
 from typing import Any
 
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.pod_summary import PodSummary
-from webhook.scan.workloads import ScannedPod
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.pod import ScannedPod
+from webhook.state.pod_summary import PodSummary
 
 _MOST_CHANGES = 50_000  # between two turns
 

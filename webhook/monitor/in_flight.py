@@ -12,10 +12,10 @@ from webhook.errors import InputError
 from webhook.kube import Json, condition, dig
 from webhook.monitor.controllers import why_not_whole
 from webhook.monitor.last_checks import scanned
+from webhook.pending.diagnosis import cause_of, unknown_cause
 from webhook.registration.objects import MUTATING, our_webhooks
-from webhook.scan.facts import Facts
-from webhook.scan.pending import cause_of, unknown_cause
-from webhook.scan.workloads import ScannedPod, Workload
+from webhook.state.cluster_state import Facts
+from webhook.state.pod import ScannedPod, Workload
 from webhook.text import brief
 
 LEASE = "accelgate-eviction"

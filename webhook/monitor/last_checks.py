@@ -1,16 +1,16 @@
 """What the monitor asks the API server just before it evicts. Each check returns its objection, or nothing."""
 
-from webhook.check.verify import probe
 from webhook.cluster.client import Cluster
 from webhook.cluster.owners import read_controller, wanted_pods
 from webhook.decision.record import FENCE, SOFT_FENCE
 from webhook.decision.result import FENCING_MODES
+from webhook.installation.verify import probe
 from webhook.kube import Json, dig
 from webhook.monitor.controllers import why_not_whole, workload_reference
 from webhook.monitor.move import Move
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.kinds import POD_KIND
-from webhook.scan.workloads import Constraints, ScannedPod
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.kinds import POD_KIND
+from webhook.state.pod import Constraints, ScannedPod
 from webhook.text import brief
 
 _WHAT_A_CONTAINER_RUNS = ("image", "command", "args", "env", "envFrom")

@@ -7,8 +7,8 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from webhook.scaledown.verdicts import State
 from webhook.scan.report import Report
-from webhook.scan.states import State
 
 OTHER = "(other)"  # no namespace or pool can have this name
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from webhook.capacity.fit import Answer, fit
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool
+from webhook.capacity.prices import dollars
 from webhook.decision.existing import Running
 from webhook.kube import dig
 from webhook.kube.pods import is_of_a_service
 from webhook.kube.selectors import ARCH
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.homes import Home, Homes
-from webhook.scan.new_nodes import NewNode, cheapest_node
-from webhook.scan.prices import dollars
-from webhook.scan.workloads import ScannedPod
+from webhook.scaledown.new_nodes import NewNode, cheapest_node
+from webhook.scaledown.simulation import Home, Homes
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.pod import ScannedPod
 
 _LEAST_SPOT_PRICE = 0.1  # as a part of the listed price: EC2's spot discount is up to 90%
 _NEEDS_A_NODE = "its replacement may need a new node"

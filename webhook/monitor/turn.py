@@ -5,10 +5,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from webhook.capacity.prices import Prices
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.health import WatchMetrics, cause_of
 from webhook.cluster.watch import Watch, start_watches
+from webhook.cost.activity import PROMETHEUS
 from webhook.errors import InputError
+from webhook.installation.policy import choose_policy
+from webhook.installation.record import installed_record
 from webhook.kube.store import Store
 from webhook.kube.times import written
 from webhook.log import log
@@ -17,14 +21,11 @@ from webhook.monitor.events import Events
 from webhook.monitor.evictor import Due, Evictor
 from webhook.monitor.idle import IdleClock
 from webhook.monitor.metrics import Metrics
-from webhook.registration.groups import installed_record
-from webhook.scan.activity import PROMETHEUS
-from webhook.scan.collect import Collected, choose_policy
-from webhook.scan.facts import STARTUP_SECONDS, Facts
-from webhook.scan.kinds import KINDS
-from webhook.scan.pod_reader import Memory
-from webhook.scan.prices import Prices
 from webhook.scan.report import Billing, Report, build_report
+from webhook.state.cluster_state import STARTUP_SECONDS, Facts
+from webhook.state.collect import Collected
+from webhook.state.kinds import KINDS
+from webhook.state.pod_reader import Memory
 
 _ESSENTIAL = ("Node", "Pod")
 _ANSWER_SECONDS = 10

@@ -4,7 +4,7 @@ from enum import Enum
 from typing import Any
 
 from webhook.capacity.groups import Topic
-from webhook.check.template import is_placeholder
+from webhook.documents.values import is_placeholder
 from webhook.kube.schema import STRINGS, conform
 from webhook.text import brief
 

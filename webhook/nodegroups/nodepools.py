@@ -4,7 +4,7 @@ from webhook.capacity.accelerators import Accelerators
 from webhook.capacity.groups import Group, Topic
 from webhook.capacity.karpenter import nodepool_group
 from webhook.capacity.pools import ALWAYS_SHARED
-from webhook.check.template import mapping
+from webhook.documents.values import mapping
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.nodepools import NODEPOOL_LABEL, TOLERATE_ANNOTATION, read_nodepool

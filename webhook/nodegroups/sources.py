@@ -6,8 +6,8 @@ from shlex import quote
 from typing import Any, NamedTuple
 
 from webhook.capacity.groups import Group, accelerator_groups
-from webhook.check.files import SUFFIXES, File, Search, Skip
-from webhook.check.objects import Object, objects_in
+from webhook.documents.files import SUFFIXES, File, Search, Skip
+from webhook.documents.objects import Object, objects_in
 from webhook.documents.reader import Document
 from webhook.documents.yaml_reader import as_written
 from webhook.errors import InputError

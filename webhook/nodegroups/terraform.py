@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from webhook.capacity.accelerators import Accelerators
 from webhook.capacity.groups import Group, Scaling
 from webhook.capacity.instances import EFA
-from webhook.check.template import mapping, mappings
 from webhook.documents.reader import read_documents
+from webhook.documents.values import mapping, mappings
 from webhook.documents.yaml_reader import as_written
 from webhook.errors import InputError
 from webhook.kube import Json, dig

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from webhook.check.template import mapping, mappings
+from webhook.documents.values import mapping, mappings
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.schema import conform

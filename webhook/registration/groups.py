@@ -2,13 +2,12 @@
 
 import threading
 
-from webhook.capacity.remembered import Memory, Record, read_record
+from webhook.capacity.remembered import Memory
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.watch import Watch
-from webhook.kube import dig
 from webhook.kube.store import Kind, Store
 from webhook.log import log
-from webhook.registration.objects import CALL_SECONDS, MUTATING, our_webhooks
+from webhook.registration.objects import CALL_SECONDS
 from webhook.text import listed
 
 _RETRY_SECONDS = 60
@@ -20,20 +19,7 @@ def record_name(service: str) -> str:
     return f"{service}-groups"
 
 
-def installed_record(cluster: Cluster) -> Record:
-    """Empty if there is none, or if we may not read it."""
-    try:
-        webhooks = (webhook for registration in cluster.items(MUTATING) for webhook in our_webhooks(registration))
-        service = next(filter(None, (dig(webhook, "clientConfig", "service") for webhook in webhooks)), None)
-        found = service and cluster.get(_path(service["namespace"], record_name(service["name"])))
-    except ClusterError as error:
-        if error.status not in (401, 403, 404):
-            raise
-        found = None
-    return read_record(dig(found, "data") or {})
-
-
-def _path(namespace: str, name: str) -> str:
+def record_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{namespace}/configmaps/{name}"
 
 
@@ -41,7 +27,7 @@ class RecordKeeper:
     """Each group has its own key, and a merge patch touches no other. So two writes at once lose nothing."""
 
     def __init__(self, cluster: Cluster, namespace: str, name: str, memory: Memory, stop: threading.Event) -> None:
-        self._cluster, self._memory, self._path = cluster, memory, _path(namespace, name)
+        self._cluster, self._memory, self._path = cluster, memory, record_path(namespace, name)
         self._key, self._said, self._retry_at = f"{namespace}/{name}", set[str](), 0.0
         kind = Kind("ConfigMap", "", "configmaps", lambda raw: raw.get("data") or {}, True, namespace, name)
         self._store = Store([kind])

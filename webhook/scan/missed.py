@@ -6,9 +6,9 @@ from webhook.capacity.instances import EFA, find_instance
 from webhook.decision.demand import EFA_ANNOTATION, MODEL_ANNOTATION
 from webhook.decision.record import RECORD
 from webhook.decision.result import PATCHING_MODES
-from webhook.scan.facts import Facts
-from webhook.scan.findings import Finding, advice, opt_in, recreate
-from webhook.scan.workloads import ScannedPod
+from webhook.fixes import Finding, advice, opt_in, recreate
+from webhook.state.cluster_state import Facts
+from webhook.state.pod import ScannedPod
 from webhook.text import listed
 
 

@@ -8,12 +8,12 @@ import orjson
 from webhook.capacity.accelerators import Accelerator
 from webhook.capacity.instances import EFA, find_instance
 from webhook.capacity.pools import Source
+from webhook.fixes import Finding, advice
 from webhook.kube.pods import containers
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Finding, advice
-from webhook.scan.workloads import DaemonSet, ScannedPod
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.pod import DaemonSet, ScannedPod
 from webhook.text import listed
 
 _EFA = "EFA"

@@ -7,16 +7,14 @@ from typing import NamedTuple
 from webhook.decision.advice import elastic_inference
 from webhook.decision.exemptions import ALLOW_UNTIL
 from webhook.decision.result import Code, Verdict
+from webhook.fixes import Finding, advice, move_off
 from webhook.kube.taints import CORDON
 from webhook.kube.times import written
-from webhook.scan.cluster_autoscaler import spent_budgets
-from webhook.scan.devices import device_cost
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Finding, advice, move_off
-from webhook.scan.states import Judged
-from webhook.scan.workloads import ScannedPod, Workload
-
-_UNREADY_SECONDS = 3600
+from webhook.scaledown.cluster_autoscaler import spent_budgets
+from webhook.scaledown.verdicts import Judged
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.devices import device_cost, is_stuck
+from webhook.state.pod import Workload
 
 
 def strays(judged: Judged, facts: Facts) -> Iterator[Finding]:
@@ -35,14 +33,6 @@ def strays(judged: Judged, facts: Facts) -> Iterator[Finding]:
             message += ". Its toleration with no key can bring it back after an eviction, even to a cordoned node"
         outcome, fix = move_off(pod, facts)
         yield Finding.on_pod("stray-pod", pod, f"{message}. Its replacement would be {outcome}", fix)
-
-
-def is_stuck(pod: ScannedPod, facts: Facts) -> bool:
-    """For a pod that holds a device."""
-    trouble = pod.summary.trouble
-    if not (trouble.crash_loops or facts.now - (trouble.stalled_since or facts.now) > _UNREADY_SECONDS):
-        return False
-    return bool(pod.running.demand.accelerators) or not pod.running.view.from_daemonset
 
 
 class Exemption(NamedTuple):

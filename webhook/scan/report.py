@@ -5,20 +5,22 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from webhook.capacity.autoscaler_status import AUTOSCALER_STATUS
+from webhook.cost.activity import Activity, measure
+from webhook.cost.bill import Charge, CostCause, by_cause, by_owner, charges
+from webhook.cost.prometheus import Prometheus
+from webhook.cost.saving import Saving
+from webhook.cost.savings import Unused, find_savings, unused_workloads
+from webhook.fixes import Finding, Fix, Gap, fix_text
 from webhook.kube import Json
 from webhook.kube.times import written
+from webhook.pending.diagnosis import pending
+from webhook.scaledown.status import Blocker
+from webhook.scaledown.verdicts import Judged, State, judge_nodes
 from webhook.scan import nodes, pods
-from webhook.scan.activity import Activity, measure
-from webhook.scan.bill import Charge, CostCause, by_cause, by_owner, charges
-from webhook.scan.devices import Usage, usage
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Blocker, Finding, Fix, Gap, Saving
-from webhook.scan.kinds import REGISTRATION, plural_of
 from webhook.scan.missed import missed_admission
-from webhook.scan.pending import pending
-from webhook.scan.prometheus import Prometheus
-from webhook.scan.savings import Unused, find_savings, unused_workloads
-from webhook.scan.states import Judged, State, judge_nodes
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.devices import Usage, usage
+from webhook.state.kinds import REGISTRATION, plural_of
 
 _NEEDS = {
     "Node": "any node",
@@ -279,8 +281,3 @@ def finding_json(finding: Finding) -> Json:
         **_fix_json(finding.fix),
         "hourlyCost": _rounded(finding.hourly_cost),
     }
-
-
-def fix_text(fix: Fix) -> str:
-    """A command has its line to itself."""
-    return "\n".join(line for step in fix for line in (step.text, step.command) if line)

@@ -4,12 +4,12 @@ from time import perf_counter, time
 
 import orjson
 
-from webhook.check.objects import Inputs, Object
 from webhook.check.report import Assumptions, judge_all
 from webhook.decision.existing import decide_update, moves, restoring_patch
 from webhook.decision.plan import mark_as_seen
 from webhook.decision.result import AUDIT, ENFORCE, PATCHING_MODES, REDIRECT, WARN, Code, Decision, Verdict
 from webhook.decision.size import is_too_long
+from webhook.documents.objects import Inputs, Object
 from webhook.documents.reader import check_value_count
 from webhook.errors import InputError
 from webhook.kube import Json, dig

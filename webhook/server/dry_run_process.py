@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from webhook import limits
-from webhook.check.objects import objects_in
 from webhook.check.report import Assumptions, judge_all
+from webhook.documents.objects import objects_in
 from webhook.documents.reader import read_documents
 from webhook.errors import InputError, LimitError, ReportedBug
 from webhook.kube import dig

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from webhook.capacity.prices import rate
+from webhook.cost.activity import Activity
+from webhook.cost.repack import repacks
+from webhook.cost.saving import Saving
+from webhook.fixes import Fix, advice, stop
 from webhook.kube.times import parse_duration, written_duration
-from webhook.scan.activity import Activity
-from webhook.scan.devices import device_cost
-from webhook.scan.facts import AcceleratorNode, Facts, is_initialized
-from webhook.scan.findings import Fix, Saving, advice, stop
-from webhook.scan.karpenter import shorten_delay
-from webhook.scan.prices import rate
-from webhook.scan.repack import repacks
-from webhook.scan.states import Departures, Judged, State
-from webhook.scan.workloads import ScannedPod, Workload
+from webhook.scaledown.karpenter import shorten_delay
+from webhook.scaledown.verdicts import Departures, Judged, State
+from webhook.state.cluster_state import AcceleratorNode, Facts, is_initialized
+from webhook.state.devices import device_cost
+from webhook.state.pod import ScannedPod, Workload
 from webhook.text import counted, listed
 
 _LONG_DELAY_SECONDS = 300  # a shorter one costs about as much as starting a node anew

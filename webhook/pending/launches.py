@@ -5,8 +5,10 @@ from collections.abc import Mapping
 
 from webhook.capacity.fit import shortage
 from webhook.capacity.needs import Needs
+from webhook.fixes import Fix, advice
 from webhook.kube.selectors import Requirement, can_all_hold, canonical
-from webhook.scan.autoscaler_records import (
+from webhook.pending.cause import Cause
+from webhook.state.autoscaler_records import (
     LAUNCH_FAILED,
     NO_LAUNCH,
     NO_SCALE_UP,
@@ -15,9 +17,8 @@ from webhook.scan.autoscaler_records import (
     Event,
     NodeClaim,
 )
-from webhook.scan.facts import Facts
-from webhook.scan.findings import Cause, Fix, advice
-from webhook.scan.workloads import ScannedPod
+from webhook.state.cluster_state import Facts
+from webhook.state.pod import ScannedPod
 from webhook.text import brief
 
 DECLARE_IT = (

@@ -10,23 +10,16 @@ from typing import Any
 import orjson
 from cronsim import CronSim, CronSimError
 
+from webhook.fixes import Fix, advice, annotate, move_off, unannotate_node
 from webhook.kube import Json
 from webhook.kube.nodepools import NodePool
 from webhook.kube.pods import owned_by_daemonset
 from webhook.kube.taints import Taint
 from webhook.kube.times import parse_duration
-from webhook.scan.cluster_autoscaler import spent_budgets
-from webhook.scan.facts import AcceleratorNode, Facts, is_initialized
-from webhook.scan.findings import (
-    Blocker,
-    Fix,
-    Outlook,
-    advice,
-    annotate,
-    move_off,
-    unannotate_node,
-)
-from webhook.scan.workloads import ScannedPod
+from webhook.scaledown.cluster_autoscaler import spent_budgets
+from webhook.scaledown.status import Blocker, Outlook
+from webhook.state.cluster_state import AcceleratorNode, Facts, is_initialized
+from webhook.state.pod import ScannedPod
 from webhook.text import counted, listed
 
 NAME = "Karpenter"

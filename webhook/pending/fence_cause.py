@@ -6,10 +6,11 @@ from webhook.capacity.pools import Pool
 from webhook.capacity.volumes import with_volumes
 from webhook.decision.exemptions import ALLOW
 from webhook.decision.record import FENCE
+from webhook.fixes import Fix, advice
 from webhook.kube.snapshot import Node
-from webhook.scan.facts import Facts
-from webhook.scan.findings import Cause, Fix, advice
-from webhook.scan.workloads import ScannedPod
+from webhook.pending.cause import Cause
+from webhook.state.cluster_state import Facts
+from webhook.state.pod import ScannedPod
 
 
 def is_held_by_its_fence(pod: ScannedPod, facts: Facts) -> bool:

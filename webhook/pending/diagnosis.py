@@ -8,15 +8,16 @@ from webhook.capacity.instances import find_instance
 from webhook.capacity.needs import Needs
 from webhook.decision.record import FENCE, MODEL, RECORD, SOFT_FENCE
 from webhook.decision.result import Code
+from webhook.fixes import Finding, Fix, advice, opt_in
 from webhook.kube import dig
-from webhook.scan import launches
-from webhook.scan.autoscaler_records import NO_SCALE_UP
-from webhook.scan.facts import Facts
-from webhook.scan.fence_cause import is_held_by_its_fence, naming_the_fence
-from webhook.scan.findings import Cause, Finding, Fix, advice, opt_in
-from webhook.scan.obstacles import fix_for, in_words, obstacles
-from webhook.scan.places import Place, places_for, ties_of
-from webhook.scan.workloads import ScannedPod
+from webhook.pending import launches
+from webhook.pending.cause import Cause
+from webhook.pending.fence_cause import is_held_by_its_fence, naming_the_fence
+from webhook.pending.obstacles import fix_for, in_words, obstacles
+from webhook.pending.places import Place, places_for, ties_of
+from webhook.state.autoscaler_records import NO_SCALE_UP
+from webhook.state.cluster_state import Facts
+from webhook.state.pod import ScannedPod
 from webhook.text import brief, listed
 
 # The scheduler says these before it looks at any node.

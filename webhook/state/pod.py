@@ -12,8 +12,8 @@ from webhook.kube.selectors import Selection, required_terms
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint, Tolerations
 from webhook.kube.wire import Metadata, Owner, PodSpec
-from webhook.scan.pod_reader import PodReader, Reading, Replacement, patched_spec
-from webhook.scan.pod_summary import PodSummary
+from webhook.state.pod_reader import PodReader, Reading, Replacement, patched_spec
+from webhook.state.pod_summary import PodSummary
 
 
 class Workload(NamedTuple):

@@ -6,24 +6,23 @@ from typing import NamedTuple
 
 from webhook.capacity.fit import Answer, Fit, Why
 from webhook.capacity.needs import Needs
-from webhook.check.report import packing_in_words, taken_out_in_words
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.decision.record import AFFINITY, FENCE, KEPT, MODEL, POOLS, RESCUED, SOFT_FENCE, TAKEN_OUT
 from webhook.decision.result import Verdict
+from webhook.decision.wording import packing_in_words, taken_out_in_words
 from webhook.errors import InputError
+from webhook.fixes import Fix, advice, fix_text
 from webhook.kube import Json
 from webhook.kube.selectors import ARCH
 from webhook.kube.snapshot import STORAGE_CLASS, VOLUME, VOLUME_CLAIM
 from webhook.kube.store import Kind
-from webhook.scan.collect import Collected, collect_live
-from webhook.scan.facts import Facts
-from webhook.scan.findings import Fix, advice
-from webhook.scan.kinds import KINDS, REGISTRATION, plural_of
-from webhook.scan.pending import cause_of, next_step, testimony
-from webhook.scan.places import Place, places_for
-from webhook.scan.pod_summary import has_persistent_volumes
-from webhook.scan.report import fix_text
-from webhook.scan.workloads import ScannedPod
+from webhook.pending.diagnosis import cause_of, next_step, testimony
+from webhook.pending.places import Place, places_for
+from webhook.state.cluster_state import Facts
+from webhook.state.collect import Collected, collect_live
+from webhook.state.kinds import KINDS, REGISTRATION, plural_of
+from webhook.state.pod import ScannedPod
+from webhook.state.pod_summary import has_persistent_volumes
 from webhook.text import brief, listed, nearest, quoted
 
 DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,namespaces,events,pvc,pv,sc -A -o json"

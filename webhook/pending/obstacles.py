@@ -3,12 +3,12 @@
 from webhook.capacity.answers import Why, amount_in_words
 from webhook.capacity.instances import FACT_OF
 from webhook.decision.record import FENCE
+from webhook.fixes import Fix, advice
 from webhook.kube.nodepools import NODEPOOL_LABEL
-from webhook.scan import launches
-from webhook.scan.facts import Facts
-from webhook.scan.findings import Fix, advice
-from webhook.scan.places import Place
-from webhook.scan.workloads import ScannedPod
+from webhook.pending import launches
+from webhook.pending.places import Place
+from webhook.state.cluster_state import Facts
+from webhook.state.pod import ScannedPod
 from webhook.text import brief
 
 _FIXES = {

@@ -9,8 +9,8 @@ from webhook.capacity.needs import Needs
 from webhook.capacity.pools import UNGROUPED, Pool, Source
 from webhook.capacity.volumes import with_volumes
 from webhook.kube.snapshot import Node
-from webhook.scan.facts import Facts
-from webhook.scan.workloads import ScannedPod
+from webhook.state.cluster_state import Facts
+from webhook.state.pod import ScannedPod
 from webhook.text import listed
 
 _VOLUME = "its volume"  # in place of a label's key, where the node affinity of a volume is to blame

@@ -7,8 +7,8 @@ from webhook.kube import Json, dig, snapshot
 from webhook.kube.schema import AMOUNTS, CONDITIONS, EXPRESSIONS, METADATA, SNAPSHOT_KINDS, STRINGS
 from webhook.kube.store import Kind
 from webhook.registration import objects
-from webhook.scan import pod_summary
-from webhook.scan.autoscaler_records import FEWER_EVENTS, read_event, read_nodeclaim
+from webhook.state import pod_summary
+from webhook.state.autoscaler_records import FEWER_EVENTS, read_event, read_nodeclaim
 
 REGISTRATION = objects.REGISTRATION.name
 

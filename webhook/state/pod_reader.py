@@ -20,7 +20,7 @@ from webhook.kube.selectors import HOSTNAME, NODE_NAME
 from webhook.kube.snapshot import Snapshot
 from webhook.kube.wire import PodSpec
 from webhook.policy.model import Policy
-from webhook.scan.pod_summary import PodSummary, has_persistent_volumes
+from webhook.state.pod_summary import PodSummary, has_persistent_volumes
 
 _MOST_RECENT = 1024  # more than a node has pods
 _MOST_PATCHED = 256

@@ -4,20 +4,13 @@ from collections.abc import Iterator
 
 from webhook.capacity.autoscaler_status import NodeGroup
 from webhook.capacity.pools import GROUP_LABELS
+from webhook.fixes import advice, annotate, loosen, move_off, unannotate_node
 from webhook.kube import dig
 from webhook.kube.pods import owned_by_daemonset
 from webhook.kube.snapshot import Node
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import (
-    Blocker,
-    Outlook,
-    advice,
-    annotate,
-    loosen,
-    move_off,
-    unannotate_node,
-)
-from webhook.scan.workloads import ScannedPod
+from webhook.scaledown.status import Blocker, Outlook
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.pod import ScannedPod
 from webhook.text import listed
 
 NAME = "cluster-autoscaler"

@@ -10,8 +10,8 @@ from webhook.capacity.instances import NEURON_CORE, find_instance
 from webhook.decision.demand import COUNT
 from webhook.kube.pods import claims_of, effective_amounts
 from webhook.kube.snapshot import Snapshot
-from webhook.scan.facts import AcceleratorNode
-from webhook.scan.workloads import ScannedPod
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.pod import ScannedPod
 
 _MIG_PROFILE = re.compile(rf"{re.escape(MIG_PREFIX)}([1-7])g\.")
 _SLICES_OF_A_GPU = 7
@@ -111,3 +111,14 @@ def _slices(amounts: dict[str, float]) -> float:
         amount * (int(profile[1]) if (profile := _MIG_PROFILE.match(name)) else _SLICES_OF_A_GPU)
         for name, amount in amounts.items()
     )
+
+
+_UNREADY_SECONDS = 3600
+
+
+def is_stuck(pod: ScannedPod, facts: Facts) -> bool:
+    """For a pod that holds a device."""
+    trouble = pod.summary.trouble
+    if not (trouble.crash_loops or facts.now - (trouble.stalled_since or facts.now) > _UNREADY_SECONDS):
+        return False
+    return bool(pod.running.demand.accelerators) or not pod.running.view.from_daemonset

@@ -9,23 +9,24 @@ from webhook.capacity.fit import Answer, Why, fit, shortage
 from webhook.capacity.instances import COUNTED, InstanceType, find_instance
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool
+from webhook.cost.saving import Saving
 from webhook.decision.existing import Running
 from webhook.decision.result import FENCING_MODES, Verdict
+from webhook.fixes import Fix, advice, on_owner, rolling_owner
 from webhook.kube.device_signs import device_sign
 from webhook.kube.nodepools import CAPACITY_TYPE
 from webhook.kube.pods import REPLACING_KINDS
 from webhook.kube.selectors import ARCH, HOSTNAME
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import CORDON
-from webhook.scan.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
-from webhook.scan.devices import device_share, gives_as_much
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Fix, Saving, advice, on_owner, rolling_owner
-from webhook.scan.homes import Homes
-from webhook.scan.karpenter import forbids_disruption
-from webhook.scan.new_nodes import cheapest_node
-from webhook.scan.states import Departures
-from webhook.scan.workloads import ScannedPod, Workload
+from webhook.scaledown.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_volumes
+from webhook.scaledown.karpenter import forbids_disruption
+from webhook.scaledown.new_nodes import cheapest_node
+from webhook.scaledown.simulation import Homes
+from webhook.scaledown.verdicts import Departures
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.devices import device_share, gives_as_much
+from webhook.state.pod import ScannedPod, Workload
 from webhook.text import counted, listed
 
 _MOST_TRIED = 250  # nodes of one accelerator, which bounds the work and the length of the fix

@@ -2,20 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from webhook.capacity.remembered import Record, is_the_record, read_record
-from webhook.check.objects import Inputs, Object, objects_in, read_objects
 from webhook.cluster.client import Cluster, ClusterError
+from webhook.documents.objects import Inputs, Object, objects_in, read_objects
 from webhook.documents.reader import opened, stream_documents
 from webhook.errors import InputError
+from webhook.installation.record import installed_record
 from webhook.kube.schema import METADATA
 from webhook.kube.store import Kind, Store
-from webhook.policy.load import load_policy, parse_policy
-from webhook.policy.model import Policy
-from webhook.registration.groups import installed_record
-from webhook.registration.objects import MUTATING, installed_policy, our_webhooks
-from webhook.scan.kinds import KINDS, SCHEMAS
+from webhook.state.kinds import KINDS, SCHEMAS
 
 Progress = Callable[[str, int], None]
 
@@ -99,21 +96,3 @@ def collect_live(cluster: Cluster, progress: Progress, kinds: Iterable[Kind] = K
         else:
             found.known.add(kind.name)
     return found
-
-
-def choose_policy(path: str | None, cluster: Cluster | None) -> tuple[Policy, str]:
-    """The policy, and where it is from."""
-    if path is not None:
-        return load_policy(path), path
-    if cluster is None:
-        return Policy(), "the default"
-    try:
-        webhooks = [each for registration in cluster.items(MUTATING) for each in our_webhooks(registration)]
-    except ClusterError as error:
-        if error.status not in (401, 403, 404):
-            raise
-        return Policy(), "the default, as an installed one may not be looked for"
-    if not (installed := installed_policy(cluster, webhooks)):
-        why = "the installed one can't be read" if webhooks else "accelgate is not installed"
-        return Policy(), f"the default, as {why}"
-    return replace(parse_policy(installed.text, installed.source), own_namespace=installed.namespace), installed.source

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from webhook.capacity.accelerators import MIG_PREFIX
-from webhook.scan.devices import is_time_shared, overcount, requested_devices
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Gap
-from webhook.scan.pods import is_stuck
-from webhook.scan.prometheus import Prometheus, Unanswered
-from webhook.scan.workloads import ScannedPod
+from webhook.cost.prometheus import Prometheus, Unanswered
+from webhook.fixes import Gap
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.devices import is_stuck, is_time_shared, overcount, requested_devices
+from webhook.state.pod import ScannedPod
 from webhook.text import counted, listed
 
 PROMETHEUS = "Prometheus"  # the kind of the gap that its failure leaves

@@ -18,8 +18,8 @@ from webhook.decision.existing import Running
 from webhook.kube import Json
 from webhook.kube.selectors import ARCH, label_selector_matches
 from webhook.kube.snapshot import Node
-from webhook.scan.facts import Facts
-from webhook.scan.new_nodes import karpenters_attempts
+from webhook.scaledown.new_nodes import karpenters_attempts
+from webhook.state.cluster_state import Facts
 
 
 class Home(NamedTuple):

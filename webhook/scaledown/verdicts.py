@@ -9,12 +9,13 @@ from webhook.capacity.autoscaler_status import NodeGroup
 from webhook.capacity.fit import Answer, fit
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import Pool
+from webhook.fixes import move_off
 from webhook.kube.nodepools import CAPACITY_TYPE
-from webhook.scan import cluster_autoscaler, karpenter
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.findings import Blocker, Outlook, move_off
-from webhook.scan.homes import Home, Homes
-from webhook.scan.workloads import Constraints, ScannedPod
+from webhook.scaledown import cluster_autoscaler, karpenter
+from webhook.scaledown.simulation import Home, Homes
+from webhook.scaledown.status import Blocker, Outlook
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.pod import Constraints, ScannedPod
 from webhook.text import listed
 
 _NOWHERE = "no other node that stays can take the pod"

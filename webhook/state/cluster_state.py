@@ -9,6 +9,7 @@ from functools import cached_property
 from webhook.capacity.accelerators import Accelerator
 from webhook.capacity.autoscaler_status import NodeGroup, names_of_groups
 from webhook.capacity.pools import Pool
+from webhook.capacity.prices import Prices
 from webhook.capacity.volumes import PodVolume, volumes_of
 from webhook.decision.record import RESCUED
 from webhook.decision.result import MODE_LABEL, MODES
@@ -19,13 +20,12 @@ from webhook.kube.selectors import label_selector_matches
 from webhook.kube.snapshot import KINDS, STORAGE_CLASS, VOLUME, VOLUME_CLAIM, Node, Snapshot
 from webhook.policy.model import Policy, with_discovery
 from webhook.registration.objects import mode_of
-from webhook.scan.autoscaler_records import Event, NodeClaim
-from webhook.scan.collect import Collected
-from webhook.scan.kinds import REGISTRATION, Budget
-from webhook.scan.pod_reader import Memory, PodReader
-from webhook.scan.pod_summary import PodSummary
-from webhook.scan.prices import Prices
-from webhook.scan.workloads import Constraints, DaemonSet, ScannedPod, Workload
+from webhook.state.autoscaler_records import Event, NodeClaim
+from webhook.state.collect import Collected
+from webhook.state.kinds import REGISTRATION, Budget
+from webhook.state.pod import Constraints, DaemonSet, ScannedPod, Workload
+from webhook.state.pod_reader import Memory, PodReader
+from webhook.state.pod_summary import PodSummary
 
 STARTUP_SECONDS = 600.0
 

@@ -2,16 +2,15 @@
 
 import re
 import shlex
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
 from webhook.decision.record import RESCUED
 from webhook.decision.result import FENCING_MODES, MODE_LABEL, Code, Verdict
 from webhook.kube.device_signs import device_sign
-from webhook.scan.facts import Facts
-from webhook.scan.kinds import Budget
-from webhook.scan.workloads import ScannedPod, Workload
+from webhook.state.cluster_state import Facts
+from webhook.state.kinds import Budget
+from webhook.state.pod import ScannedPod, Workload
 from webhook.text import listed
 
 _quoted = lru_cache(maxsize=4096)(shlex.join)  # a workload's pods share their commands
@@ -61,48 +60,12 @@ class Finding(NamedTuple):
         return cls(code, pod.summary.node or None, pod.id, pod.workload, message, fix)
 
 
-class Saving(NamedTuple):
-    code: str
-    nodes: list[str]  # that would go or shrink
-    workloads: list[Workload]
-    hourly_saving: float
-    message: str
-    fix: Fix
-
-
 class Gap(NamedTuple):
     """What the scan could not check."""
 
     kind: str
     forbidden: bool
     message: str
-
-
-class Blocker(NamedTuple):
-    pod: ScannedPod | None
-    rule: str
-    fix: Fix
-
-
-@dataclass
-class Outlook:
-    """What an autoscaler will do with an idle node."""
-
-    blockers: list[Blocker] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)  # what may hold it, and can't be seen
-    to_move: list[ScannedPod] = field(default_factory=list)  # the pods that it must find a place for
-
-
-class Cause(NamedTuple):
-    """Why a pod has no node."""
-
-    message: str
-    fix: Fix
-    needs_a_new_pod: bool = False
-    is_lasting: bool = False  # no node that may be on its way could disprove it, so the scan reports it at once
-
-    def fix_for(self, pod: ScannedPod) -> Fix:
-        return self.fix + (recreate(pod) if self.needs_a_new_pod else ())
 
 
 @lru_cache(maxsize=4096)
@@ -224,3 +187,8 @@ def move_off(pod: ScannedPod, facts: Facts) -> tuple[str, Fix]:
         return "untouched, as the node's taint keeps it off", recreate(pod)
     taint = advice("Taint the node's group, or declare it as a pool with its real taints.")
     return "untouched, because the policy doesn't know that it can reach this node", taint + enforce
+
+
+def fix_text(fix: Fix) -> str:
+    """A command has its line to itself."""
+    return "\n".join(line for step in fix for line in (step.text, step.command) if line)

@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from webhook.scan.devices import device_share, largest_share
-from webhook.scan.facts import AcceleratorNode, Facts
-from webhook.scan.pods import is_stuck
-from webhook.scan.states import Judged, State
-from webhook.scan.workloads import ScannedPod
+from webhook.scaledown.verdicts import Judged, State
+from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.devices import device_share, is_stuck, largest_share
+from webhook.state.pod import ScannedPod
 
 NOBODY = ""
 

@@ -1,0 +1,1 @@
+"""What accelerator nodes cost, who pays, and what could be saved."""

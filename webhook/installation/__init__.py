@@ -1,0 +1,1 @@
+"""Finds the installed accelgate, reads its policy, and probes it."""
