@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from webhook.kube.selectors import Requirement
 from webhook.text import brief
 
 
@@ -81,6 +82,7 @@ class Fit(NamedTuple):
     code: Why
     detail: str = ""  # the taint, requirement or amount that the message quotes
     about: str = ""  # the label's key or the resource's name, where one is to blame
+    wanted_values: tuple[str, ...] = ()  # those that the pod names for that label, with the operator In
 
     @property
     def answer(self) -> Answer:
@@ -121,6 +123,11 @@ FITS = Fit(Why.FITS)
 
 def worst(one: Fit, other: Fit) -> Fit:
     return other if _RANK[other.code] > _RANK[one.code] else one
+
+
+def for_requirement(code: Why, requirement: Requirement, key: str) -> Fit:
+    wanted_values = tuple(requirement.values) if requirement.operator == "In" else ()
+    return Fit(code, str(requirement), key, wanted_values)
 
 
 def for_amount(code: Why, resource: str, amount: float) -> Fit:

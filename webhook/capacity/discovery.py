@@ -27,6 +27,7 @@ from webhook.capacity.pools import (
     GROUP_LABELS,
     Drift,
     Inventory,
+    NodeTemplate,
     Pool,
     Source,
     accelerator_of,
@@ -121,12 +122,12 @@ def _unfamiliar_devices(nodes: list[Node], cpu_nodes: list[Node], accelerators: 
 
 def _nodepool_places(
     nodepools: dict[str, NodePool], groups: dict[str, Group], accelerators: Accelerators
-) -> Iterator[Pool]:
+) -> Iterator[NodeTemplate]:
     for name in sorted(groups, key=lambda name: (nodepools[name].weight, name), reverse=True):
         yield from nodepool_places(nodepools[name], groups[name], accelerators)
 
 
-def _group_places(nodes: list[Node], remembered: Sequence[Seen], declared: Declared) -> Iterator[Pool]:
+def _group_places(nodes: list[Node], remembered: Sequence[Seen], declared: Declared) -> Iterator[NodeTemplate]:
     # A cordoned CPU node is nowhere to go, while an accelerator node is still a pool that its pods can wait for.
     working = [node for node in nodes if node.takes_pods or not declared.is_cpu_node(node)]
     yield from group_places(working, Source.NODES, *declared)
@@ -138,14 +139,23 @@ def _without_nodes(remembered: Sequence[Seen], nodes: list[Node]) -> list[Seen]:
     return [seen for seen in remembered if seen.node.name not in present]
 
 
-def _declared_place(pool: Pool) -> Pool:
+def _declared_place(pool: Pool) -> NodeTemplate:
     needs = [
         Requirement(canonical(key), "In", (value,)) for key, value in {**pool.shared_labels, **pool.labels}.items()
     ]
     of_its_types = Requirement(INSTANCE_TYPE, "In", pool.instance_types)
     needs += [of_its_types] if pool.instance_types else []
     types = types_meeting(of_its_types) if instance_table().keys() >= set(pool.instance_types) else 0
-    return replace(pool, requirements={need.key: (need,) for need in needs}, types=types)
+    return NodeTemplate(
+        name=pool.name,
+        accelerator=pool.accelerator,
+        source=Source.POLICY,
+        taints=pool.all_taints,
+        requirements={need.key: (need,) for need in needs},
+        types=types,
+        resources=pool.resources,
+        karpenter=None,
+    )
 
 
 def _remembered_pools(

@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import lru_cache
 
 from webhook.capacity import karpenter
-from webhook.capacity.answers import FITS, Answer, Fit, Why, amount_in_words, for_amount, worst
+from webhook.capacity.answers import FITS, Answer, Fit, Why, amount_in_words, for_amount, for_requirement, worst
 from webhook.capacity.budget import Budget
 from webhook.capacity.instances import COUNTED, DEVICES, EFA, InstanceType, Match, Types, types_with_at_least
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import DaemonShare, Pool, Source
+from webhook.capacity.pools import DaemonShare, NodeTemplate, Source
 from webhook.kube.nodepools import NodePool
 from webhook.kube.selectors import HOSTNAME, NODE_NAME, OS, Requirement, Term, can_all_hold, canonical
 from webhook.kube.snapshot import SIZE_STEP, Node, Snapshot
@@ -43,7 +43,7 @@ _NOT_ALWAYS_LISTED = ("cpu", "memory", "pods", _DISK)  # by a Node that was writ
 _is_from_the_cni = re.compile(r"vpc\.amazonaws\.com/(?!efa$)").match
 
 
-def fit(needs: Needs, place: Node | Pool, used: Amounts = _NOTHING) -> Fit:
+def fit(needs: Needs, place: Node | NodeTemplate, used: Amounts = _NOTHING) -> Fit:
     """`used` is what a node's pods request, or what counts against a NodePool's limits."""
     if not _is_affordable(needs):
         return Fit(Why.TOO_LONG)
@@ -64,12 +64,14 @@ def _is_affordable(needs: Needs) -> bool:
     return not budget.is_spent and budget.spend(_STEPS_A_PLACE + needs.steps)
 
 
-def best_fit(needs: Needs, places: Iterable[Node | Pool], snapshot: Snapshot) -> tuple[str, Fit] | None:
+def best_fit(needs: Needs, places: Iterable[Node | NodeTemplate], snapshot: Snapshot) -> tuple[str, Fit] | None:
     """The name of the first place that is likely to take the pod, or else of the nearest miss. Nodes count as empty."""
     best = None
     for place in places:
         found = fit(
-            needs, place, snapshot.usage(place.name) if isinstance(place, Pool) and place.karpenter else _NOTHING
+            needs,
+            place,
+            snapshot.usage(place.name) if isinstance(place, NodeTemplate) and place.karpenter else _NOTHING,
         )
         if found.is_likely:
             return place.name, found
@@ -109,7 +111,7 @@ def running_node_for(needs: Needs, snapshot: Snapshot, is_wanted: Callable[[Node
 def _on_node(needs: Needs, terms: list[Term], node: Node, used: Amounts) -> Fit:
     unmet = [next((need for need in term if not need.accepts(node.value_of(need.key))), None) for term in terms]
     if unmet[0] and all(unmet):
-        return Fit(Why.SELECTOR, str(unmet[0]), unmet[0].key)
+        return for_requirement(Why.SELECTOR, unmet[0], unmet[0].key)
     if lacking := shortage(needs.requests, node.allocatable):
         return for_amount(Why.TOO_LARGE, lacking, needs.requests[lacking])
     stopping = needs.tolerations.stopped_by(node.taints)
@@ -146,12 +148,12 @@ def _unless_unmodelled(names: Iterable[str]) -> Fit:
     return Fit(Why.UNMODELLED, f"pod's {listed(names)}") if names else FITS
 
 
-def _in_pool(needs: Needs, term: Term, pool: Pool, used: Amounts, launch: Fit) -> Fit:
+def _in_pool(needs: Needs, term: Term, pool: NodeTemplate, used: Amounts, launch: Fit) -> Fit:
     """`launch` is what holds for any node that a NodePool might launch for the pod."""
     types, found = _select(term, pool)
     if found.code is Why.SELECTOR:
         return found
-    if stopping := needs.tolerations.stopped_by(pool.all_taints):
+    if stopping := needs.tolerations.stopped_by(pool.taints):
         found = worst(found, Fit(Why.TAINT, listed(map(str, stopping))))
     if _is_for_another_os(needs, pool.is_windows):
         found = worst(found, Fit(Why.OPERATING_SYSTEM))
@@ -163,7 +165,7 @@ def _in_pool(needs: Needs, term: Term, pool: Pool, used: Amounts, launch: Fit) -
     return worst(found, _on_new_node(needs, term, types, pool, nodepool, used))
 
 
-def _select(term: Term, pool: Pool) -> tuple[Types, Fit]:
+def _select(term: Term, pool: NodeTemplate) -> tuple[Types, Fit]:
     """The pool's types that are left, and whether its nodes can have the labels."""
     by_key: dict[str, list[Requirement]] = {}
     for need in term:
@@ -182,26 +184,26 @@ def _select(term: Term, pool: Pool) -> tuple[Types, Fit]:
         else:
             why = Why.FITS if all(need.accepts(None) for need in asked) else Why.SELECTOR
         if why is not Why.FITS:
-            found = worst(found, Fit(why, str(asked[0]), key))
+            found = worst(found, for_requirement(why, asked[0], key))
         types = karpenter.narrowed(types, key, asked, pool.karpenter)
     return types, found
 
 
-def _in_group(needs: Needs, types: Types, pool: Pool) -> Fit:
+def _in_group(needs: Needs, types: Types, pool: NodeTemplate) -> Fit:
     """Nothing shows whether a node group can grow, so the best that it gets is `maybe`."""
     requests = {name: amount for name, amount in needs.requests.items() if not _is_from_the_cni(name)}
     if pool.source is Source.POLICY:
         return _in_declared_pool(requests, types, pool)
-    if lacking := shortage(requests, pool.largest, pool.daemons.least):
+    if lacking := shortage(requests, pool.resources, pool.daemons.least):
         return for_amount(Why.TOO_LARGE, lacking, requests[lacking])
     # A group's memory is known only to the next step, and not every DaemonSet is known to run there.
-    least = {**pool.largest, "memory": pool.largest.get("memory", math.inf) - SIZE_STEP}
+    least = {**pool.resources, "memory": pool.resources.get("memory", math.inf) - SIZE_STEP}
     if tight := shortage(requests, least, pool.daemons.most):
         return for_amount(Why.TIGHT, tight, requests[tight])
     return Fit(Why.REMEMBERED if pool.source is Source.REMEMBERED else Why.NODE_GROUP)
 
 
-def _in_declared_pool(requests: Amounts, types: Types, pool: Pool) -> Fit:
+def _in_declared_pool(requests: Amounts, types: Types, pool: NodeTemplate) -> Fit:
     """What it states of its resources wins over the table."""
     if pool.types and not types:
         return Fit(Why.NO_TYPE, "the pod's choice of nodes")
@@ -241,7 +243,7 @@ def _in_words(requests: Amounts) -> str:
     return " and ".join(amounts[:4]) or "one more pod"
 
 
-def _on_new_node(needs: Needs, term: Term, types: Types, pool: Pool, nodepool: NodePool, used: Amounts) -> Fit:
+def _on_new_node(needs: Needs, term: Term, types: Types, pool: NodeTemplate, nodepool: NodePool, used: Amounts) -> Fit:
     requests = needs.requests
     surely, possibly = holding = _holding(types, requests, pool.daemons)
     if not possibly:
@@ -266,7 +268,7 @@ def _is_fractional(resource: str, types: Types) -> bool:
     return resource in DEVICES and bool(types) and not types & _offering(resource, 1).surely
 
 
-def _beyond_the_table(needs: Needs, term: Term, types: Types, pool: Pool, nodepool: NodePool) -> Fit:
+def _beyond_the_table(needs: Needs, term: Term, types: Types, pool: NodeTemplate, nodepool: NodePool) -> Fit:
     """No type in the table will do. The answer is `no` only if no newer type could."""
     whose = "its requirements" + (" and the pod's choice of nodes" if pool.types else "")
     no = _too_large(types, needs.requests, pool.daemons) if types else Fit(Why.NO_TYPE, whose)
@@ -314,11 +316,11 @@ def _taking_more_than(resource: str, amount: float) -> Match:
     return types_with_at_least(InstanceType.capacity, resource, math.nextafter(amount, math.inf))
 
 
-def with_daemon_share(pool: Pool, daemonsets: Iterable[Needs]) -> Pool:
+def with_daemon_share(pool: NodeTemplate, daemonsets: Iterable[Needs]) -> NodeTemplate:
     """A DaemonSet that runs on only some of a pool's nodes counts towards the most, and not the least."""
     least, most, ports = Counter[str](), Counter[str](), set[int]()
     for daemonset in daemonsets:
-        if daemonset.tolerations.stopped_by(pool.all_taints):
+        if daemonset.tolerations.stopped_by(pool.taints):
             continue
         selected = [_select(term, pool) for term in daemonset.terms]
         if any(found.code is not Why.SELECTOR and (types or not pool.types) for types, found in selected):

@@ -9,7 +9,16 @@ from typing import Any, Literal
 from webhook.capacity.accelerators import Accelerators, is_on
 from webhook.capacity.index import type_capacity
 from webhook.capacity.instances import EFA, find_instance
-from webhook.capacity.pools import ALWAYS_SHARED, GROUP_LABELS, UNGROUPED, Pool, Source, accelerator_of, pool_of
+from webhook.capacity.pools import (
+    ALWAYS_SHARED,
+    GROUP_LABELS,
+    UNGROUPED,
+    NodeTemplate,
+    Pool,
+    Source,
+    accelerator_of,
+    pool_of,
+)
 from webhook.kube.selectors import Requirement, Term, canonical
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import Taint
@@ -198,7 +207,7 @@ def _resources(nodes: list[Node], accelerator: str, accelerators: Accelerators) 
 
 def group_places(
     nodes: Iterable[Node], source: Source, declared: tuple[Pool, ...], accelerators: Accelerators
-) -> Iterator[Pool]:
+) -> Iterator[NodeTemplate]:
     """One for each group's nodes that have the same instance type, accelerator and taints."""
     members: dict[tuple[str, str, str, tuple[Taint, ...]], list[Node]] = {}
     for node in nodes:
@@ -209,8 +218,15 @@ def group_places(
     for (name, _, accelerator_name, taints), alike in sorted(members.items(), key=lambda item: str(item[0])):
         sizes = [_size_once_booted(node, accelerators) for node in alike]
         largest = {resource: max(size.get(resource, 0) for size in sizes) for resource in set().union(*sizes)}
-        yield Pool(
-            name, accelerator_name, taints=taints, source=source, requirements=_label_values(alike), largest=largest
+        yield NodeTemplate(
+            name=name,
+            accelerator=accelerator_name,
+            source=source,
+            taints=taints,
+            requirements=_label_values(alike),
+            types=0,
+            resources=largest,
+            karpenter=None,
         )
 
 

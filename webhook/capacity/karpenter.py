@@ -22,7 +22,7 @@ from webhook.capacity.instances import (
     names_of,
     types_meeting,
 )
-from webhook.capacity.pools import ALWAYS_SHARED, Pool, Source, is_restricted
+from webhook.capacity.pools import ALWAYS_SHARED, NodeTemplate, Source, is_restricted
 from webhook.kube.nodepools import AUTO_MODE, CAPACITY_TYPE, KARPENTER_AWS, NodePool
 from webhook.kube.selectors import (
     OS,
@@ -83,13 +83,22 @@ def nodepool_group(nodepool: NodePool, accelerators: Accelerators) -> Group:
     return group
 
 
-def nodepool_places(nodepool: NodePool, group: Group, accelerators: Accelerators) -> Iterator[Pool]:
+def nodepool_places(nodepool: NodePool, group: Group, accelerators: Accelerators) -> Iterator[NodeTemplate]:
     """One for its CPU types, and one for each accelerator that it can launch."""
     by_key: dict[str, Term] = {}
     for need in label_requirements(nodepool):
         by_key[need.key] = (*by_key.get(need.key, ()), need)
-    whole = Pool(nodepool.name, "", taints=nodepool.taints, source=Source.NODEPOOL, requirements=by_key)
-    whole, types = replace(whole, karpenter=nodepool._replace(used={})), _table_types(nodepool)
+    types = _table_types(nodepool)
+    whole = NodeTemplate(
+        name=nodepool.name,
+        accelerator="",
+        source=Source.NODEPOOL,
+        taints=nodepool.taints,
+        requirements=by_key,
+        types=types,
+        resources={},
+        karpenter=nodepool._replace(used={}),
+    )
     if group.has_cpu_types and not nodepool.hides_its_types:
         yield replace(whole, types=types & accelerators.cpu_types)
     found = [accelerators.of_instance_type(name) for name in group.instance_types]

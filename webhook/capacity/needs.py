@@ -1,6 +1,7 @@
 """What a pod needs of the place where it runs."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
 from typing import NamedTuple, Self
 
 from webhook.capacity.budget import Budget
@@ -9,6 +10,19 @@ from webhook.kube.pods import host_ports, pod_requests
 from webhook.kube.selectors import ARCH, HOSTNAME, REQUIRED, Requirement, Selection, Term, required_terms
 from webhook.kube.taints import Tolerations
 from webhook.kube.wire import PodSpec
+
+
+class Unmodelled(StrEnum):
+    """What else can decide where a pod runs. The values are the words that messages use."""
+
+    VOLUME = "volume"
+    POD_AFFINITY = "pod affinity"
+    POD_ANTI_AFFINITY = "pod anti-affinity"
+    TOPOLOGY_SPREAD = "topology spread"
+    SCHEDULER = "scheduler"
+    RESOURCE_CLAIM = "resource claim"
+    SCHEDULING_GATE = "scheduling gate"
+    HOST_PORT = "host port"
 
 
 class Needs(NamedTuple):
@@ -20,8 +34,8 @@ class Needs(NamedTuple):
     priority: int = 0
     host_ports: frozenset[int] = frozenset()
     # What else decides where it can run. `fit` doesn't work these out, and answers `maybe`.
-    unmodelled: Sequence[str] = ()
-    unmodelled_on_a_node: Sequence[str] = ()  # a new node has no pods to clash with, so fewer things count there
+    unmodelled: Sequence[Unmodelled] = ()
+    unmodelled_on_a_node: Sequence[Unmodelled] = ()  # a new node has no pods to clash with, so fewer things count there
     budget: Budget | None = None  # admission has one for all its questions about a pod
 
     @classmethod
@@ -36,15 +50,19 @@ class Needs(NamedTuple):
         spread = [term for term in spreads if term.get("whenUnsatisfiable") != "ScheduleAnyway"]
         volumes = spec.get("volumes") or ()
         anywhere = {
-            "volume": any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in volumes),
-            "pod affinity": dig(spec, "affinity", "podAffinity", REQUIRED),
-            "pod anti-affinity": any(term.get("topologyKey") != HOSTNAME for term in apart),
-            "topology spread": any(term.get("topologyKey") != HOSTNAME for term in spread),
-            "scheduler": dig(spec, "schedulerName") not in (None, "", "default-scheduler"),
-            "resource claim": spec.get("resourceClaims"),
-            "scheduling gate": spec.get("schedulingGates"),
+            Unmodelled.VOLUME: any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in volumes),
+            Unmodelled.POD_AFFINITY: dig(spec, "affinity", "podAffinity", REQUIRED),
+            Unmodelled.POD_ANTI_AFFINITY: any(term.get("topologyKey") != HOSTNAME for term in apart),
+            Unmodelled.TOPOLOGY_SPREAD: any(term.get("topologyKey") != HOSTNAME for term in spread),
+            Unmodelled.SCHEDULER: dig(spec, "schedulerName") not in (None, "", "default-scheduler"),
+            Unmodelled.RESOURCE_CLAIM: spec.get("resourceClaims"),
+            Unmodelled.SCHEDULING_GATE: spec.get("schedulingGates"),
         }
-        on_a_node = anywhere | {"pod anti-affinity": apart, "topology spread": spread, "host port": ports}
+        on_a_node = anywhere | {
+            Unmodelled.POD_ANTI_AFFINITY: apart,
+            Unmodelled.TOPOLOGY_SPREAD: spread,
+            Unmodelled.HOST_PORT: ports,
+        }
         return cls(
             pod_requests(spec),
             Selection.of(spec, required_terms(spec)),

@@ -60,8 +60,10 @@ class DaemonShare(NamedTuple):
 
 @dataclass(frozen=True)
 class Pool:
+    """Some accelerator nodes: how to recognise them, and which pods they are for."""
+
     name: str
-    accelerator: str  # empty for CPU nodes
+    accelerator: str
     instance_types: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)  # that no CPU node has
     shared_labels: Mapping[str, str] = field(default_factory=dict)
@@ -73,12 +75,6 @@ class Pool:
     hugepages: str = ""
     source: Source = Source.POLICY
     last_seen: float | None = None  # of a remembered group
-    # The rest is what `fit` asks of a place.
-    requirements: Mapping[str, Term] = field(default_factory=dict)  # by key, what the label on its nodes meets
-    types: Types = 0
-    largest: Mapping[str, float] = field(default_factory=dict)  # the most that one of its nodes has offered
-    daemons: DaemonShare = field(default_factory=DaemonShare)
-    karpenter: NodePool | None = None  # the NodePool that launches its nodes
 
     @property
     def nodepool(self) -> str:
@@ -87,14 +83,6 @@ class Pool:
     @cached_property
     def all_taints(self) -> tuple[Taint, ...]:
         return self.taints + self.reserved_taints
-
-    @cached_property
-    def is_windows(self) -> bool:
-        return not all(need.accepts("linux") for need in self.requirements.get(OS, ()))
-
-    @property
-    def allows_spot(self) -> bool:
-        return all(need.accepts("spot") for need in self.requirements.get(CAPACITY_TYPE, ()))
 
     def ambiguities(self, accelerators: Accelerators) -> Iterator[tuple[str, str]]:
         """The key and the reason, if its nodes can't be told from CPU nodes."""
@@ -111,6 +99,29 @@ class Pool:
         if self.instance_types and node.instance_type not in self.instance_types:
             return bool(self.labels) and not node.instance_type and self.labels.items() <= node.labels.items()
         return self.labels.items() <= node.labels.items()
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeTemplate:
+    """What a new node of a NodePool, a node group or a declared pool would offer. `fit` holds a pod against it."""
+
+    name: str
+    accelerator: str  # empty for CPU nodes
+    source: Source
+    taints: tuple[Taint, ...]
+    requirements: Mapping[str, Term]  # by key, what the node's label meets
+    types: Types  # the rows of the table that the node can be; none where `resources` alone gives its size
+    resources: Mapping[str, float]  # the most that a group's nodes have offered, or what a policy states
+    karpenter: NodePool | None  # the NodePool that would launch it
+    daemons: DaemonShare = field(default_factory=DaemonShare)
+
+    @cached_property
+    def is_windows(self) -> bool:
+        return not all(need.accepts("linux") for need in self.requirements.get(OS, ()))
+
+    @property
+    def allows_spot(self) -> bool:
+        return all(need.accepts("spot") for need in self.requirements.get(CAPACITY_TYPE, ()))
 
 
 def pool_of(node: Node, pools: Iterable[Pool]) -> Pool | None:
@@ -147,9 +158,7 @@ class Inventory(NamedTuple):
 
     karpenter: bool = False
     pools: tuple[Pool, ...] = ()  # the accelerator pools that no declared pool stands for
-    places: tuple[
-        Pool, ...
-    ] = ()  # every pool, for `fit`. NodePools come first, in the order that Karpenter tries them.
+    places: tuple[NodeTemplate, ...] = ()  # NodePools come first, in the order that Karpenter tries them
     accelerator_labels: frozenset[tuple[str, str]] = frozenset()  # of NodePools, that no CPU node can have
     markers_on_cpu_nodes: frozenset[str] = frozenset()  # such as the key of nvidia.com/gpu.present=false
     # For each NodePool, the accelerators that it can launch, or None if that could be any.

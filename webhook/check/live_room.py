@@ -15,7 +15,7 @@ from webhook.capacity.autoscaler_status import NodeGroup
 from webhook.capacity.fit import Answer, fit, shortage
 from webhook.capacity.instances import InstanceType, instance_table, names_of
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool
+from webhook.capacity.pools import NodeTemplate
 from webhook.capacity.volumes import volumes_of, with_volumes
 from webhook.check.live_reader import Reader
 from webhook.check.live_workloads import owner_of
@@ -162,7 +162,7 @@ class _Room:
 
         return max(with_room, key=free_cpus, default=None)
 
-    def _take_a_new_node(self, mover: _Mover, pool: Pool) -> bool:
+    def _take_a_new_node(self, mover: _Mover, pool: NodeTemplate) -> bool:
         """Each pod is given a whole node, which is the most that it can take of a pool's growth."""
         if pool.karpenter:
             instance_type = _cheapest_type(mover.needs.requests, pool)
@@ -182,7 +182,7 @@ class _Room:
         return False
 
 
-def _cheapest_type(requests: Amounts, pool: Pool) -> InstanceType | None:
+def _cheapest_type(requests: Amounts, pool: NodeTemplate) -> InstanceType | None:
     """Return the instance type that Karpenter would most likely launch for the pod alone."""
     wanted = Counter(pool.daemons.most) + Counter(requests)
     rows = [instance_table()[name] for name in names_of(pool.types)]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from webhook.capacity.fit import Answer, Why, fit, shortage
 from webhook.capacity.instances import COUNTED, InstanceType, find_instance
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool
+from webhook.capacity.pools import NodeTemplate
 from webhook.cost.saving import Saving
 from webhook.decision.existing import Running
 from webhook.decision.result import FENCING_MODES, Verdict
@@ -36,7 +36,7 @@ _ROUNDING = 1e-9
 
 
 class _Launch(NamedTuple):
-    pool: Pool
+    pool: NodeTemplate
     instance: InstanceType
     hourly_cost: float
     may_be_spot: bool
@@ -202,17 +202,17 @@ class _Planner:
         """Only Karpenter is known to launch the cheapest type, and a spot node's real price may be below that."""
         if left and (each.nodepool is None or each.is_spot):
             return None
-        by_pool: dict[int, tuple[Pool, list[Needs]]] = {}
+        by_pool: dict[int, tuple[NodeTemplate, list[Needs]]] = {}
         for pod in left:
             needs, home = self._homes.first_launch(self._needs(pod), self._replacement(pod))
-            if not (home and home.fit.answer is Answer.YES and isinstance(home.place, Pool)):
+            if not (home and home.fit.answer is Answer.YES and isinstance(home.place, NodeTemplate)):
                 return None
             by_pool.setdefault(id(home.place), (home.place, []))[1].append(needs)
         launches = [self._cheapest(pool, pods, each.hourly_cost or 0) for pool, pods in by_pool.values()]
         move = _Move(each, onto, list(filter(None, launches)))
         return move if all(launches) and move.hourly_saving >= _LEAST_SAVING else None
 
-    def _cheapest(self, pool: Pool, pods: list[Needs], below: float) -> _Launch | None:
+    def _cheapest(self, pool: NodeTemplate, pods: list[Needs], below: float) -> _Launch | None:
         """Karpenter puts pods that wait together on one node, even where several small ones would cost less."""
         node = cheapest_node(pool, pods, self._launched[pool.name])
         if node is None:
@@ -231,7 +231,7 @@ def _architecture(node: Node) -> str:
     return node.labels.get(ARCH) or (row.arch if row else "")
 
 
-def _may_get_spot(pods: list[Needs], pool: Pool) -> bool:
+def _may_get_spot(pods: list[Needs], pool: NodeTemplate) -> bool:
     asked = (need for needs in pods for need in needs.selection.requirements if need.key == CAPACITY_TYPE)
     return pool.allows_spot and all(need.accepts("spot") for need in asked)
 
@@ -245,7 +245,7 @@ def _drained(each: AcceleratorNode) -> AcceleratorNode:
     return each.without([*each.users, *each.strays])
 
 
-def _counted_against_limits(instance: InstanceType, pool: Pool) -> dict[str, float]:
+def _counted_against_limits(instance: InstanceType, pool: NodeTemplate) -> dict[str, float]:
     limited = COUNTED.intersection(pool.karpenter.limits if pool.karpenter else ())
     return {"nodes": 1, **{resource: instance.capacity(resource).most for resource in limited}}
 

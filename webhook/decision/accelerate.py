@@ -6,7 +6,7 @@ from webhook.capacity.accelerators import EFA_TAINT_KEYS
 from webhook.capacity.fit import Answer, Why, best_fit, running_node_for
 from webhook.capacity.index import Shape, Shapes
 from webhook.capacity.instances import EFA, NEURON_CORE
-from webhook.capacity.pools import Pool
+from webhook.capacity.pools import NodeTemplate
 from webhook.decision import kueue
 from webhook.decision.demand import (
     EFA_ANNOTATION,
@@ -105,7 +105,7 @@ def fits_no_pool(
     return Reason(Code.NO_POOL, "spec", cause, _ADD_A_POOL)
 
 
-def _accelerator_places(policy: Policy) -> Mapping[str, tuple[Pool, ...]]:
+def _accelerator_places(policy: Policy) -> Mapping[str, tuple[NodeTemplate, ...]]:
     places = policy.inventory.places
     names = {place.accelerator for place in places} - {""}
     return {name: tuple(place for place in places if place.accelerator == name) for name in names}

@@ -10,7 +10,7 @@ from webhook.capacity.fit import Why, fit
 from webhook.capacity.instances import names_of
 from webhook.capacity.karpenter import narrowed
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool, Source
+from webhook.capacity.pools import NodeTemplate, Pool, Source
 from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.selectors import INSTANCE_TYPE, Requirement, Selection, Term
 from webhook.kube.taints import Tolerations
@@ -59,13 +59,13 @@ def known_types(policy: Policy, pool: Pool) -> set[str]:
     return {name for place in _places_meeting(policy, term) for name in _types_of(place, term)}
 
 
-def _places_meeting(policy: Policy, term: Term) -> list[Pool]:
+def _places_meeting(policy: Policy, term: Term) -> list[NodeTemplate]:
     """Return the places whose nodes may have the labels that a term asks for, whether or not they can grow now."""
     any_pod = Needs({}, Selection((), [term]), Tolerations([{"operator": "Exists"}]))
     return [place for place in _seen_places(policy) if fit(any_pod, place).code not in (Why.SELECTOR, Why.NO_TYPE)]
 
 
-def _seen_places(policy: Policy) -> list[Pool]:
+def _seen_places(policy: Policy) -> list[NodeTemplate]:
     return [place for place in policy.inventory.places if place.source is not Source.POLICY]
 
 
@@ -77,7 +77,7 @@ def _term_of(pool: Pool) -> Term:
     return term
 
 
-def _types_of(place: Pool, term: Term) -> set[str]:
+def _types_of(place: NodeTemplate, term: Term) -> set[str]:
     """Return the instance types of a place that meets the term. A NodePool may meet it with only some of them."""
     if not place.karpenter:
         return {name for need in place.requirements.get(INSTANCE_TYPE, ()) for name in need.values if name}

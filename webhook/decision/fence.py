@@ -6,7 +6,7 @@ from webhook.capacity.accelerators import is_on
 from webhook.capacity.fit import Answer, fit
 from webhook.capacity.index import Shapes
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool
+from webhook.capacity.pools import NodeTemplate
 from webhook.decision.record import Affinity
 from webhook.kube.selectors import INSTANCE_TYPE, Requirement, Selection, Term, merged
 from webhook.kube.taints import Tolerations
@@ -36,6 +36,6 @@ def allowing(markers: Collection[str], fence: Term, policy: Policy) -> Affinity:
     return Affinity.of(needs if len({need.key for need in needs}) == len(needs) else merged(needs))
 
 
-def cpu_places_within(policy: Policy, fence: Affinity) -> tuple[Pool, ...]:
+def cpu_places_within(policy: Policy, fence: Affinity) -> tuple[NodeTemplate, ...]:
     any_pod = Needs({}, Selection((), fence.alternatives), Tolerations([{"operator": "Exists"}]))
     return tuple(place for place in policy.cpu_places if fit(any_pod, place).answer is not Answer.NO)

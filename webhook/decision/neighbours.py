@@ -10,7 +10,7 @@ from typing import NamedTuple
 from webhook.capacity.fit import Why, fit
 from webhook.capacity.karpenter import is_custom_label
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool
+from webhook.capacity.pools import NodeTemplate
 from webhook.kube import Json, dig
 from webhook.kube.pods import host_ports
 from webhook.kube.selectors import HOSTNAME, REQUIRED, Requirement, Selection, Term, can_all_hold, canonical
@@ -54,8 +54,8 @@ class CpuOffer(NamedTuple):
     """What the CPU side of the cluster offers a pod, apart from its neighbours."""
 
     needs: Needs
-    places: list[Node | Pool]  # those that take the pod, if they have room
-    launching: list[Pool]  # the NodePools among them that can launch one more node now
+    places: list[Node | NodeTemplate]  # those that take the pod, if they have room
+    launching: list[NodeTemplate]  # the NodePools among them that can launch one more node now
 
 
 def doubts_about(neighbours: Neighbours, offer: CpuOffer, policy: Policy, snapshot: Snapshot) -> Iterator[Doubt]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from webhook.capacity.fit import Answer, Fit, Why, fit, running_node_for
 from webhook.capacity.instances import COUNTED
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool, Source
+from webhook.capacity.pools import NodeTemplate, Source
 from webhook.capacity.volumes import PodVolume, volumes_of, with_volumes
 from webhook.decision.demand import Demand
 from webhook.decision.fence import cpu_places_within
@@ -29,7 +29,7 @@ from webhook.kube.snapshot import Node, Snapshot
 from webhook.policy.model import Policy
 from webhook.text import brief, listed, quoted
 
-Place = Node | Pool
+Place = Node | NodeTemplate
 
 
 class Strength(Enum):
@@ -87,7 +87,7 @@ def _worked_out(pod: PodView, demand: Demand, fence: Affinity, policy: Policy, s
 
     if not any(neighbours) and (place := _first_with_room(needs, places, snapshot)):
         # cluster-autoscaler may lose a remembered group without a new policy.
-        if is_usual and isinstance(place, Pool) and place.source is not Source.REMEMBERED:
+        if is_usual and isinstance(place, NodeTemplate) and place.source is not Source.REMEMBERED:
             policy.likely_pools.keep(likeness, place.name, snapshot)
         doubt = _unknown_volume(volumes)
         return in_doubt(doubt) if doubt else _FIRM
@@ -162,7 +162,7 @@ def _may_stay_pending(nearest: _Miss) -> Outlook:
 
 def _fit_now(needs: Needs, place: Place, snapshot: Snapshot) -> Fit:
     """How the pod fits within what is left of a NodePool's limits. Nodes count as empty."""
-    if isinstance(place, Pool) and place.karpenter:
+    if isinstance(place, NodeTemplate) and place.karpenter:
         return fit(needs, place, snapshot.usage(place.name))
     return fit(needs, place)
 
@@ -175,13 +175,13 @@ def _first_with_room(needs: Needs, places: list[Place], snapshot: Snapshot) -> P
     return None
 
 
-def _launching(needs: Needs, places: list[Place], snapshot: Snapshot) -> list[Pool]:
+def _launching(needs: Needs, places: list[Place], snapshot: Snapshot) -> list[NodeTemplate]:
     """Return those of the places that take the pod which are NodePools with room for one more node."""
-    nodepools = [place for place in places if isinstance(place, Pool) and place.karpenter]
+    nodepools = [place for place in places if isinstance(place, NodeTemplate) and place.karpenter]
     return [nodepool for nodepool in nodepools if _has_room(needs, nodepool, snapshot)]
 
 
-def _has_room(needs: Needs, nodepool: Pool, snapshot: Snapshot) -> bool:
+def _has_room(needs: Needs, nodepool: NodeTemplate, snapshot: Snapshot) -> bool:
     has_limits = nodepool.karpenter is not None and bool(nodepool.karpenter.limits)
     return not has_limits or _fit_now(needs, nodepool, snapshot).answer is Answer.YES
 
@@ -214,11 +214,11 @@ def _unseen_zones(needs: Needs, places: Sequence[Place]) -> list[str]:
     return zones if zones and any(fit(anywhere, place).answer is not Answer.NO for place in places) else []
 
 
-def _cpu_places_as_seen(policy: Policy, fence: Affinity) -> tuple[Pool, ...]:
+def _cpu_places_as_seen(policy: Policy, fence: Affinity) -> tuple[NodeTemplate, ...]:
     return tuple(_as_seen(place, policy) for place in cpu_places_within(policy, fence))
 
 
-def _as_seen(place: Pool, policy: Policy) -> Pool:
+def _as_seen(place: NodeTemplate, policy: Policy) -> NodeTemplate:
     """Narrow a NodePool to the zones in which CPU nodes have been seen.
 
     Naming a zone proves nothing, since EC2 may offer only GPU types there. Limits that `fit` can't count are left

@@ -7,7 +7,7 @@ from webhook.capacity.fit import fit
 from webhook.capacity.groups import SPEAKS_OF_ACCELERATORS
 from webhook.capacity.instances import FACT_OF
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import GROUP_LABELS, Pool, Source
+from webhook.capacity.pools import GROUP_LABELS, NodeTemplate, Source
 from webhook.capacity.volumes import volumes_of
 from webhook.decision import guard, kueue
 from webhook.decision.demand import Demand
@@ -166,7 +166,7 @@ def _architecture_to_keep(pod: PodView, freed: PodView, policy: Policy) -> Term:
     return [Requirement(ARCH, "In", tuple(before))] if len(before) == 1 and after not in ([], before) else []
 
 
-def _architectures(pod: PodView, places: list[Pool]) -> list[str]:
+def _architectures(pod: PodView, places: list[NodeTemplate]) -> list[str]:
     """Return the architectures of the nodes that the pod selects in these places."""
     found = []
     for arch in _ARCHITECTURES:

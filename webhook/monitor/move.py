@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from webhook.capacity.fit import Answer, fit
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool
+from webhook.capacity.pools import NodeTemplate
 from webhook.capacity.prices import dollars
 from webhook.decision.existing import Running
 from webhook.kube import dig
@@ -83,7 +83,7 @@ class Move:
     def _new_node_for(self, needs: Needs, replacement: Running) -> NewNode | None:
         """Return the node that Karpenter would launch for this pod alone, if that is known."""
         attempt, home = self._homes.first_launch(needs, replacement)
-        if not (home and isinstance(home.place, Pool)):
+        if not (home and isinstance(home.place, NodeTemplate)):
             return None
         return cheapest_node(home.place, [attempt], self._homes.used_of(home.place))
 

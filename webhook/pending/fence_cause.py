@@ -2,7 +2,7 @@
 
 from webhook.capacity.fit import fit
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool
+from webhook.capacity.pools import NodeTemplate
 from webhook.capacity.volumes import with_volumes
 from webhook.decision.exemptions import ALLOW
 from webhook.decision.record import FENCE
@@ -23,7 +23,7 @@ def is_held_by_its_fence(pod: ScannedPod, facts: Facts) -> bool:
 
 def _has_an_accelerator_place(pod: ScannedPod, needs: Needs, facts: Facts) -> bool:
     needs = with_volumes(needs, facts.volumes_of(pod)) or needs
-    places: list[Node | Pool] = [pool for pool in facts.policy.inventory.places if pool.accelerator]
+    places: list[Node | NodeTemplate] = [pool for pool in facts.policy.inventory.places if pool.accelerator]
     places += [gpu_node.node for gpu_node in facts.accelerator_nodes.values()]
     return any(fit(needs, place).is_worth_waiting_for for place in places)
 

@@ -9,7 +9,7 @@ from webhook.pending import launches
 from webhook.pending.places import Place
 from webhook.state.cluster_state import Facts
 from webhook.state.pod import ScannedPod
-from webhook.text import brief
+from webhook.text import brief, listed
 
 _FIXES = {
     Why.SELECTOR: "Correct the pod's selector, or put the label on a NodePool or node group.",
@@ -67,12 +67,12 @@ def obstacles(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
 
 def _common_obstacle(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
     """In the author's terms, where all these places fail for one label or resource."""
-    code, detail, about = places[0].fit
+    code, detail, about, wanted_values = places[0].fit
     accelerator = facts.policy.accelerators.of_resource(about)
     if needed := places[0].volume_needs:
         return f"its volume needs {needed}, which no known pool or node that suits the pod has"
     if code is Why.SELECTOR:
-        wanted = detail.partition("=")[2]
+        wanted = listed(wanted_values, 2)
         if about == NODEPOOL_LABEL and wanted and wanted not in facts.nodepools:
             return f"it selects the NodePool {wanted}, which does not exist"
         if FENCE in pod.record:
@@ -97,7 +97,7 @@ def _common_obstacle(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
 
 def _is_unadvertised(places: list[Place]) -> bool:
     """Whether the nearest place lacks an extended resource that none of these nodes has any of."""
-    code, _, about = places[0].fit
+    code, about = places[0].fit.code, places[0].fit.about
     nodes = [node for place in places for node in place.nodes]
     return code is Why.TOO_LARGE and "/" in about and bool(nodes) and not any(it.devices.get(about) for it in nodes)
 

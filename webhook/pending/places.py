@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from webhook.capacity.answers import amount_in_words
 from webhook.capacity.fit import Answer, Fit, Why, fit, shortage
-from webhook.capacity.needs import Needs
-from webhook.capacity.pools import UNGROUPED, Pool, Source
+from webhook.capacity.needs import Needs, Unmodelled
+from webhook.capacity.pools import UNGROUPED, NodeTemplate, Source
 from webhook.capacity.volumes import with_volumes
 from webhook.kube.snapshot import Node
 from webhook.state.cluster_state import Facts
@@ -38,7 +38,7 @@ _UP_TO_ROOM = re.compile(r"Insufficient|Too many pods|taint|affinity/selector|un
 class Place(NamedTuple):
     """A pool, or the nodes of one type that give the same answer."""
 
-    members: list[Node] | list[Pool]
+    members: list[Node] | list[NodeTemplate]
     fit: Fit
 
     @property
@@ -91,7 +91,7 @@ def _are_nodes_full(pod: ScannedPod, needs: Needs) -> bool:
         any(words in said for words in out_of_room)
         and all(map(_UP_TO_ROOM.search, _CLAUSE.findall(said)))
         and not ties_of(pod)
-        and "scheduler" not in needs.unmodelled  # another one may speak of the pod's whole gang
+        and Unmodelled.SCHEDULER not in needs.unmodelled  # another one may speak of the pod's whole gang
     )
 
 
@@ -103,9 +103,9 @@ def _on_a_full_node(pod: ScannedPod, needs: Needs, node: Node, facts: Facts) -> 
     return Fit(Why.FULL, "the pod")
 
 
-def _fit_with_volumes(needs: Needs, mounting: Needs, place: Node | Pool, facts: Facts) -> Fit:
+def _fit_with_volumes(needs: Needs, mounting: Needs, place: Node | NodeTemplate, facts: Facts) -> Fit:
     """`mounting` are the pod's needs together with its volumes' node affinity."""
-    used = facts.snapshot.usage(place.name) if isinstance(place, Pool) else {}
+    used = facts.snapshot.usage(place.name) if isinstance(place, NodeTemplate) else {}
     found = fit(needs, place, used)
     if mounting == needs or (found.answer is Answer.NO and not found.for_now):
         return found
@@ -119,7 +119,7 @@ def places_for(pod: ScannedPod, needs: Needs, facts: Facts, *, everywhere: bool 
     are_full = _are_nodes_full(pod, needs)
     mounting = with_volumes(needs, facts.volumes_of(pod)) or needs
 
-    def judged(place: Node | Pool, accelerator: str) -> Fit | None:
+    def judged(place: Node | NodeTemplate, accelerator: str) -> Fit | None:
         has_the_device = not wanted or accelerator in wanted
         if not (has_the_device or everywhere):
             return None

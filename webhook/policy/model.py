@@ -10,7 +10,7 @@ from webhook.capacity.accelerators import Accelerator, Accelerators, matcher
 from webhook.capacity.discovery import Declared, discover
 from webhook.capacity.fit import LikelyPools
 from webhook.capacity.index import ShapeIndex, Shapes
-from webhook.capacity.pools import ALWAYS_SHARED, Inventory, Pool, Source, accelerator_of, pool_of
+from webhook.capacity.pools import ALWAYS_SHARED, Inventory, NodeTemplate, Pool, Source, accelerator_of, pool_of
 from webhook.capacity.remembered import Seen
 from webhook.kube import Json
 from webhook.kube.nodepools import NODEPOOL_LABEL
@@ -87,7 +87,7 @@ class Policy:
         return self.declared_pools + self.inventory.pools
 
     @cached_property
-    def cpu_places(self) -> tuple[Pool, ...]:
+    def cpu_places(self) -> tuple[NodeTemplate, ...]:
         """Where a fenced pod could go, the likeliest first."""
         places = [place for place in self.inventory.places if self.inventory.seen and not place.accelerator]
         places = [place for place in places if not (place.karpenter and place.karpenter.switched_off)]

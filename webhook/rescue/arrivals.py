@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from webhook.capacity.autoscaler_status import NodeGroup
 from webhook.capacity.fit import fit
-from webhook.capacity.pools import Pool, Source
+from webhook.capacity.pools import NodeTemplate, Source
 from webhook.kube import Json, condition, dig
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.store import Kind
@@ -39,7 +39,10 @@ class Arrivals:
         self, claims: Iterable[Node], groups: Iterable[NodeGroup], policy: Policy, snapshot: Snapshot, now: float
     ) -> None:
         self._snapshot = snapshot
-        self._places: list[Node | Pool] = [*claims, *(node for node in snapshot.nodes() if _is_starting(node, now))]
+        self._places: list[Node | NodeTemplate] = [
+            *claims,
+            *(node for node in snapshot.nodes() if _is_starting(node, now)),
+        ]
         self._is_any_unknown = False
         self._answers: dict[object, bool] = {}
         known = [place for place in policy.inventory.places if place.source is not Source.POLICY]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from webhook.capacity.fit import Answer, fit
 from webhook.capacity.instances import InstanceType, Types, instance_table
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool
+from webhook.capacity.pools import NodeTemplate
 from webhook.kube import dig
 from webhook.kube.selectors import PREFERRED, requirements_of
 from webhook.kube.wire import PodSpec
@@ -36,13 +36,13 @@ def karpenters_attempts(needs: Needs, spec: PodSpec) -> Iterator[Needs]:
 
 class NewNode(NamedTuple):
     instance: InstanceType
-    pool: Pool  # its NodePool, narrowed to this type
+    pool: NodeTemplate  # its NodePool, narrowed to this type
 
     def holds(self, pods: Sequence[Needs]) -> bool:
         return _holds_together(self.pool, pods, used={})
 
 
-def cheapest_node(pool: Pool, pods: Sequence[Needs], used: Mapping[str, float]) -> NewNode | None:
+def cheapest_node(pool: NodeTemplate, pods: Sequence[Needs], used: Mapping[str, float]) -> NewNode | None:
     """Return the NodePool's cheapest node that surely holds all these pods. Types with no list price are left out."""
     if not (pool.karpenter and _holds_together(pool, pods, used)):
         return None
@@ -55,7 +55,7 @@ def cheapest_node(pool: Pool, pods: Sequence[Needs], used: Mapping[str, float]) 
     return None
 
 
-def _holds_together(pool: Pool, pods: Sequence[Needs], used: Mapping[str, float]) -> bool:
+def _holds_together(pool: NodeTemplate, pods: Sequence[Needs], used: Mapping[str, float]) -> bool:
     together = sum((Counter(needs.requests) for needs in pods), Counter[str]())
     return all(fit(needs._replace(requests=together), pool, used).answer is Answer.YES for needs in pods)
 

@@ -13,7 +13,7 @@ import orjson
 from webhook.capacity.fit import Answer, Fit, fit, shortage
 from webhook.capacity.instances import Types, find_instance, names_of
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool
+from webhook.capacity.pools import NodeTemplate
 from webhook.decision.existing import Running
 from webhook.kube import Json
 from webhook.kube.selectors import ARCH, label_selector_matches
@@ -23,7 +23,7 @@ from webhook.state.cluster_state import Facts
 
 
 class Home(NamedTuple):
-    place: Node | Pool
+    place: Node | NodeTemplate
     fit: Fit  # `yes` or `maybe`
 
 
@@ -85,7 +85,7 @@ class Homes:
                 return attempt, home
         return needs, None
 
-    def used_of(self, nodepool: Pool) -> Counter[str]:
+    def used_of(self, nodepool: NodeTemplate) -> Counter[str]:
         """Return what counts against its limits, with the launches so far."""
         return self._used[nodepool.name]
 
@@ -97,7 +97,7 @@ class Homes:
 
     def launch_cpu_node(self, needs: Needs, *, reserve: bool) -> Home | None:
         home = next(self._cpu_launches(needs), None)
-        if home and reserve and isinstance(home.place, Pool):
+        if home and reserve and isinstance(home.place, NodeTemplate):
             self._used[home.place.name].update(_smallest_node(needs, home.place))
         return home
 
@@ -118,12 +118,12 @@ class Homes:
     def _cpu_launches(self, needs: Needs) -> Iterator[Home]:
         return self._launches(needs, [pool for pool in self._nodepools if not pool.accelerator])
 
-    def _launches(self, needs: Needs, pools: list[Pool]) -> Iterator[Home]:
+    def _launches(self, needs: Needs, pools: list[NodeTemplate]) -> Iterator[Home]:
         homes = (Home(pool, fit(needs, pool, self._used[pool.name])) for pool in pools)
         return (home for home in homes if home.fit.answer is not Answer.NO and home.fit.is_worth_waiting_for)
 
 
-def _smallest_node(needs: Needs, pool: Pool) -> dict[str, float]:
+def _smallest_node(needs: Needs, pool: NodeTemplate) -> dict[str, float]:
     """What a launch takes of a NodePool's limits: a whole node, however little the pod requests."""
     cpus, memory = needs.requests.get("cpu", 0), needs.requests.get("memory", 0)
     sizes = [size for size in _sizes(pool.types) if size[0] > cpus and size[1] > memory]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from webhook.capacity.autoscaler_status import NodeGroup
 from webhook.capacity.fit import Answer, fit
 from webhook.capacity.needs import Needs
-from webhook.capacity.pools import Pool
+from webhook.capacity.pools import NodeTemplate
 from webhook.fixes import move_off
 from webhook.kube.nodepools import CAPACITY_TYPE
 from webhook.scaledown import cluster_autoscaler, karpenter
@@ -124,7 +124,7 @@ def _why_no_new_node(each: AcceleratorNode, pod: ScannedPod, launch: Home | None
         return ""  # a doubt already
     if launch is None:
         return f"{_NOWHERE}, and no NodePool can launch one for it"
-    if isinstance(launch.place, Pool) and launch.place.accelerator:
+    if isinstance(launch.place, NodeTemplate) and launch.place.accelerator:
         return (
             f"{_NOWHERE}, and the first NodePool that fits it, {launch.place.name}, has only accelerator types for it"
         )
@@ -134,12 +134,12 @@ def _why_no_new_node(each: AcceleratorNode, pod: ScannedPod, launch: Home | None
 def _doubts(each: AcceleratorNode, pod: ScannedPod, needs: Needs, home: Home) -> list[str]:
     """A node is free only on a `yes` for each of its pods."""
     place, found = home
-    unmodelled = needs.unmodelled if isinstance(place, Pool) else needs.unmodelled_on_a_node
+    unmodelled = needs.unmodelled if isinstance(place, NodeTemplate) else needs.unmodelled_on_a_node
     doubts = [f"where the {name} of {pod.workload} lets it run" for name in unmodelled]
     if found.answer is not Answer.YES and not doubts:
         doubts.append(f"whether {place.name} takes a pod of {pod.workload}: {found.message}")
     is_spot = each.node.labels.get(CAPACITY_TYPE) == "spot"
-    if is_spot and isinstance(place, Pool) and place.allows_spot:
+    if is_spot and isinstance(place, NodeTemplate) and place.allows_spot:
         doubts.append("whether SpotToSpotConsolidation is on, which replacing a spot node needs")
     return doubts
 
