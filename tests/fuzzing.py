@@ -46,7 +46,7 @@ from webhook.scan.report import build_report, report_json
 from webhook.server.admission import admit
 from webhook.server.dry_run_process import dry_run
 from webhook.server.state import State
-from webhook.state.cluster_state import Facts
+from webhook.state.cluster_state import ClusterState
 from webhook.state.collect import collect_dump
 
 POLICY, PRICES = policy(*POOLS), load_prices()
@@ -207,7 +207,7 @@ def read_manifests(data):
 
 def read_dump(data):
     found = collect_dump("fuzz", objects_in(read_documents(data, "fuzz")).objects, lambda *_: None)
-    orjson.dumps(report_json(build_report(Facts(found, POLICY, PRICES, 2e9, 0), "fuzz")))
+    orjson.dumps(report_json(build_report(ClusterState(found, POLICY, PRICES, 2e9, 0), "fuzz")))
 
 
 def _seeded(*seeds):

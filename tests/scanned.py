@@ -9,7 +9,7 @@ from tests.builders import DEFAULT, GPU, GPU_TOLERATION, PRESENT, families, node
 from webhook.capacity.prices import load_prices
 from webhook.documents.objects import Object
 from webhook.scan.report import build_report, report_json
-from webhook.state.cluster_state import Facts
+from webhook.state.cluster_state import ClusterState
 from webhook.state.collect import collect_dump
 
 NOW, OLD, JUST_NOW = datetime(2026, 1, 2, tzinfo=UTC).timestamp(), "2026-01-01T00:00:00Z", "2026-01-01T23:58:00Z"
@@ -71,13 +71,13 @@ def status(*groups, namespace="kube-system"):
 GROUP, AUTOSCALER = {"eks.amazonaws.com/nodegroup": "gpu"}, status(("gpu", 9, 0))
 
 
-def facts_of(*objects, rules=DEFAULT, now=NOW, memory=None):
+def state_of(*objects, rules=DEFAULT, now=NOW, memory=None):
     dump = [Object("dump", 1, copy.deepcopy(each)) for each in objects]
-    return Facts(collect_dump("dump", dump, lambda *_: None), rules, PRICES, now, memory=memory)
+    return ClusterState(collect_dump("dump", dump, lambda *_: None), rules, PRICES, now, memory=memory)
 
 
 def scan(*objects, rules=DEFAULT):
-    return report_json(build_report(facts_of(*objects, rules=rules), "test"))
+    return report_json(build_report(state_of(*objects, rules=rules), "test"))
 
 
 def found(code, *objects, **more):

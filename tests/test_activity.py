@@ -14,7 +14,7 @@ import pytest
 from devcluster.process import free_port
 from tests.backfilled import DECODER, ENCODER, ENGINE, UTIL, backfilled_prometheus, gpu_series, quiet
 from tests.builders import CORE, GPU, NEURON, accelgate, node
-from tests.scanned import KARPENTER, facts_of, gpu_nodepool, running
+from tests.scanned import KARPENTER, gpu_nodepool, running, state_of
 from webhook.cost import activity
 from webhook.cost.prometheus import Prometheus
 from webhook.kube.times import written
@@ -129,7 +129,7 @@ def url(prometheus, tmp_path_factory):
 
 
 def scan(client, *objects):
-    return report_json(build_report(facts_of(*objects, now=NOW), "test", Billing(client)))
+    return report_json(build_report(state_of(*objects, now=NOW), "test", Billing(client)))
 
 
 def notes(report):

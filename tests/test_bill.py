@@ -34,11 +34,11 @@ from tests.scanned import (
     SAFE,
     TAINT,
     budget,
-    facts_of,
     gpu_node,
     gpu_nodepool,
     namespace_in,
     running,
+    state_of,
     status,
 )
 from webhook.cost.activity import Activity
@@ -77,7 +77,7 @@ def report_of(*objects, group_by=""):
     quiet = [it["metadata"] for it in objects if "quiet" in it["metadata"].get("labels", ())]
     activity = Activity(frozenset(f"{it['namespace']}/{it['name']}" for it in quiet), 7200)
     with patch("webhook.scan.report.measure", return_value=activity):
-        return build_report(facts_of(*objects), "test", Billing(object(), group_by=group_by))
+        return build_report(state_of(*objects), "test", Billing(object(), group_by=group_by))
 
 
 def scan(*objects, **more):

@@ -8,7 +8,7 @@ import yaml
 
 from devcluster.process import clean_environment
 from devcluster.release import CHART
-from tests.scanned import facts_of
+from tests.scanned import state_of
 from webhook.decision.result import MODE_LABEL, MODES
 from webhook.installation.verify import unknown_mode
 from webhook.kube.selectors import label_selector_matches
@@ -59,7 +59,7 @@ def test_the_default_mode_covers_only_namespaces_with_no_label(tools, scope, def
         assert paths == (set() if mode == "off" else {f"/mutate/{mode}", f"/validate/{mode}"}), label
         assert calls(label) == calls(mode), label
         assert len(selecting(bindings, label)) == (mode == "enforce"), label
-        assert facts_of(namespace(label), *registrations).mode_of("team") == mode, label
+        assert state_of(namespace(label), *registrations).mode_of("team") == mode, label
 
 
 def test_the_off_switch_needs_no_default_mode(tools):

@@ -28,12 +28,12 @@ from tests.scanned import (
     KARPENTER,
     OLD,
     TAINT,
-    facts_of,
     found,
     gpu_node,
     gpu_nodepool,
     plugin,
     running,
+    state_of,
     status,
 )
 from webhook.kube.selectors import INSTANCE_TYPE
@@ -85,7 +85,7 @@ def nominated(made):
 
 
 def explained(*objects, **more):
-    facts = facts_of(*objects, **more)
+    facts = state_of(*objects, **more)
     return explanation_json(explain(find_pod(facts, None, "job"), facts))
 
 

@@ -33,11 +33,11 @@ from tests.scanned import (
     PRICES,
     SAFE,
     budget,
-    facts_of,
     gpu_node,
     gpu_nodepool,
     namespace_in,
     running,
+    state_of,
     states,
     status,
 )
@@ -46,7 +46,7 @@ from webhook.monitor.conditions import hindrances
 from webhook.monitor.idle import IdleClock
 from webhook.monitor.metrics import OTHER, Metrics
 from webhook.scan.report import build_report
-from webhook.state.cluster_state import Facts
+from webhook.state.cluster_state import ClusterState
 from webhook.state.pod_summary import summarise_pod
 
 WHEN_EMPTY = gpu_nodepool(disruption={"consolidationPolicy": "WhenEmpty"})
@@ -65,7 +65,7 @@ USUAL = [CPU, gpu_node(KARPENTER), WHEN_EMPTY, namespace_in("enforce"), budget(0
 
 def hindrance(*objects, **more):
     """Later objects replace earlier ones of the same name."""
-    return hindrances(facts_of(*USUAL, *objects, **more), {})["gpu"]
+    return hindrances(state_of(*USUAL, *objects, **more), {})["gpu"]
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_idle_time_starts_again_after_any_use_and_after_a_blind_spell():
     clock, job = IdleClock(), running({GPU: 1})
 
     def idle_for(seconds, *pods):
-        clock.observe(facts_of(gpu_node(), *pods, now=NOW + seconds))
+        clock.observe(state_of(gpu_node(), *pods, now=NOW + seconds))
         since = clock.since("gpu")
         return since and NOW + seconds - since
 
@@ -153,12 +153,12 @@ def test_only_karpenters_record_carries_idle_time_over_a_restart():
     claim = {"kind": "NodeClaim", "metadata": {"name": "c"}, "status": {"nodeName": "gpu", "lastPodEventTime": OLD}}
     for evidence, seconds in ((done, 0), (claim, 24 * 3600)):
         clock = IdleClock()
-        clock.observe(facts_of(gpu_node(), evidence))
+        clock.observe(state_of(gpu_node(), evidence))
         assert NOW - clock.since("gpu") == seconds
 
 
 def test_labels_are_bounded_and_no_dollar_is_lost():
-    report = build_report(facts_of(gpu_node(), *(running(namespace=f"n{it}", owner=None) for it in range(500))), "")
+    report = build_report(state_of(gpu_node(), *(running(namespace=f"n{it}", owner=None) for it in range(500))), "")
     metrics = Metrics()
     metrics.accrue(report, 1800)
     metrics.show(report)
@@ -229,9 +229,9 @@ def test_a_node_that_is_not_ready_uses_up_its_nodepools_budget():
 def test_a_status_that_is_no_longer_written_shows_no_autoscaler():
     group = {"name": "gpu", "health": {"cloudProviderTarget": 1, "lastProbeTime": OLD}}
     stale = status() | {"data": {"status": json.dumps({"nodeGroups": [group]})}}
-    found = facts_of(CPU, gpu_node(GROUP), stale, namespace_in("enforce"), budget(0, namespace="other"), stray()).found
+    found = state_of(CPU, gpu_node(GROUP), stale, namespace_in("enforce"), budget(0, namespace="other"), stray()).found
     found.live = True
-    fresh, later = (hindrances(Facts(found, DEFAULT, PRICES, now), {})["gpu"] for now in (NOW - 24 * 3600, NOW))
+    fresh, later = (hindrances(ClusterState(found, DEFAULT, PRICES, now), {})["gpu"] for now in (NOW - 24 * 3600, NOW))
     assert (fresh, "whether cluster-autoscaler manages it" in later) == ("", True)
 
 

@@ -19,7 +19,7 @@ from tests.builders import (
     pool,
     snapshot,
 )
-from tests.scanned import NOW, facts_of
+from tests.scanned import NOW, state_of
 from webhook.capacity import remembered
 from webhook.capacity.remembered import KEPT_SECONDS, Memory, read_record
 from webhook.decision.existing import decide_update
@@ -195,7 +195,7 @@ def test_a_damaged_entry_costs_only_itself(change):
 
 def test_the_scan_reads_the_record_from_a_dump():
     metadata = {"name": "accelgate-groups", "namespace": "accelgate", "labels": {"accelgate.io/record": "groups"}}
-    facts = facts_of({"kind": "ConfigMap", "metadata": metadata, "data": STORED}, CPU_NODE)
+    facts = state_of({"kind": "ConfigMap", "metadata": metadata, "data": STORED}, CPU_NODE)
     assert [each.name for each in facts.policy.pools] == ["ml"]
 
 

@@ -6,13 +6,13 @@ from unittest.mock import patch
 import pytest
 
 from tests.builders import DEFAULT, EVERYTHING, GPU, container, families, need, node, nodepool, policy, required
-from tests.scanned import CPU, KARPENTER, NOW, facts_of, gpu_node, gpu_nodepool, namespace_in, running
+from tests.scanned import CPU, KARPENTER, NOW, gpu_node, gpu_nodepool, namespace_in, running, state_of
 from webhook.decision.engine import decide
 from webhook.kube.selectors import ZONE
 from webhook.monitor.conditions import hindrances
 from webhook.scan.report import build_report, report_json
-from webhook.state import pod_reader
-from webhook.state.pod_reader import Memory
+from webhook.state import pod_cache
+from webhook.state.pod_cache import CycleMemory
 
 ENDS_TODAY = {"accelgate.io/allow": "debugging", "accelgate.io/allow-until": "2026-01-02"}
 PODS = {
@@ -56,13 +56,13 @@ FULL = CPU_POOL | {"status": {"resources": {"cpu": 1000}}}
 
 
 def turn(pods, memory=None, *, rules, now, **objects):
-    facts = facts_of(gpu_nodepool(), gpu_node(KARPENTER), *objects.values(), *pods, rules=rules, now=now, memory=memory)
+    facts = state_of(gpu_nodepool(), gpu_node(KARPENTER), *objects.values(), *pods, rules=rules, now=now, memory=memory)
     return report_json(build_report(facts, "test")), hindrances(facts, {})
 
 
 @pytest.mark.parametrize("name", PODS)
 def test_it_says_what_a_new_monitor_would(name):
-    memory = Memory()
+    memory = CycleMemory()
     for change in [*({key: value} for key, value in CHANGES.items()), {"cpu pool": FULL}]:
         for state in (START, START | change):
             assert turn([PODS[name]], memory, **state) == turn([PODS[name]], **state), change
@@ -100,22 +100,22 @@ def test_a_fence_that_rests_on_volumes_or_running_nodes_is_judged_again(spec, be
         objects = {"namespace": namespace_in("enforce"), "pool": CPU_POOL, "a": launched("a"), "claim": BOUND}
         return turn([pod], memory, **objects, changing=changing, rules=DEFAULT, now=NOW)[0]["findings"]
 
-    pod, memory = running(tolerations=EVERYTHING, **spec), Memory()
+    pod, memory = running(tolerations=EVERYTHING, **spec), CycleMemory()
     assert said(before, memory) != said(after)
     assert said(after, memory) == said(after)
     assert said(before, memory) == said(before)
 
 
 def test_only_new_pods_are_judged_and_those_that_are_gone_are_forgotten():
-    pods, memory = [running(tolerations=EVERYTHING, annotations={"n": str(it)}) for it in range(11)], Memory()
+    pods, memory = [running(tolerations=EVERYTHING, annotations={"n": str(it)}) for it in range(11)], CycleMemory()
     turn(pods[:10], memory, **START)
     with patch("webhook.decision.existing.decide", wraps=decide) as judged:
         turn(pods[1:], memory, **START | {"now": NOW + 60})
-    assert (judged.call_count, len(memory.readings)) == (1, 10)
+    assert (judged.call_count, len(memory.pods)) == (1, 10)
 
 
 def test_past_its_bound_it_keeps_no_more_and_says_the_same(monkeypatch):
-    pods, memory = [*itertools.islice(PODS.values(), 4)], Memory()
+    pods, memory = [*itertools.islice(PODS.values(), 4)], CycleMemory()
     whole = turn(pods, cpu=CPU, **START)
-    monkeypatch.setattr(pod_reader, "_MOST_KEPT_BYTES", 1)
-    assert (turn(pods, memory, cpu=CPU, **START), len(memory.readings)) == (whole, 1)
+    monkeypatch.setattr(pod_cache, "_MOST_KEPT_BYTES", 1)
+    assert (turn(pods, memory, cpu=CPU, **START), len(memory.pods)) == (whole, 1)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from webhook.decision.record import RESCUED
 from webhook.decision.result import FENCING_MODES, MODE_LABEL, Code, Verdict
 from webhook.kube.device_signs import device_sign
-from webhook.state.cluster_state import Facts
+from webhook.state.cluster_state import ClusterState
 from webhook.state.kinds import Budget
-from webhook.state.pod import ScannedPod, Workload
+from webhook.state.pod import Pod
+from webhook.state.workload import Workload
 from webhook.text import listed
 
 _quoted = lru_cache(maxsize=4096)(shlex.join)  # a workload's pods share their commands
@@ -56,8 +57,8 @@ class Finding(NamedTuple):
         return cls(code, node, None, None, message, advice(fix))
 
     @classmethod
-    def on_pod(cls, code: str, pod: ScannedPod, message: str, fix: Fix) -> "Finding":
-        return cls(code, pod.summary.node or None, pod.id, pod.workload, message, fix)
+    def on_pod(cls, code: str, pod: Pod, message: str, fix: Fix) -> "Finding":
+        return cls(code, pod.node_name or None, pod.id, pod.workload, message, fix)
 
 
 class Gap(NamedTuple):
@@ -74,7 +75,7 @@ def with_flags(fix: Fix, flags: tuple[str, ...]) -> Fix:
     return tuple(step._replace(words=(*step.words, *flags)) if step.words else step for step in fix)
 
 
-def rolling_owner(pod: ScannedPod) -> Workload | None:
+def rolling_owner(pod: Pod) -> Workload | None:
     """An ownerReference can say anything, and a name that no object can have names nothing."""
     owner = pod.workload
     return owner if owner.kind in ("Deployment", "StatefulSet") and _OBJECT_NAME.fullmatch(owner.name) else None
@@ -85,21 +86,21 @@ def on_owner(text: str, owner: Workload, *verb: str) -> Fix:
     return advice(text, "kubectl", *verb, "-n", owner.namespace, f"{owner.kind.lower()}/{owner.name}")
 
 
-def recreate(pod: ScannedPod) -> Fix:
+def recreate(pod: Pod) -> Fix:
     owner = rolling_owner(pod)
     # A StatefulSet's rollout would wait for ever for a pod that has no node.
-    if owner and (pod.summary.node or owner.kind == "Deployment"):
+    if owner and (pod.node_name or owner.kind == "Deployment"):
         return on_owner("Replace its pods:", owner, "rollout", "restart")
     if not pod.owner:
         text = "Delete the pod, and create it again, since nothing else will:"
-    elif pod.summary.node and pod.owner.get("kind") not in ("ReplicaSet", "ReplicationController"):
+    elif pod.node_name and pod.owner.get("kind") not in ("ReplicaSet", "ReplicationController"):
         text = "Let the pod finish. Only if its work may be lost, replace it now:"
     else:
         text = "Replace the pod:"
     return advice(text, "kubectl", "delete", "-n", pod.namespace, f"pod/{pod.name}")
 
 
-def stop(pod: ScannedPod) -> Fix:
+def stop(pod: Pod) -> Fix:
     """Stops the pod's whole workload, in a way that can be undone where there is one."""
     text, workload = "If it isn't needed, save its work and stop it", pod.workload
     if owner := rolling_owner(pod):
@@ -111,7 +112,7 @@ def stop(pod: ScannedPod) -> Fix:
     return advice(f"{text}. Its controller would replace a pod that is only deleted.")
 
 
-def annotate(pod: ScannedPod, text: str, change: str) -> Fix:
+def annotate(pod: Pod, text: str, change: str) -> Fix:
     lasting = ", and change its template to match" if pod.owner else ""
     return advice(
         f"{text}{lasting}:", "kubectl", "annotate", "-n", pod.namespace, f"pod/{pod.name}", "--overwrite", change
@@ -126,10 +127,10 @@ def loosen(budget: Budget, namespace: str) -> Fix:
     return advice("Add a replica, or loosen the budget:", "kubectl", "edit", "-n", namespace, f"pdb/{budget.name}")
 
 
-def opt_in(namespace: str, facts: Facts, up_to: str = "enforce") -> Fix:
+def opt_in(namespace: str, state: ClusterState, up_to: str = "enforce") -> Fix:
     """A mode at a time, from the one that the namespace is in."""
-    install = advice("Install accelgate.") if facts.is_not_installed else ()
-    return install + _modes_between(namespace, facts.mode_of(namespace), up_to)
+    install = advice("Install accelgate.") if state.is_not_installed else ()
+    return install + _modes_between(namespace, state.mode_of(namespace), up_to)
 
 
 @lru_cache(maxsize=4096)
@@ -146,7 +147,7 @@ def _modes_between(namespace: str, mode: str | None, last: str) -> Fix:
     )
 
 
-def move_off(pod: ScannedPod, facts: Facts) -> tuple[str, Fix]:
+def move_off(pod: Pod, state: ClusterState) -> tuple[str, Fix]:
     """What admission would do with a stray's replacement, and how to get it off the node."""
     verdict, reasons, _ = pod.replacement.decision
     if verdict is Verdict.UNKNOWN:
@@ -159,7 +160,7 @@ def move_off(pod: ScannedPod, facts: Facts) -> tuple[str, Fix]:
     if sign := device_sign(pod.spec):
         fix = "If it uses the device, have it request one. If not, take that out."
         return f"judged as one that needs no device, though it has {sign.what}", advice(fix)
-    enforce = opt_in(pod.namespace, facts) + recreate(pod)
+    enforce = opt_in(pod.namespace, state) + recreate(pod)
     if verdict is Verdict.REJECTED:
         causes = "; ".join(f"{reason.field}: {reason.cause}" for reason in reasons)
         text = f"Correct {listed((reason.field for reason in reasons), 20)}"
@@ -169,7 +170,7 @@ def move_off(pod: ScannedPod, facts: Facts) -> tuple[str, Fix]:
     lacks_cpu_nodes = [reason for reason in reasons if reason.code is Code.NO_CPU_NODES]
     add_nodes = advice("Add CPU nodes that fit it.") if lacks_cpu_nodes else ()
     if pod.replacement.is_softly_fenced:
-        if facts.unread_volume_kinds(pod):
+        if state.unread_volume_kinds(pod):
             return "fenced in enforce mode, firmly or softly: that depends on its volumes, which were not read", enforce
         outcome = f"only softly fenced, and may land on an accelerator node again: {pod.replacement.doubt}"
         return outcome, advice("Add CPU nodes that meet that need, or take the need out of its template.") + enforce
@@ -183,7 +184,7 @@ def move_off(pod: ScannedPod, facts: Facts) -> tuple[str, Fix]:
         return f"untouched: {left[0].cause}", advice(left[0].fix)
     if lacks_cpu_nodes:
         return f"untouched: {lacks_cpu_nodes[0].cause}", add_nodes + enforce
-    if pod.running.view.tolerations.stopped_by(facts.nodes[pod.summary.node].lasting_taints):
+    if pod.tolerations.stopped_by(state.nodes[pod.node_name].lasting_taints):
         return "untouched, as the node's taint keeps it off", recreate(pod)
     taint = advice("Taint the node's group, or declare it as a pool with its real taints.")
     return "untouched, because the policy doesn't know that it can reach this node", taint + enforce

@@ -1,18 +1,17 @@
 """accelgate check"""
 
 import difflib
-from collections import Counter
 from dataclasses import replace
 from enum import StrEnum
-from itertools import zip_longest
 from typing import Annotated
 
 import typer
 
-from webhook.check.report import Assumptions, Result, changes_in_words, judge_all, report_json
+from webhook.check.report import Assumptions, Result, judge_all, report_json
 from webhook.check.snapshot import add_to_snapshot
 from webhook.check.unrendered import pass_over_unrendered
 from webhook.check.write_back import write_back
+from webhook.cli.check_text import print_result, tally, title
 from webhook.cli.common import (
     BAD_INPUT,
     FINDING,
@@ -36,14 +35,6 @@ from webhook.text import counted
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="PATTERN", help="Files or folders to leave out. It can be repeated.")
 ]
-_COLOURS = {
-    Verdict.ACCELERATED: "green",
-    Verdict.REJECTED: "bold red",
-    Verdict.REDIRECTED: "yellow",
-    Verdict.FENCED: "yellow",
-    Verdict.UNKNOWN: "magenta",
-}
-_INDENT = " " * 13
 
 
 class Mode(StrEnum):
@@ -159,25 +150,3 @@ def _print_objects(results: list[Result], inputs: Inputs, output: Output) -> Non
         name = f"{each.source} {each.kind}/{each.name}"
         for line in difflib.unified_diff(old.splitlines(), as_yaml(each.raw).splitlines(), name, name, lineterm=""):
             say((line, {"+": "green", "-": "red", "@": "cyan"}.get(line[0], "")))
-
-
-def title(result: Result) -> str:
-    usual = result.template.path in ("", "spec", "spec.template", "spec.jobTemplate.spec.template")
-    return f"{result.object.kind}/{result.object.name}" + ("" if usual else f" {result.template.path}")
-
-
-def print_result(result: Result, place: str) -> None:
-    verdict = (f"{result.verdict:<13}", _COLOURS.get(result.verdict, "dim"))
-    say(verdict, f"{title(result)} in {result.namespace}", (f"  {place}", "dim"))
-    for reason, following in zip_longest(result.reasons, result.reasons[1:]):
-        if reason.fix or result.verdict is not Verdict.ACCELERATED:
-            say(_INDENT, f"{reason.field}: " if reason.field else "", reason.cause)
-        if reason.fix and not (following and following.fix == reason.fix):
-            say(_INDENT, (reason.fix, "cyan"))
-    for change in changes_in_words(result):
-        say(_INDENT, change)
-
-
-def tally(found: str, results: list[Result]) -> str:
-    counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(it.verdict for it in results).items())
-    return f"{found}: {counts}" if counts else found

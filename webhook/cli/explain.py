@@ -32,7 +32,7 @@ def explain(
     from webhook.fixes import with_flags
     from webhook.installation.policy import choose_policy
     from webhook.pending import explain as explaining
-    from webhook.state.cluster_state import Facts
+    from webhook.state.cluster_state import ClusterState
     from webhook.state.collect import collect_dump, read_dump
 
     startup = startup_seconds(startup_time)
@@ -46,8 +46,8 @@ def explain(
     else:
         rules, policy_source = choose_policy(policy, None)
         found = collect_dump(dump_name(dump), read_dump(dump), lambda _kind, _count: None)
-    facts = Facts(found, rules, load_prices(), time.time(), startup)
-    explanation = explaining.explain(explaining.find_pod(facts, namespace, name), facts)
+    state = ClusterState(found, rules, load_prices(), time.time(), startup)
+    explanation = explaining.explain(explaining.find_pod(state, namespace, name), state)
     explanation = explanation._replace(fix=with_flags(explanation.fix, kubectl_flags(kubeconfig, context)))
     if output is Output.JSON:
         print_json(explaining.explanation_json(explanation) | {"policy": policy_source})
@@ -96,9 +96,9 @@ def _print(explanation: "Explanation") -> None:
 
 
 def _state(explanation: "Explanation") -> str:
-    summary = explanation.pod.summary
-    if not summary.is_active:
-        return "has ended" if summary.trouble.ended else "is being deleted"
-    if not summary.node:
+    pod = explanation.pod
+    if not pod.is_active:
+        return "has ended" if pod.status.has_ended else "is being deleted"
+    if not pod.node_name:
         return "has no node"
-    return f"has the node {summary.node}" + (", and is not Ready" if summary.trouble.unready_since else "")
+    return f"has the node {pod.node_name}" + (", and is not Ready" if pod.status.unready_since else "")

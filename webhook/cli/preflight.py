@@ -6,7 +6,7 @@ from itertools import groupby
 from webhook.check.live import Preflight, Readiness, is_softly_fenced, preflight, preflight_json
 from webhook.check.live_reader import Reader
 from webhook.check.report import live_report_json
-from webhook.cli.check import print_result, tally, title
+from webhook.cli.check_text import print_result, tally, title
 from webhook.cli.common import BAD_INPUT, FINDING, complain, print_json, say
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.decision.result import ENFORCE, MODE_LABEL, REDIRECT, Verdict

@@ -70,7 +70,7 @@ def scan(
     from webhook.fixes import with_flags
     from webhook.installation.policy import choose_policy
     from webhook.scan.report import build_report, report_json
-    from webhook.state.cluster_state import Facts
+    from webhook.state.cluster_state import ClusterState
     from webhook.state.collect import DUMP_COMMAND, collect_dump, collect_live, read_dump
 
     startup = startup_seconds(startup_time)
@@ -90,7 +90,7 @@ def scan(
                 dump_name(dump), read_dump(dump), lambda _kind, count: show(f"Reading objects: {count:,}")
             )
         show("Applying the rules")
-        report = build_report(Facts(found, rules, price_list, time.time(), startup), policy_source, billing)
+        report = build_report(ClusterState(found, rules, price_list, time.time(), startup), policy_source, billing)
     if flags := kubectl_flags(kubeconfig, context):
         report = report._replace(
             findings=[it._replace(fix=with_flags(it.fix, flags)) for it in report.findings],

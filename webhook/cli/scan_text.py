@@ -8,13 +8,13 @@ from webhook.cost.bill import CostCause, by_cause, by_owner
 from webhook.cost.saving import Saving
 from webhook.fixes import Finding, Fix
 from webhook.kube.times import written
-from webhook.scaledown.verdicts import State
+from webhook.scaledown.verdicts import NodeState
 from webhook.scan.pods import Exemption
 from webhook.scan.report import Report, Row
-from webhook.state.pod import Workload
+from webhook.state.workload import Workload
 from webhook.text import counted, listed
 
-_COLOURS = {State.BUSY: "green", State.FREE: "cyan", State.HELD: "bold red", State.UNKNOWN: "magenta"}
+_COLOURS = {NodeState.BUSY: "green", NodeState.FREE: "cyan", NodeState.HELD: "bold red", NodeState.UNKNOWN: "magenta"}
 _MEANINGS = {
     CostCause.REQUESTED: "a pod has the devices, and works or is not measured",
     CostCause.UNUSED: "a pod has the devices, and they show no activity",
@@ -105,7 +105,7 @@ def _print_headline(report: Report) -> None:
         text += f", at {rate(report.held_cost)}"
     if unpriced:
         text += f"; {counted(unpriced, 'node')} with no known price, which --prices can give"
-    if unknown := sum(row.state is State.UNKNOWN for row in report.rows):
+    if unknown := sum(row.state is NodeState.UNKNOWN for row in report.rows):
         text += f". {unknown} more may be"
     say((f"{text}.", "bold"))
     say("")
@@ -134,11 +134,11 @@ def _print_nodes(rows: list[Row]) -> None:
 
 def _state(row: Row) -> str:
     match row.state:
-        case State.HELD:
+        case NodeState.HELD:
             return f"held by {listed(row.held_by, 2)}"
-        case State.BUSY:
+        case NodeState.BUSY:
             return f"busy with {listed(row.used_by, 2)}"
-        case State.UNKNOWN:
+        case NodeState.UNKNOWN:
             return f"unknown: can't see {row.unseen[0]}"
     return "free to go" + (f", after moving {counted(row.strays, 'pod')}" if row.strays else "")
 

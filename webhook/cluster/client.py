@@ -13,19 +13,17 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 import urllib3
 import yaml
 
+from webhook.cluster.health import WatchHealth
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.store import Kind
 from webhook.text import brief
-
-if TYPE_CHECKING:
-    from webhook.cluster.watch import Watch
 
 ANSWER_SECONDS = 60
 _CONNECT_SECONDS = 5
@@ -71,7 +69,7 @@ class Cluster:
         self._last_date = datetime.now(UTC), time.monotonic()  # the API server's time, and when we heard it
         self.name = context or self.host
         self.read_seconds: float = ANSWER_SECONDS  # how long a GET waits, unless its caller says
-        self.watches: list[Watch] = []  # all that have been started
+        self.watches: list[WatchHealth] = []  # of all watches that have been started
         self._api = _api_client(settings, where)
         self._failures = (
             urllib3.exceptions.HTTPError,

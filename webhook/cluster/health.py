@@ -2,23 +2,38 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from typing import Protocol
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from webhook.cluster.watch import Watch
+from webhook.kube.store import Kind
 from webhook.text import listed
 
 _PASSING_SECONDS = 10  # a watch that is behind for less than this is only reconnecting
 
 
+class WatchHealth(Protocol):
+    """What a watch shows of how it is doing."""
+
+    kind: Kind
+    errors: int
+    failure: int | None  # the HTTP status of its last failure
+
+    @property
+    def age(self) -> float: ...
+
+    @property
+    def behind_since(self) -> float | None: ...
+
+
 class WatchMetrics(Collector):
-    def __init__(self, watches: list[Watch]) -> None:
+    def __init__(self, watches: list[WatchHealth]) -> None:
         """The list may grow later."""
         self._watches = watches
 
     def collect(self) -> Iterator[Metric]:
-        by_resource: dict[str, list[Watch]] = {}
+        by_resource: dict[str, list[WatchHealth]] = {}
         for watch in self._watches:
             by_resource.setdefault(watch.kind.resource, []).append(watch)
 
@@ -32,7 +47,7 @@ class WatchMetrics(Collector):
         yield errors
 
 
-def unseen(watches: Iterable[Watch]) -> str:
+def unseen(watches: Iterable[WatchHealth]) -> str:
     """Name the resources whose watches have been behind for a while, each with the cause. Empty if there is none."""
     names = []
     for watch in watches:

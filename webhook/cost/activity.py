@@ -10,9 +10,10 @@ from typing import NamedTuple
 from webhook.capacity.accelerators import MIG_PREFIX
 from webhook.cost.prometheus import Prometheus, Unanswered
 from webhook.fixes import Gap
-from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.accelerator_node import AcceleratorNode
+from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import is_stuck, is_time_shared, overcount, requested_devices
-from webhook.state.pod import ScannedPod
+from webhook.state.pod import Pod
 from webhook.text import counted, listed
 
 PROMETHEUS = "Prometheus"  # the kind of the gap that its failure leaves
@@ -70,19 +71,19 @@ class Activity(NamedTuple):
     gap: Gap | None = None  # what was not measured, and why
 
 
-def measure(prometheus: Prometheus, window: float, facts: Facts) -> Activity:
+def measure(prometheus: Prometheus, window: float, state: ClusterState) -> Activity:
     """It makes two queries for each metric, however many pods there are."""
     # A younger pod's name may have been another's, as in a StatefulSet.
     old_enough = [
         (pod, each)
-        for each in facts.accelerator_nodes.values()
+        for each in state.accelerator_nodes.values()
         for pod in each.users
-        if facts.now - (pod.summary.started or facts.now) >= window and not is_stuck(pod, facts)
+        if state.now - (pod.started_at or state.now) >= window and not is_stuck(pod, state)
     ]
     names, deadline = {each.accelerator.name for _, each in old_enough}, time.monotonic() + PATIENCE_SECONDS
     try:
         read = {
-            name: _read(prometheus, exporter, window, facts.now, deadline)
+            name: _read(prometheus, exporter, window, state.now, deadline)
             for name, exporter in _EXPORTERS.items()
             if name in names
         }
@@ -136,7 +137,7 @@ def _coverage(metric: str, window: int) -> str:
     return f"count_over_time(count_over_time({metric}[{recent}s])[{window}s:{step}s]) / {window // step}"
 
 
-def _worked(pod: ScannedPod, each: AcceleratorNode, holders: Mapping[str, _Devices]) -> bool | None:
+def _worked(pod: Pod, each: AcceleratorNode, holders: Mapping[str, _Devices]) -> bool | None:
     """None if it wasn't measured. Neuron's series name no pod, so there the whole node answers for each."""
     is_neuron = each.accelerator.name == "neuron"
     holder = each.node.instance_id if is_neuron else pod.id
@@ -154,7 +155,7 @@ def _covers_the_cores(each: AcceleratorNode, devices: _Devices) -> bool:
     return all(asked) and sum(_CORE in device.seen for device in devices.values()) >= sum(asked)
 
 
-def _covers_the_gpus(pod: ScannedPod, each: AcceleratorNode, devices: _Devices) -> bool:
+def _covers_the_gpus(pod: Pod, each: AcceleratorNode, devices: _Devices) -> bool:
     asked = requested_devices(pod, each)
     if not asked or any(name != each.accelerator.resource and not name.startswith(MIG_PREFIX) for name in asked):
         return False

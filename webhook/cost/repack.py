@@ -10,7 +10,6 @@ from webhook.capacity.instances import COUNTED, InstanceType, find_instance
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import NodeTemplate
 from webhook.cost.saving import Saving
-from webhook.decision.existing import Running
 from webhook.decision.result import FENCING_MODES, Verdict
 from webhook.fixes import Fix, advice, on_owner, rolling_owner
 from webhook.kube.device_signs import device_sign
@@ -24,9 +23,11 @@ from webhook.scaledown.karpenter import forbids_disruption
 from webhook.scaledown.new_nodes import cheapest_node
 from webhook.scaledown.simulation import Homes
 from webhook.scaledown.verdicts import Departures
-from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.accelerator_node import AcceleratorNode
+from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import device_share, gives_as_much
-from webhook.state.pod import ScannedPod, Workload
+from webhook.state.pod import Pod
+from webhook.state.workload import Workload
 from webhook.text import counted, listed
 
 _MOST_TRIED = 250  # nodes of one accelerator, which bounds the work and the length of the fix
@@ -46,7 +47,7 @@ class _Move(NamedTuple):
     """Where the pods of one node would go."""
 
     source: AcceleratorNode
-    onto: dict[ScannedPod, AcceleratorNode]  # for the pods with devices
+    onto: dict[Pod, AcceleratorNode]  # for the pods with devices
     launches: list[_Launch]
 
     @property
@@ -54,12 +55,12 @@ class _Move(NamedTuple):
         return (self.source.hourly_cost or 0) - sum(launch.hourly_cost for launch in self.launches)
 
 
-def repacks(facts: Facts, departures: Departures, leaving: Collection[str]) -> Iterator[Saving]:
+def repacks(state: ClusterState, departures: Departures, leaving: Collection[str]) -> Iterator[Saving]:
     """One for each accelerator, as its moves count on each other. The nodes in `leaving` are in other savings."""
     by_accelerator: dict[str, list[AcceleratorNode]] = {}
-    for each in facts.accelerator_nodes.values():
+    for each in state.accelerator_nodes.values():
         by_accelerator.setdefault(each.accelerator.name, []).append(each)
-    planner = _Planner(facts, departures)
+    planner = _Planner(state, departures)
     for nodes in by_accelerator.values():
         # Reserved capacity costs the same when it is idle, so it is as good a home as a busy node.
         in_use = {each.name: each for each in nodes if (each.busy or each.is_prepaid) and each.name not in leaving}
@@ -74,13 +75,13 @@ def repacks(facts: Facts, departures: Departures, leaving: Collection[str]) -> I
 
 
 class _Planner:
-    def __init__(self, facts: Facts, departures: Departures) -> None:
-        self._facts, self._departures = facts, departures
+    def __init__(self, state: ClusterState, departures: Departures) -> None:
+        self._state, self._departures = state, departures
         self._taken: dict[str, Counter[str]] = {}  # of each node with room
         self._spare: dict[str, float] = {}  # the share of each node's devices that no pod has
-        self._launched = {name: Counter(nodepool.used) for name, nodepool in facts.nodepools.items()}
+        self._launched = {name: Counter(nodepool.used) for name, nodepool in state.nodepools.items()}
         self._by_architecture: dict[str, list[Node]] = {}
-        for node in facts.nodes.values():
+        for node in state.nodes.values():
             self._by_architecture.setdefault(_architecture(node), []).append(node)
         self._is_unpinned: dict[tuple[int, str], bool] = {}  # by the id of a pod's needs, and its node's architecture
         self.without_architecture: set[Workload] = set()  # whose moves were given up for that
@@ -94,7 +95,7 @@ class _Planner:
         spare = self._spare
         spare |= {each.name: 1 - sum(device_share(pod, each) or 0 for pod in each.users) for each in nodes}
         with_room = {it.name: it for it in sorted(nodes, key=lambda it: spare[it.name]) if spare[it.name] > 0}
-        self._taken |= {name: Counter(self._facts.requested[name]) for name in with_room}
+        self._taken |= {name: Counter(self._state.requested[name]) for name in with_room}
         priced = [each for each in nodes if each.hourly_cost and not each.is_prepaid]
         priced.sort(key=lambda it: (-spare[it.name] * (it.hourly_cost or 0), -(it.hourly_cost or 0)))
         moves, staying = [], set[str]()
@@ -109,38 +110,38 @@ class _Planner:
     def _can_be_drained(self, each: AcceleratorNode) -> bool:
         return (
             each.node.is_ready  # or its pods would never finish terminating
-            and "PodDisruptionBudget" not in self._facts.found.forbidden
+            and not self._state.is_forbidden("PodDisruptionBudget")
             and all(self._can_move(pod, each.node) for pod in each.users)
             and all(self._can_move(pod, each.node) and not device_sign(pod.spec) for pod in each.strays)
             and self._departures.could_go(_drained(each))
         )
 
-    def _can_move(self, pod: ScannedPod, node: Node) -> bool:
+    def _can_move(self, pod: Pod, node: Node) -> bool:
         """Its controller replaces it with no work lost, it is healthy, and nobody has asked that it stay."""
-        facts, budgets = self._facts, self._facts.budgets_of(pod)
+        state, budgets = self._state, self._state.budgets_of(pod)
         return (
             pod.owner.get("kind") in REPLACING_KINDS
-            and not (pod.summary.trouble.unready_since or pod.summary.trouble.crash_loops)
-            and not forbids_disruption(pod, facts.now)
+            and not (pod.status.unready_since or pod.status.crash_loops)
+            and not forbids_disruption(pod, state.now)
             and pod.annotations.get(SAFE_TO_EVICT) not in ("false", "on-completion")
             and not _would_lose_host_data(pod)
-            and pod.workload not in facts.rescued
+            and pod.workload not in state.rescued
             and len(budgets) <= 1
             and all(budget.allowed > 0 for budget in budgets)
             and not (self._is_fenced(pod) and pod.replacement.decision.verdict is Verdict.REJECTED)
             and not self._ignores_a_cordon(pod, node)
         )
 
-    def _ignores_a_cordon(self, pod: ScannedPod, node: Node) -> bool:
-        return pod.running.view.tolerations.tolerate(CORDON) and (not self._is_fenced(pod) or pod.could_return_to(node))
+    def _ignores_a_cordon(self, pod: Pod, node: Node) -> bool:
+        return pod.tolerations.tolerate(CORDON) and (not self._is_fenced(pod) or pod.could_return_to(node))
 
-    def _is_fenced(self, pod: ScannedPod) -> bool:
-        return self._facts.mode_of(pod.namespace) in FENCING_MODES
+    def _is_fenced(self, pod: Pod) -> bool:
+        return self._state.mode_of(pod.namespace) in FENCING_MODES
 
-    def _replacement(self, pod: ScannedPod) -> Running:
-        return pod.admitted_anew if self._is_fenced(pod) else pod.running
+    def _replacement(self, pod: Pod) -> Pod:
+        return pod.patched_replacement if self._is_fenced(pod) else pod
 
-    def _needs(self, pod: ScannedPod) -> Needs:
+    def _needs(self, pod: Pod) -> Needs:
         return self._homes.needs_of(self._replacement(pod))
 
     def _try(self, each: AcceleratorNode, others: list[AcceleratorNode]) -> _Move | None:
@@ -182,7 +183,7 @@ class _Planner:
             self._is_unpinned[key] = any(it.is_worth_waiting_for and it.code is not Why.NO_KNOWN_TYPE for it in fits)
         return self._is_unpinned[key]
 
-    def _take(self, pod: ScannedPod, source: AcceleratorNode, others: list[AcceleratorNode]) -> AcceleratorNode | None:
+    def _take(self, pod: Pod, source: AcceleratorNode, others: list[AcceleratorNode]) -> AcceleratorNode | None:
         needs = self._needs(pod)
         for other in others:
             taken = self._taken[other.name]
@@ -196,9 +197,7 @@ class _Planner:
                 return other
         return None
 
-    def _move(
-        self, each: AcceleratorNode, onto: dict[ScannedPod, AcceleratorNode], left: list[ScannedPod]
-    ) -> _Move | None:
+    def _move(self, each: AcceleratorNode, onto: dict[Pod, AcceleratorNode], left: list[Pod]) -> _Move | None:
         """Only Karpenter is known to launch the cheapest type, and a spot node's real price may be below that."""
         if left and (each.nodepool is None or each.is_spot):
             return None
@@ -217,7 +216,7 @@ class _Planner:
         node = cheapest_node(pool, pods, self._launched[pool.name])
         if node is None:
             return None
-        cost = self._facts.prices.hourly.get(node.instance.name, below)
+        cost = self._state.prices.hourly.get(node.instance.name, below)
         return _Launch(pool, node.instance, cost, _may_get_spot(pods, pool)) if cost < below else None
 
     def would_attract(self, idle: list[Node], moves: list[_Move]) -> list[Node]:
@@ -236,7 +235,7 @@ def _may_get_spot(pods: list[Needs], pool: NodeTemplate) -> bool:
     return pool.allows_spot and all(need.accepts("spot") for need in asked)
 
 
-def _would_lose_host_data(pod: ScannedPod) -> bool:
+def _would_lose_host_data(pod: Pod) -> bool:
     on_the_host = {volume.get("name") for volume in pod.volumes if "hostPath" in volume}
     return pod.annotations.get(SAFE_TO_EVICT) != "true" and not on_the_host.isdisjoint(unsafe_local_volumes(pod))
 

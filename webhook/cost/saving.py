@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from webhook.fixes import Fix
-from webhook.state.pod import Workload
+from webhook.state.workload import Workload
 
 
 class Saving(NamedTuple):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from webhook.kube import Json, dig
 from webhook.kube.selectors import REGION, ZONE, Requirement, Term, canonical, is_empty, requirements_of
+from webhook.kube.wire import PodSpec
 
 # A node must meet any one of the terms.
 Topology = tuple[Term, ...]
@@ -79,3 +80,7 @@ def _zone_labels(raw: Json) -> Term:
 def _shared(topology: Topology) -> Topology:
     """All the volumes of a zone have the same topology, so they share one copy of it."""
     return topology
+
+
+def has_persistent_volumes(spec: PodSpec) -> bool:
+    return any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in spec.get("volumes") or ())

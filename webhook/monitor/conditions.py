@@ -13,66 +13,68 @@ from webhook.scaledown.cluster_autoscaler import SAFE_TO_EVICT, unsafe_local_vol
 from webhook.scaledown.karpenter import DO_NOT_DISRUPT, forbids_disruption
 from webhook.scaledown.simulation import Homes
 from webhook.scaledown.verdicts import GroupSizes, outlook_of
-from webhook.state.cluster_state import AcceleratorNode, Facts
-from webhook.state.pod import ScannedPod, Workload
+from webhook.state.accelerator_node import AcceleratorNode
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
+from webhook.state.workload import Workload
 from webhook.text import listed
 
 
-def hindrances(facts: Facts, returned: Mapping[Workload, object]) -> dict[str, str]:
+def hindrances(state: ClusterState, returned: Mapping[Workload, object]) -> dict[str, str]:
     """For each accelerator node, the first thing that speaks against evicting from it. Empty if nothing does."""
-    judge = _Judge(facts, returned)
-    fewest_first = sorted(facts.accelerator_nodes.values(), key=lambda each: len(each.strays))
+    judge = _Judge(state, returned)
+    fewest_first = sorted(state.accelerator_nodes.values(), key=lambda each: len(each.strays))
     return {each.name: judge.hindrance(each) for each in fewest_first}
 
 
 class _Judge:
-    def __init__(self, facts: Facts, returned: Mapping[Workload, object]) -> None:
-        self._facts, self._returned = facts, returned
-        self._homes, self._sizes = Homes(facts), GroupSizes(facts)
-        self._waiting = {pod.workload for pod in facts.pending}
+    def __init__(self, state: ClusterState, returned: Mapping[Workload, object]) -> None:
+        self._state, self._returned = state, returned
+        self._homes, self._sizes = Homes(state), GroupSizes(state)
+        self._waiting = {pod.workload for pod in state.pending}
 
     def hindrance(self, each: AcceleratorNode) -> str:
         return next(self._of_the_node(each), "")
 
     def _of_the_node(self, each: AcceleratorNode) -> Iterator[str]:
-        facts, strays = self._facts, each.strays
+        state, strays = self._state, each.strays
         if each.busy:
             yield "a device is in use"
         if each.is_prepaid:
             yield "it is reserved capacity, which is paid for whether it stays or goes"
         for pod in strays:
             yield from (f"{pod.workload}: {why}" for why in self._of_a_pod(pod, each))
-        yield from _of_the_budgets(strays, facts)
-        emptied = outlook_of(each.without(strays), facts)
+        yield from _of_the_budgets(strays, state)
+        emptied = outlook_of(each.without(strays), state)
         if not emptied.blockers:
             self._sizes.remove(each, emptied)
         if not strays:
             yield "it has no stray to evict"
         yield from (f"it would still be held: {blocker.rule}" for blocker in emptied.blockers)
         yield from (f"it might still be held: can't see {doubt}" for doubt in emptied.doubts)
-        move = Move(each, self._homes, facts)
+        move = Move(each, self._homes, state)
         for pod in largest_first(strays):
-            if why := move.objection_to(pod, pod.admitted_anew):
+            if why := move.objection_to(pod, pod.patched_replacement):
                 yield f"{pod.workload}: {why}"
 
-    def _of_a_pod(self, pod: ScannedPod, each: AcceleratorNode) -> Iterator[str]:
+    def _of_a_pod(self, pod: Pod, each: AcceleratorNode) -> Iterator[str]:
         verdict, reasons, _ = pod.replacement.decision
         if verdict in (Verdict.EXEMPT, Verdict.UNKNOWN):
             yield f"it is exempt, or may be: {reasons[-1].cause}"
-        if (mode := self._facts.mode_of(pod.namespace)) not in FENCING_MODES:
+        if (mode := self._state.mode_of(pod.namespace)) not in FENCING_MODES:
             yield f"its namespace is in mode {mode or 'unknown'}, which fences no pod"
         if not pod.owner:
             yield "it has no controller to replace it"
         if pod.owner.get("kind") not in REPLACING_KINDS:
             yield f"a {pod.owner.get('kind')} may not replace it, or would lose its work"
-        yield from _protections(pod, self._facts.now)
+        yield from _protections(pod, self._state.now)
         if verdict is Verdict.REJECTED:
             yield f"its replacement would be denied: {reasons[0].field}: {reasons[0].cause}"
         if any(reason.code is Code.NO_CPU_NODES for reason in reasons):
             yield "its replacement would have nowhere to run: no CPU node has room, and no pool can launch one"
         if pod.workload in self._returned:
             yield "it came back to an accelerator node after an eviction"
-        if until := self._facts.rescued.get(pod.workload):
+        if until := self._state.rescued.get(pod.workload):
             yield f"it was rescued when no CPU node could be had, and is left alone until {written(until)}"
         if pod.replacement.is_softly_fenced:
             yield f"its replacement would be only softly fenced: {pod.replacement.doubt}"
@@ -86,7 +88,7 @@ class _Judge:
             yield "another of its pods is waiting for a node"
 
 
-def _protections(pod: ScannedPod, now: float) -> Iterator[str]:
+def _protections(pod: Pod, now: float) -> Iterator[str]:
     """Either autoscaler's annotations count, whichever runs the node."""
     safe = pod.annotations.get(SAFE_TO_EVICT)
     if forbids_disruption(pod, now):
@@ -100,12 +102,12 @@ def _protections(pod: ScannedPod, now: float) -> Iterator[str]:
         yield f"it would lose local data ({listed(local)})"
 
 
-def _of_the_budgets(strays: list[ScannedPod], facts: Facts) -> Iterator[str]:
-    if strays and not facts.knows("PodDisruptionBudget"):
+def _of_the_budgets(strays: list[Pod], state: ClusterState) -> Iterator[str]:
+    if strays and not state.knows("PodDisruptionBudget"):
         yield "disruption budgets can't be read"
     needed = Counter[tuple[str, str]]()
     for pod in strays:
-        if len(budgets := facts.budgets_of(pod)) > 1:
+        if len(budgets := state.budgets_of(pod)) > 1:
             yield f"{pod.workload}: it has more than one PodDisruptionBudget"
         for budget in budgets:
             needed[pod.namespace, budget.name] += 1

@@ -3,12 +3,12 @@
 from webhook.cluster.client import Cluster
 from webhook.cluster.owners import read_controller, reference_to, wanted_pods
 from webhook.kube import Json, pods
-from webhook.state.pod import ScannedPod
+from webhook.state.pod import Pod
 
 
-def workload_reference(cluster: Cluster, pod: ScannedPod) -> Json:
+def workload_reference(cluster: Cluster, pod: Pod) -> Json:
     """The pod's Deployment, or else its controller, or else the pod itself."""
-    owner: object = pod.owner or {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.summary.uid}
+    owner: object = pod.owner or {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}
     if pod.workload.kind == "Deployment":  # only the ReplicaSet has its UID
         owner = pods.controller_of(pods.metadata_of(read_controller(cluster, pod.namespace, owner) or {})) or owner
     return reference_to(owner, pod.namespace)

@@ -12,8 +12,9 @@ from webhook.kube import Json
 from webhook.log import log
 from webhook.monitor.controllers import workload_reference
 from webhook.scan.report import Report
-from webhook.state.cluster_state import Facts
-from webhook.state.pod import ScannedPod, Workload
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
+from webhook.state.workload import Workload
 from webhook.text import listed, printable
 
 _MOST_A_TURN = 20  # of one sort
@@ -28,13 +29,13 @@ class Events:
         self._told_of_unused_at: dict[Workload, float] = {}
         self._last_hourly: dict[str, str] = {}  # by reason
 
-    def tell_holders(self, report: Report, facts: Facts) -> None:
+    def tell_holders(self, report: Report, state: ClusterState) -> None:
         """Once an hour, on each workload that holds a node, and on each node that its own settings hold."""
-        self._told_at = _within_the_hour(self._told_at, facts.now)
+        self._told_at = _within_the_hour(self._told_at, state.now)
         for holder, findings in islice(self._untold(report), _MOST_A_TURN):
-            self._told_at[holder] = facts.now
-            first, hour = findings[0], f"{holder} {facts.now // EVENT_LIFETIME_SECONDS}"
-            each, message = facts.accelerator_nodes[first.node or ""], _held_message(findings)
+            self._told_at[holder] = state.now
+            first, hour = findings[0], f"{holder} {state.now // EVENT_LIFETIME_SECONDS}"
+            each, message = state.accelerator_nodes[first.node or ""], _held_message(findings)
             if pod := next((pod for pod in each.pods if pod.id == first.pod), None):
                 self.about_workload(pod, "HoldsIdleNode", message, once_for=hour)
             else:
@@ -48,18 +49,18 @@ class Events:
                 by_holder.setdefault(finding.workload or finding.node or "", []).append(finding)
         return ((holder, findings) for holder, findings in by_holder.items() if holder not in self._told_at)
 
-    def tell_of_unused_devices(self, report: Report, facts: Facts) -> None:
+    def tell_of_unused_devices(self, report: Report, state: ClusterState) -> None:
         """Once an hour, on each workload."""
-        told_at = self._told_of_unused_at = _within_the_hour(self._told_of_unused_at, facts.now)
+        told_at = self._told_of_unused_at = _within_the_hour(self._told_of_unused_at, state.now)
         for unused in islice((it for it in report.unused if it.workload not in told_at), _MOST_A_TURN):
-            told_at[unused.workload] = facts.now
-            pod = next(pod for pod in facts.accelerator_nodes[unused.node].users if pod.id == unused.pod)
+            told_at[unused.workload] = state.now
+            pod = next(pod for pod in state.accelerator_nodes[unused.node].users if pod.id == unused.pod)
             message = f"{printable(unused.message)}.\n{fix_text(unused.fix)}"
             self.about_workload(
-                pod, "DeviceUnused", message, f"{unused.workload} {facts.now // EVENT_LIFETIME_SECONDS}"
+                pod, "DeviceUnused", message, f"{unused.workload} {state.now // EVENT_LIFETIME_SECONDS}"
             )
 
-    def about_workload(self, pod: ScannedPod, reason: str, message: str, once_for: str) -> None:
+    def about_workload(self, pod: Pod, reason: str, message: str, once_for: str) -> None:
         try:
             self._writer.warn(workload_reference(self._cluster, pod), reason, message, once_for)
         except ClusterError as error:

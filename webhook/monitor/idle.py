@@ -3,8 +3,8 @@
 from collections import deque
 from typing import Any
 
-from webhook.state.cluster_state import AcceleratorNode, Facts
-from webhook.state.pod import ScannedPod
+from webhook.state.accelerator_node import AcceleratorNode
+from webhook.state.cluster_state import ClusterState
 from webhook.state.pod_summary import PodSummary
 
 _MOST_CHANGES = 50_000  # between two turns
@@ -17,24 +17,24 @@ class IdleClock:
 
     def note(self, kind: str, old: Any, _new: Any) -> None:
         """Listens to the store, since a short job can come and go between two turns."""
-        if kind == "Pod" and old and old.node in self._since and not old.trouble.ended:
+        if kind == "Pod" and old and old.node_name in self._since and not old.status.has_ended:
             self._changed.append(old)
 
     def forget(self) -> None:
         """For a time in which the cluster couldn't be seen."""
         self._since = {}
 
-    def observe(self, facts: Facts) -> None:
+    def observe(self, state: ClusterState) -> None:
         overflowed = len(self._changed) == _MOST_CHANGES
         changed = [self._changed.popleft() for _ in range(len(self._changed))]
-        used = {pod.node for pod in changed if ScannedPod("/", pod, facts.reader).running.uses_device}
+        used = {pod.node_name for pod in changed if state.uses_device(pod)}
         self._since = {
-            name: self._next(each, overflowed or name in used, facts.now)
-            for name, each in facts.accelerator_nodes.items()
+            name: self._next(each, overflowed or name in used, state.now)
+            for name, each in state.accelerator_nodes.items()
         }
 
     def _next(self, each: AcceleratorNode, was_used: bool, now: float) -> float | None:
-        if each.busy or any(pod.running.uses_device and not pod.summary.trouble.ended for pod in each.past_pods):
+        if each.busy or any(pod.uses_device and not pod.status.has_ended for pod in each.past_pods):
             return None
         if each.name not in self._since:
             # A finished pod proves nothing, as a later one may have been deleted. Karpenter notes those too.

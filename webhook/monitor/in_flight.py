@@ -11,11 +11,11 @@ from webhook.decision.result import Verdict
 from webhook.errors import InputError
 from webhook.kube import Json, condition, dig
 from webhook.monitor.controllers import why_not_whole
-from webhook.monitor.last_checks import scanned
 from webhook.pending.diagnosis import cause_of, unknown_cause
 from webhook.registration.objects import MUTATING, our_webhooks
-from webhook.state.cluster_state import Facts
-from webhook.state.pod import ScannedPod, Workload
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
+from webhook.state.workload import Workload
 from webhook.text import brief
 
 LEASE = "accelgate-eviction"
@@ -83,7 +83,7 @@ class EvictionLease:
                 raise
 
 
-def still_missing(cluster: Cluster, eviction: Eviction, facts: Facts) -> str:
+def still_missing(cluster: Cluster, eviction: Eviction, state: ClusterState) -> str:
     """What the workload lacks since the eviction. Empty once it is whole or gone, even if it took a rescue.
 
     It reads the pods anew, since the watch may still show them as they were before.
@@ -93,12 +93,12 @@ def still_missing(cluster: Cluster, eviction: Eviction, facts: Facts) -> str:
     if not (workload and wanted_pods(workload)):
         return ""
     listed = cluster.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=_label_selector(workload))
-    pairs = ((scanned(raw, facts), raw) for raw in listed)
-    pods = {pod: raw for pod, raw in pairs if pod.workload == eviction.workload and pod.summary.is_active}
-    if any(pod.summary.uid == eviction.uid for pod in pods):  # its monitor may have stopped before it evicted
-        return "the pod has not been evicted yet" if facts.now - eviction.at < _EVICTION_SECONDS else ""
+    pairs = ((state.read_pod(raw), raw) for raw in listed)
+    pods = {pod: raw for pod, raw in pairs if pod.workload == eviction.workload and pod.is_active}
+    if any(pod.uid == eviction.uid for pod in pods):  # its monitor may have stopped before it evicted
+        return "the pod has not been evicted yet" if state.now - eviction.at < _EVICTION_SECONDS else ""
     for pod, raw in pods.items():
-        if why := _why_not_settled(pod, raw, eviction, facts):
+        if why := _why_not_settled(pod, raw, eviction, state):
             return f"{pod.name} {why}"
     if len(pods) < wanted_pods(workload):
         failure = condition(workload, "ReplicaFailure").get("message")
@@ -113,14 +113,14 @@ def _label_selector(workload: Json) -> str:
     return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
-def _why_not_settled(pod: ScannedPod, raw: Json, eviction: Eviction, facts: Facts) -> str:
-    node = pod.summary.node
+def _why_not_settled(pod: Pod, raw: Json, eviction: Eviction, state: ClusterState) -> str:
+    node = pod.node_name
     if not node:
-        cause = cause_of(pod, facts)
-        return f"has no node: {cause.message if cause else unknown_cause(pod, facts)}"
-    if node not in facts.nodes:
+        cause = cause_of(pod, state)
+        return f"has no node: {cause.message if cause else unknown_cause(pod, state)}"
+    if node not in state.nodes:
         return f"is on the node {node}, which the monitor has not seen"
-    is_new_stray = node in facts.accelerator_nodes and pod.running.is_stray and pod.summary.uid not in eviction.strays
+    is_new_stray = node in state.accelerator_nodes and pod.is_stray and pod.uid not in eviction.strays
     if is_new_stray and RESCUED not in pod.record and pod.replacement.decision.verdict is not Verdict.EXEMPT:
         return f"came back to the accelerator node {node}"
     if condition(raw, "Ready").get("status") != "True":

@@ -8,15 +8,16 @@ from webhook.installation.verify import probe
 from webhook.kube import Json, dig
 from webhook.monitor.controllers import why_not_whole, workload_reference
 from webhook.monitor.move import Move
-from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.accelerator_node import AcceleratorNode
+from webhook.state.cluster_state import ClusterState
 from webhook.state.kinds import POD_KIND
-from webhook.state.pod import Constraints, ScannedPod
+from webhook.state.pod import Pod
 from webhook.text import brief
 
 _WHAT_A_CONTAINER_RUNS = ("image", "command", "args", "env", "envFrom")
 
 
-def replacement_fails(cluster: Cluster, pod: ScannedPod, node: AcceleratorNode, facts: Facts, move: Move) -> str:
+def replacement_fails(cluster: Cluster, pod: Pod, node: AcceleratorNode, state: ClusterState, move: Move) -> str:
     """Sends the controller's template as a dry run. It may differ from the pod, and other admission may refuse it.
 
     The pod still counts against its quota, so a dry run that passes leaves room for one replacement.
@@ -40,13 +41,13 @@ def replacement_fails(cluster: Cluster, pod: ScannedPod, node: AcceleratorNode, 
     if workload["kind"] != "Deployment" and any(_is_outdated(cluster, it, controller, answer.pod) for it in siblings):
         return "its template has changed since the pod was made, and an eviction would roll that change out"
 
-    new = scanned(answer.pod, facts)
+    new = state.read_pod(answer.pod)
     has_a_soft_fence = any(SOFT_FENCE in old_or_new.record for old_or_new in (*siblings, new))
     if has_a_soft_fence and FENCE not in new.record:
         return "its replacement would not be firmly fenced"
-    if new.summary.node or new.running.uses_device or Constraints.of(new.spec).can_run_on(node.node):
+    if new.node_name or new.uses_device or new.constraints.can_run_on(node.node):
         return "its replacement would not be kept off accelerator nodes"
-    objections = (move.objection_to(stray, new.running, can_rescue=answer.can_rescue) for stray in siblings)
+    objections = (move.objection_to(stray, new, can_rescue=answer.can_rescue) for stray in siblings)
     return next(filter(None, objections), "")
 
 
@@ -56,7 +57,7 @@ def _pod_from(controller: Json) -> Json:
     return {"metadata": metadata | {"generateName": f"{controller['metadata']['name']}-"}, "spec": template["spec"]}
 
 
-def _is_outdated(cluster: Cluster, pod: ScannedPod, controller: Json, replacement: Json) -> bool:
+def _is_outdated(cluster: Cluster, pod: Pod, controller: Json, replacement: Json) -> bool:
     """Under `OnDelete` or a partition, and in a bare ReplicaSet, a changed template waits until a pod goes."""
     if controller["kind"] == "StatefulSet":
         revision = dig(pod.metadata, "labels", "controller-revision-hash")
@@ -76,19 +77,15 @@ def pods_now_on(cluster: Cluster, node: str) -> dict[str, Json]:
     return {POD_KIND.key(raw): raw for raw in cluster.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")}
 
 
-def node_has_changed(node: AcceleratorNode, pods_now: dict[str, Json], facts: Facts) -> str:
-    pods = [scanned(raw, facts) for raw in pods_now.values()]
-    if any(pod.running.uses_device and not pod.summary.trouble.ended for pod in pods):
+def node_has_changed(node: AcceleratorNode, pods_now: dict[str, Json], state: ClusterState) -> str:
+    pods = [state.read_pod(raw) for raw in pods_now.values()]
+    if any(pod.uses_device and not pod.status.has_ended for pod in pods):
         return "a pod that uses a device has just arrived"
-    active = [pod for pod in pods if pod.summary.is_active]
+    active = [pod for pod in pods if pod.is_active]
     if set(map(_identity, active)) != set(map(_identity, node.pods)):
         return "its pods have just changed"
     return ""
 
 
-def scanned(raw: Json, facts: Facts) -> ScannedPod:
-    return ScannedPod(POD_KIND.key(raw), POD_KIND.summarise(raw), facts.reader)
-
-
-def _identity(pod: ScannedPod) -> object:
-    return pod.summary.uid, pod.summary.metadata, pod.summary.spec.packed
+def _identity(pod: Pod) -> object:
+    return pod.uid, pod.metadata_key, pod.spec_key

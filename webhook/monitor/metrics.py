@@ -7,7 +7,7 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from webhook.scaledown.verdicts import State
+from webhook.scaledown.verdicts import NodeState
 from webhook.scan.report import Report
 
 OTHER = "(other)"  # no namespace or pool can have this name
@@ -93,7 +93,7 @@ class Metrics(Collector):
         if report is not None:
             states = Counter((self._pools.label(row.pool or ""), row.state) for row in report.rows)
             self._pools_seen.update(pool for pool, _ in states)
-            for labels in ((pool, state) for pool in sorted(self._pools_seen) for state in State):
+            for labels in ((pool, state) for pool in sorted(self._pools_seen) for state in NodeState):
                 nodes.add_metric(labels, states[labels])  # a pool that has scaled to zero shows as 0
             places = (
                 (it.code, self._namespaces.label(it.workload.namespace if it.workload else ""))

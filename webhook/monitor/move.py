@@ -7,24 +7,24 @@ from webhook.capacity.fit import Answer, fit
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import NodeTemplate
 from webhook.capacity.prices import dollars
-from webhook.decision.existing import Running
 from webhook.kube import dig
 from webhook.kube.pods import is_of_a_service
 from webhook.kube.selectors import ARCH
 from webhook.scaledown.new_nodes import NewNode, cheapest_node
 from webhook.scaledown.simulation import Home, Homes
-from webhook.state.cluster_state import AcceleratorNode, Facts
-from webhook.state.pod import ScannedPod
+from webhook.state.accelerator_node import AcceleratorNode
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
 
 _LEAST_SPOT_PRICE = 0.1  # as a part of the listed price: EC2's spot discount is up to 90%
 _NEEDS_A_NODE = "its replacement may need a new node"
 
 
-def largest_first(strays: Iterable[ScannedPod]) -> list[ScannedPod]:
+def largest_first(strays: Iterable[Pod]) -> list[Pod]:
     """Return strays in the order of their eviction. A small one might take the only room that a large one fits."""
 
-    def size(pod: ScannedPod) -> tuple[float, float]:
-        requests = dict(pod.summary.spec.requests)
+    def size(pod: Pod) -> tuple[float, float]:
+        requests = pod.requests
         return requests.get("cpu", 0), requests.get("memory", 0)
 
     return sorted(strays, key=size, reverse=True)
@@ -38,17 +38,17 @@ class _Launch(NamedTuple):
 class Move:
     """Places the replacements one after another, as eviction makes them."""
 
-    def __init__(self, source: AcceleratorNode, homes: Homes, facts: Facts) -> None:
-        self._source, self._homes, self._facts = source, homes, facts
+    def __init__(self, source: AcceleratorNode, homes: Homes, state: ClusterState) -> None:
+        self._source, self._homes, self._state = source, homes, state
         self._launches: list[_Launch] = []
 
-    def objection_to(self, stray: ScannedPod, replacement: Running, *, can_rescue: bool = True) -> str:
+    def objection_to(self, stray: Pod, replacement: Pod, *, can_rescue: bool = True) -> str:
         """Take the replacement's room, and return what speaks against evicting the stray, if anything does.
 
         Only the webhook knows whether rescue works, and it is asked just before an eviction.
         """
         homes, arch = self._homes, self._source.node.labels.get(ARCH, "")
-        if replacement.view.spec.get("schedulingGates"):
+        if replacement.spec.get("schedulingGates"):
             return "its replacement would wait for a scheduling gate"
         if arch and (other := homes.other_architecture(replacement, arch)):
             return f"its replacement may land on {other} with another architecture; have it select {ARCH}={arch}"
@@ -70,17 +70,17 @@ class Move:
             return f"{_NEEDS_A_NODE}, and rescue is off or lacks its rights, so nothing would help if none comes"
         return self._why_too_dear(needs, new_node)
 
-    def _where_it_could_preempt(self, needs: Needs, replacement: Running) -> str:
+    def _where_it_could_preempt(self, needs: Needs, replacement: Pod) -> str:
         """Return a node that has a pod of lower priority. The scheduler preempts at once, and waits for no launch."""
-        if dig(replacement.view.spec, "preemptionPolicy") == "Never":
+        if dig(replacement.spec, "preemptionPolicy") == "Never":
             return ""
-        for name, lowest in self._facts.lowest_priority.items():
-            node = self._facts.nodes.get(name)
+        for name, lowest in self._state.lowest_priority.items():
+            node = self._state.nodes.get(name)
             if node and lowest < needs.priority and fit(needs, node).answer is not Answer.NO:
                 return name
         return ""
 
-    def _new_node_for(self, needs: Needs, replacement: Running) -> NewNode | None:
+    def _new_node_for(self, needs: Needs, replacement: Pod) -> NewNode | None:
         """Return the node that Karpenter would launch for this pod alone, if that is known."""
         attempt, home = self._homes.first_launch(needs, replacement)
         if not (home and isinstance(home.place, NodeTemplate)):
@@ -101,7 +101,7 @@ class Move:
             return f"{_NEEDS_A_NODE}, and the price of this one is not known; add its type to the prices"
         saved = source.hourly_cost * (_LEAST_SPOT_PRICE if source.is_spot else 1)
         types = [launch.node.instance.name for launch in self._launches]
-        cost = sum(self._facts.prices.hourly[name] for name in types)
+        cost = sum(self._state.prices.hourly[name] for name in types)
         if cost < saved:
             return ""
         this_node = "this spot node may cost as little as" if source.is_spot else "this node costs"

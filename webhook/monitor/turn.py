@@ -22,10 +22,10 @@ from webhook.monitor.evictor import Due, Evictor
 from webhook.monitor.idle import IdleClock
 from webhook.monitor.metrics import Metrics
 from webhook.scan.report import Billing, Report, build_report
-from webhook.state.cluster_state import STARTUP_SECONDS, Facts
+from webhook.state.cluster_state import STARTUP_SECONDS, ClusterState
 from webhook.state.collect import Collected
 from webhook.state.kinds import KINDS
-from webhook.state.pod_reader import Memory
+from webhook.state.pod_cache import CycleMemory
 
 _ESSENTIAL = ("Node", "Pod")
 _ANSWER_SECONDS = 10
@@ -102,7 +102,7 @@ class Monitor:
         pause = _TURNS_AFTER_A_REFUSAL * settings.interval
         self._evictor = Evictor(cluster, self._events, self.metrics, pause)
         self._counted_until: float | None = None
-        self._memory, self._prometheus_problem = Memory(), ""
+        self._memory, self._prometheus_problem = CycleMemory(), ""
         self.watching.store.listeners.append(self._clock.note)
 
     def turn(self) -> None:
@@ -119,9 +119,11 @@ class Monitor:
     def _turn(self) -> None:
         found, started = self.watching.collected(), time.monotonic()
         policy, source = choose_policy(self.settings.policy, self._cluster)
-        facts = Facts(found, policy, self.settings.prices, time.time(), self.settings.startup_seconds, self._memory)
-        self._clock.observe(facts)
-        report = build_report(facts, source, self.settings.billing)
+        state = ClusterState(
+            found, policy, self.settings.prices, time.time(), self.settings.startup_seconds, self._memory
+        )
+        self._clock.observe(state)
+        report = build_report(state, source, self.settings.billing)
         rows = [row._replace(idle_since=row.idle_since or self._clock.since(row.name)) for row in report.rows]
         report = report._replace(rows=rows)
 
@@ -130,17 +132,17 @@ class Monitor:
         self.metrics.show(report)
         self._log_prometheus_problem(report)
 
-        self._evictor.notice_returns(facts)
-        why_not = hindrances(facts, self._evictor.returned)
+        self._evictor.notice_returns(state)
+        why_not = hindrances(state, self._evictor.returned)
         if self.settings.policy is None and not policy.own_namespace:  # the default stands in, without its exemptions
             why_not = {name: why or "the installed policy can't be read" for name, why in why_not.items()}
         if self.settings.evict_after is not None:
-            why_not |= self._evict([name for name, why in why_not.items() if not why], self.settings.evict_after, facts)
+            why_not |= self._evict([name for name, why in why_not.items() if not why], self.settings.evict_after, state)
         if isinstance(self.latest, str):
             log("info", "reading", cluster=report.cluster, policy=source, nodes=len(rows))
         self.latest = Outcome(report, why_not)
-        self._events.tell_holders(report, facts)
-        self._events.tell_of_unused_devices(report, facts)
+        self._events.tell_holders(report, state)
+        self._events.tell_of_unused_devices(report, state)
 
     def _log_prometheus_problem(self, report: Report) -> None:
         problem = next((gap.message for gap in report.unchecked if gap.kind == PROMETHEUS), "")
@@ -148,16 +150,16 @@ class Monitor:
             log("warning", "prometheus-failed", error=problem, effect="no device counts as unused meanwhile")
         self._prometheus_problem = problem
 
-    def _evict(self, names: list[str], after: float, facts: Facts) -> dict[str, str]:
+    def _evict(self, names: list[str], after: float, state: ClusterState) -> dict[str, str]:
         """The dearest node first. Returns why it left nodes alone."""
-        if waiting := self._evictor.follow_up(facts):
+        if waiting := self._evictor.follow_up(state):
             return dict.fromkeys(names, waiting)
         due, why_not = [], {}
-        for each in sorted(map(facts.accelerator_nodes.__getitem__, names), key=lambda it: -(it.hourly_cost or 0)):
+        for each in sorted(map(state.accelerator_nodes.__getitem__, names), key=lambda it: -(it.hourly_cost or 0)):
             if (since := self._clock.since(each.name)) is None:
                 why_not[each.name] = "a pod that uses a device is still stopping"
-            elif facts.now - since < after:
+            elif state.now - since < after:
                 why_not[each.name] = f"it has not been idle for long enough: not before {written(since + after)}"
             else:
                 due.append(Due(each, since))
-        return why_not | self._evictor.evict_one(due, facts)
+        return why_not | self._evictor.evict_one(due, state)

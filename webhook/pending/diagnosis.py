@@ -16,8 +16,8 @@ from webhook.pending.fence_cause import is_held_by_its_fence, naming_the_fence
 from webhook.pending.obstacles import fix_for, in_words, obstacles
 from webhook.pending.places import Place, places_for, ties_of
 from webhook.state.autoscaler_records import NO_SCALE_UP
-from webhook.state.cluster_state import Facts
-from webhook.state.pod import ScannedPod
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
 from webhook.text import brief, listed
 
 # The scheduler says these before it looks at any node.
@@ -30,81 +30,81 @@ _LACKS_AN_OBJECT = re.compile(
 _DOUBTS_OF_THE_AUTOSCALER = (Why.UNCOUNTED, Why.NO_KNOWN_TYPE, Why.MIN_VALUES)
 
 
-def pending(facts: Facts) -> Iterator[Finding]:
+def pending(state: ClusterState) -> Iterator[Finding]:
     """About accelerator pods, and pods that accelgate fenced."""
     causes: dict[object, Cause | None] = {}  # the pods of one workload are alike, and may be thousands
-    for pod in facts.pending:
-        if not (pod.running.uses_device or FENCE in pod.record or SOFT_FENCE in pod.record):
+    for pod in state.pending:
+        if not (pod.uses_device or FENCE in pod.record or SOFT_FENCE in pod.record):
             continue
-        is_late = facts.is_past_startup(pod.summary.created)
-        said = launches.last_word(pod, facts)
+        is_late = state.is_past_startup(pod.created_at)
+        said = launches.last_word(pod, state)
         key = (
             pod.workload,
-            pod.summary.spec.packed,
-            pod.summary.trouble.scheduler_says,
+            pod.spec_key,
+            pod.status.scheduler_message,
             said and said.message,
             is_late,
         )
         if key not in causes:
-            causes[key] = cause_of(pod, facts)
+            causes[key] = cause_of(pod, state)
         if (cause := causes[key]) and (is_late or cause.is_lasting):
             yield Finding.on_pod("pending-pod", pod, cause.message, cause.fix_for(pod))
         elif is_late:
-            yield Finding.on_pod("pending-pod", pod, unknown_cause(pod, facts), next_step(pod))
+            yield Finding.on_pod("pending-pod", pod, unknown_cause(pod, state), next_step(pod))
 
 
-def unknown_cause(pod: ScannedPod, facts: Facts) -> str:
+def unknown_cause(pod: Pod, state: ClusterState) -> str:
     fenced = ", and accelgate fenced it off accelerator nodes" if FENCE in pod.record else ""
-    return f"the cause of its wait is not known{fenced}. {' '.join(testimony(pod, facts))}"
+    return f"the cause of its wait is not known{fenced}. {' '.join(testimony(pod, state))}"
 
 
-def testimony(pod: ScannedPod, facts: Facts) -> list[str]:
+def testimony(pod: Pod, state: ClusterState) -> list[str]:
     """What the scheduler and the autoscaler last said of the pod."""
-    scheduler, autoscaler = pod.summary.trouble.scheduler_says, launches.last_word(pod, facts)
+    scheduler, autoscaler = pod.status.scheduler_message, launches.last_word(pod, state)
     return [
         f"The scheduler says: {brief(scheduler, 400)}" if scheduler else "The scheduler has said nothing.",
         *([launches.in_its_words(autoscaler)] if autoscaler else []),
     ]
 
 
-def next_step(pod: ScannedPod) -> Fix:
+def next_step(pod: Pod) -> Fix:
     text = "Check that its autoscaler runs, and read its log and the pod's Events:"
     return advice(text, "kubectl", "describe", "-n", pod.namespace, f"pod/{pod.name}")
 
 
-def cause_of(pod: ScannedPod, facts: Facts) -> Cause | None:
+def cause_of(pod: Pod, state: ClusterState) -> Cause | None:
     """None where it isn't known. The rules go from what comes first in a pod's life to what comes last."""
-    if cause := _not_yet_schedulable(pod, facts):
+    if cause := _not_yet_schedulable(pod, state):
         return cause
     needs = Needs.of(pod.spec)
-    places = places_for(pod, needs, facts) if facts.sees_every_place else []
+    places = places_for(pod, needs, state) if state.sees_all_capacity else []
     nodepools = {place.name for place in places if place.kind == "NodePool" and _is_an_option(place)}
-    said = launches.last_word(pod, facts)
+    said = launches.last_word(pod, state)
     at_their_limit = {place.name for place in places if place.fit.code is Why.AT_LIMIT}
-    cause = launches.failed_launch(pod, needs, nodepools, at_their_limit, facts)
-    if not cause and (on_its_way := launches.node_on_its_way(pod, facts)):
+    cause = launches.failed_launch(pod, needs, nodepools, at_their_limit, state)
+    if not cause and (on_its_way := launches.node_on_its_way(pod, state)):
         return on_its_way
 
-    is_the_fence = is_held_by_its_fence(pod, facts)
+    is_the_fence = is_held_by_its_fence(pod, state)
     if is_the_fence:  # the other places only repeat the fence
-        places = [place for place in places if not place.is_accelerated(facts)]
+        places = [place for place in places if not place.is_accelerated(state)]
     cause = (
         cause
-        or _devices_missing(pod, needs, facts)
-        or (_no_cpu_place(pod, places, facts) if is_the_fence else _our_own_doing(pod, needs, places, facts))
-        or _unseen_by_karpenter(pod, needs, places, facts)
-        or _no_place_by_nature(pod, places, facts)
-        or _no_place_for_now(pod, places, facts)
-        or (launches.refusal(said, nodepools, facts) if said and launches.is_refusal(said) else None)
+        or _devices_missing(pod, needs, state)
+        or (_no_cpu_place(pod, places, state) if is_the_fence else _our_own_doing(pod, needs, places, state))
+        or _unseen_by_karpenter(pod, needs, places, state)
+        or _no_place_by_nature(pod, places, state)
+        or _no_place_for_now(pod, places, state)
+        or (launches.refusal(said, nodepools, state) if said and launches.is_refusal(said) else None)
     )
-    return naming_the_fence(cause, pod, facts) if cause and is_the_fence else cause
+    return naming_the_fence(cause, pod, state) if cause and is_the_fence else cause
 
 
 def _is_an_option(place: Place) -> bool:
     return place.fit.answer is not Answer.NO or place.fit.for_now
 
 
-def _not_yet_schedulable(pod: ScannedPod, facts: Facts) -> Cause | None:
+def _not_yet_schedulable(pod: Pod, state: ClusterState) -> Cause | None:
     if gates := [str(gate.get("name")) for gate in dig(pod.spec, "schedulingGates") or ()]:
         if any(gate.startswith("kueue.x-k8s.io/") for gate in gates):
             fix = advice(
@@ -113,12 +113,12 @@ def _not_yet_schedulable(pod: ScannedPod, facts: Facts) -> Cause | None:
         else:
             fix = advice("See the queue or controller that owns the gate.")
         return Cause(f"it waits for the scheduling gate {listed(gates)}", fix)
-    said = pod.summary.trouble.scheduler_says
+    said = pod.status.scheduler_message
     if "binding volumes" in said:
         fix = advice("Read the Events of its volume claims:", "kubectl", "describe", "-n", pod.namespace, "pvc")
         return Cause("the scheduler chose a node, and the pod's volume could not be made or bound there", fix)
     # The scheduler also nominates a pod that it is about to bind.
-    if (node := pod.summary.trouble.nominated) and "nodes are available" in said:
+    if (node := pod.status.nominated_node) and "nodes are available" in said:
         return Cause(
             f"it is nominated for the node {brief(node)}, and waits for room there",
             advice("Wait for the preempted pods to end."),
@@ -127,20 +127,20 @@ def _not_yet_schedulable(pod: ScannedPod, facts: Facts) -> Cause | None:
         fix = advice("Create what is missing. A volume claim that stays unbound has the reason in its own Events.")
         return Cause(f"something that it mounts or claims isn't there: {brief(lacking[0], 300)}", fix)
     scheduler = dig(pod.spec, "schedulerName") or "default-scheduler"
-    if not said and scheduler != "default-scheduler" and facts.is_past_startup(pod.summary.created):
+    if not said and scheduler != "default-scheduler" and state.is_past_startup(pod.created_at):
         fix = advice("Check spec.schedulerName, and that this scheduler runs and has admitted the pod's group.")
         return Cause(f"it is left to the scheduler {brief(scheduler)}, which has not reported on it", fix)
     return None
 
 
-def _devices_missing(pod: ScannedPod, needs: Needs, facts: Facts) -> Cause | None:
+def _devices_missing(pod: Pod, needs: Needs, state: ClusterState) -> Cause | None:
     """A node is up that would take the pod, if its device plugin had told the scheduler of its devices."""
-    for accelerator in pod.running.demand.accelerators:
+    for accelerator in pod.demand.accelerators:
         asked = {name: amount for name, amount in needs.requests.items() if accelerator.is_resource(name)}
         others = needs._replace(requests={name: it for name, it in needs.requests.items() if name not in asked})
-        for each in facts.accelerator_nodes.values() if asked else ():
+        for each in state.accelerator_nodes.values() if asked else ():
             node = each.node
-            if each.accelerator is not accelerator or not facts.is_past_startup(node.started_at):
+            if each.accelerator is not accelerator or not state.is_past_startup(node.started_at):
                 continue
             instance, offered = find_instance(node.instance_type), node.devices.get(accelerator.resource, 0)
             whole = (instance and instance.devices) or 0
@@ -156,39 +156,39 @@ def _devices_missing(pod: ScannedPod, needs: Needs, facts: Facts) -> Cause | Non
     return None
 
 
-def _has_hope(pod: ScannedPod, places: list[Place], facts: Facts) -> bool:
+def _has_hope(pod: Pod, places: list[Place], state: ClusterState) -> bool:
     """A node group may always grow, as far as `fit` knows. One that has had its time is not going to."""
-    is_late = facts.is_past_startup(pod.summary.created)
+    is_late = state.is_past_startup(pod.created_at)
     return any(place.fit.is_likely and not (is_late and place.fit.code is Why.NODE_GROUP) for place in places)
 
 
-def _no_cpu_place(pod: ScannedPod, cpu_places: list[Place], facts: Facts) -> Cause | None:
+def _no_cpu_place(pod: Pod, cpu_places: list[Place], state: ClusterState) -> Cause | None:
     """For a pod whose fence leaves it only these places."""
-    if not facts.sees_every_place or _has_hope(pod, cpu_places, facts):
+    if not state.sees_all_capacity or _has_hope(pod, cpu_places, state):
         return None
     against = [place for place in cpu_places if not place.fit.is_likely]
     waits_for_room = not against or against[0].fit.code in (Why.FULL, Why.REMEMBERED)
     fix = advice("Add CPU capacity that fits it.") if waits_for_room else fix_for(against)
-    return Cause(obstacles(pod, cpu_places, facts), fix)
+    return Cause(obstacles(pod, cpu_places, state), fix)
 
 
-def _our_own_doing(pod: ScannedPod, needs: Needs, places: list[Place], facts: Facts) -> Cause | None:
+def _our_own_doing(pod: Pod, needs: Needs, places: list[Place], state: ClusterState) -> Cause | None:
     """The pod would have a place if accelgate had patched it, patched it anew, or not steered it."""
-    if _has_hope(pod, places, facts) or not places or pod.running.view.from_daemonset:
+    if _has_hope(pod, places, state) or not places or pod.from_daemonset:
         return None
     closed = {id(member) for place in places if not _is_an_option(place) for member in place.members}
 
     def opened_by(other: Needs) -> Place | None:
-        found = places_for(pod, other, facts)
+        found = places_for(pod, other, state)
         return next((it for it in found if it.fit.is_worth_waiting_for and id(it.members[0]) in closed), None)
 
-    is_shut_out, why_not = not any(map(_is_an_option, places)), obstacles(pod, places, facts)
-    opened_anew = opened_by(Needs.of(pod.admitted_anew.view.spec))
-    opened_without = opened_by(needs._replace(selection=pod.running.view.selection))
+    is_shut_out, why_not = not any(map(_is_an_option, places)), obstacles(pod, places, state)
+    opened_anew = opened_by(Needs.of(pod.patched_replacement.spec))
+    opened_without = opened_by(needs._replace(selection=pod.authors_selection))
     if opened_anew:
-        cause = _outdated(opened_anew) if RECORD in pod.annotations else _unpatched(pod, why_not, facts)
+        cause = _outdated(opened_anew) if RECORD in pod.annotations else _unpatched(pod, why_not, state)
     elif opened_without and FENCE not in pod.record:
-        cause = _steered_away(pod, opened_without, why_not, facts)
+        cause = _steered_away(pod, opened_without, why_not, state)
     else:
         return None
     return cause._replace(needs_a_new_pod=True, is_lasting=is_shut_out)
@@ -199,17 +199,17 @@ def _outdated(opened: Place) -> Cause:
     return Cause(f"{message}. A new pod could run on {opened}", ())
 
 
-def _unpatched(pod: ScannedPod, why_not: str, facts: Facts) -> Cause:
+def _unpatched(pod: Pod, why_not: str, state: ClusterState) -> Cause:
     message = f"{why_not}. It wasn't patched: the webhook was down, or its namespace has not opted in"
     verify = advice("Check that the webhook is called:", "accelgate", "verify", "-n", pod.namespace)
-    return Cause(message, opt_in(pod.namespace, facts, up_to="warn") + verify)  # warn patches such pods too
+    return Cause(message, opt_in(pod.namespace, state, up_to="warn") + verify)  # warn patches such pods too
 
 
-def _steered_away(pod: ScannedPod, place: Place, why_not: str, facts: Facts) -> Cause:
+def _steered_away(pod: Pod, place: Place, why_not: str, state: ClusterState) -> Cause:
     if model := pod.record.get(MODEL):
         what = f"keeps it to the model {brief(model)}, as its annotation asks, and so off {place}"
         fix = "Change accelgate.io/model, or add capacity with that model."
-    elif facts.policy.steering == "declared":
+    elif state.policy.steering == "declared":
         what, fix = f"steered it to the declared pools, and so off {place}", "Declare it, or set steering: open."
     else:
         what, fix = (
@@ -219,9 +219,9 @@ def _steered_away(pod: ScannedPod, place: Place, why_not: str, facts: Facts) -> 
     return Cause(f"accelgate {what}; {why_not}", advice(fix))
 
 
-def _unseen_by_karpenter(pod: ScannedPod, needs: Needs, places: list[Place], facts: Facts) -> Cause | None:
+def _unseen_by_karpenter(pod: Pod, needs: Needs, places: list[Place], state: ClusterState) -> Cause | None:
     """It sizes a node by a pod's resources alone, so it takes a pod that asks in another way for a CPU pod."""
-    demand, accelerators = pod.running.demand, facts.policy.accelerators
+    demand, accelerators = pod.demand, state.policy.accelerators
     if not demand.accelerators or any(map(accelerators.of_resource, needs.requests)) or demand.counts:
         return None
     if not any(place.kind == "NodePool" and _is_an_option(place) for place in places):
@@ -236,7 +236,7 @@ def _unseen_by_karpenter(pod: ScannedPod, needs: Needs, places: list[Place], fac
                 advice("Wait for another pod to end, or add a node."),
             )
         return Cause(message, advice(fix))
-    cpu_pools = [pool for pool in facts.policy.inventory.places if not pool.accelerator]
+    cpu_pools = [pool for pool in state.policy.inventory.places if not pool.accelerator]
     if not any(fit(needs, pool).is_likely for pool in cpu_pools):
         return None
     how = next((reason.field for reason in demand.reasons if reason.code is Code.ANNOTATION), "an annotation")
@@ -245,18 +245,18 @@ def _unseen_by_karpenter(pod: ScannedPod, needs: Needs, places: list[Place], fac
     return Cause(message, advice(fix))
 
 
-def _no_place_by_nature(pod: ScannedPod, places: list[Place], facts: Facts) -> Cause | None:
-    said = launches.last_word(pod, facts)
-    if not facts.sees_every_place:
+def _no_place_by_nature(pod: Pod, places: list[Place], state: ClusterState) -> Cause | None:
+    said = launches.last_word(pod, state)
+    if not state.sees_all_capacity:
         return None
     if launches.points_to_another_group(said) or (said and said.reason == NO_SCALE_UP and not places):
         return None  # cluster-autoscaler knows of groups that have never had a node
-    has_had_its_time = facts.is_past_startup(pod.summary.created) or launches.is_refusal(said)
+    has_had_its_time = state.is_past_startup(pod.created_at) or launches.is_refusal(said)
     if not places:
-        accelerators = listed(it.name for it in pod.running.demand.accelerators)
+        accelerators = listed(it.name for it in pod.demand.accelerators)
         # A dump doesn't show a node group at zero, and the scheduler may never have looked at the pod.
-        would_show = facts.found.live or facts.policy.inventory.karpenter
-        if not (accelerators and would_show and pod.summary.trouble.scheduler_says):
+        would_show = state.collected.live or state.policy.inventory.karpenter
+        if not (accelerators and would_show and pod.status.scheduler_message):
             return None
         message = f"no node has the accelerator {accelerators}, and no known pool launches one"
         fix = "Add a NodePool or node group that has it."
@@ -266,17 +266,17 @@ def _no_place_by_nature(pod: ScannedPod, places: list[Place], facts: Facts) -> C
     if any(_is_an_option(it) and not (has_had_its_time and it.fit.code in _DOUBTS_OF_THE_AUTOSCALER) for it in places):
         return None
     # A group that has never had a node could yet take the pod, but would have the same taint, or be declared.
-    is_lasting = bool(pod.running.demand.accelerators) and not pod.running.view.from_daemonset
+    is_lasting = bool(pod.demand.accelerators) and not pod.from_daemonset
     is_lasting &= places[0].fit.code is Why.TAINT or any(place.kind == "pool" for place in places)
-    message = obstacles(pod, places, facts)
+    message = obstacles(pod, places, state)
     if said and said.reason == NO_SCALE_UP:
         message += f". {launches.in_its_words(said)}"
     return Cause(message, fix_for(places), is_lasting=is_lasting)
 
 
-def _no_place_for_now(pod: ScannedPod, places: list[Place], facts: Facts) -> Cause | None:
+def _no_place_for_now(pod: Pod, places: list[Place], state: ClusterState) -> Cause | None:
     """The nodes that suit it are full or ruled out, and no NodePool is sure to launch another."""
-    said = launches.last_word(pod, facts)
+    said = launches.last_word(pod, state)
     if said and said.reason == NO_SCALE_UP:
         return None  # that says why the group doesn't grow
     launching = [place for place in places if place.kind == "NodePool" and place.fit.is_likely]
@@ -288,4 +288,4 @@ def _no_place_for_now(pod: ScannedPod, places: list[Place], facts: Facts) -> Cau
         return Cause(message, advice("Loosen that, or add a node that meets it."))
     if not waits or any(place.nodes and place.fit.is_likely for place in places):
         return None
-    return Cause(obstacles(pod, places, facts), fix_for(waits[-1:]))
+    return Cause(obstacles(pod, places, state), fix_for(waits[-1:]))

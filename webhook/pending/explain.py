@@ -16,13 +16,13 @@ from webhook.kube import Json
 from webhook.kube.selectors import ARCH
 from webhook.kube.snapshot import STORAGE_CLASS, VOLUME, VOLUME_CLAIM
 from webhook.kube.store import Kind
+from webhook.kube.volumes import has_persistent_volumes
 from webhook.pending.diagnosis import cause_of, next_step, testimony
 from webhook.pending.places import Place, places_for
-from webhook.state.cluster_state import Facts
+from webhook.state.cluster_state import ClusterState
 from webhook.state.collect import Collected, collect_live
 from webhook.state.kinds import KINDS, REGISTRATION, plural_of
-from webhook.state.pod import ScannedPod
-from webhook.state.pod_summary import has_persistent_volumes
+from webhook.state.pod import Pod
 from webhook.text import brief, listed, nearest, quoted
 
 DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,namespaces,events,pvc,pv,sc -A -o json"
@@ -46,7 +46,7 @@ _NEEDED_FOR = {
 
 
 class Explanation(NamedTuple):
-    pod: ScannedPod
+    pod: Pod
     mode: str | None  # of its namespace
     verdict: Verdict
     added: list[str]
@@ -62,7 +62,7 @@ class Explanation(NamedTuple):
 
     @property
     def is_waiting(self) -> bool:
-        return self.pod.summary.is_active and not self.pod.summary.node
+        return self.pod.is_active and not self.pod.node_name
 
 
 def split_name(written: str, namespace: str | None) -> tuple[str | None, str]:
@@ -107,9 +107,9 @@ def _kinds_around(pod: Json, namespace: str, name: str) -> Iterator[Kind]:
             yield kind
 
 
-def find_pod(facts: Facts, namespace: str | None, name: str) -> ScannedPod:
+def find_pod(state: ClusterState, namespace: str | None, name: str) -> Pod:
     """In any namespace, if none is given."""
-    pods, source = facts.found.store.all("Pod"), facts.found.source
+    pods, source = state.collected.store.all("Pod"), state.collected.source
     if not pods:
         raise InputError(f"{source}: no pods; make it with: {DUMP_COMMAND}")
     keys = [key for key in pods if key == f"{namespace or key.partition('/')[0]}/{name}"]
@@ -122,57 +122,57 @@ def find_pod(facts: Facts, namespace: str | None, name: str) -> ScannedPod:
             like = [key for key in pods if names[key] == closest]
         hint = f"did you mean {listed(like, 3)}?" if like else "check its name"
         raise InputError(f"{source}: there is no pod {f'{namespace}/' if namespace else ''}{name}; {hint}")
-    return ScannedPod(keys[0], pods[keys[0]], facts.reader)
+    return state.pod(keys[0])
 
 
-def explain(pod: ScannedPod, facts: Facts) -> Explanation:
+def explain(pod: Pod, state: ClusterState) -> Explanation:
     verdict = pod.replacement.decision.verdict
     if _fence_of(pod) and not verdict.is_fenced:  # as it was, whatever we can see of the pools now
         verdict = Verdict.REDIRECTED if TAKEN_OUT in pod.annotations else Verdict.FENCED
-    places = [_without_promise(it, pod) for it in places_for(pod, Needs.of(pod.spec), facts, everywhere=True)]
-    added, unread = list(_added(pod, facts)), list(_unread(pod, facts))
-    known = Explanation(pod, facts.mode_of(pod.namespace), verdict, added, places, None, (), [], unread)
-    if not pod.summary.is_active:
+    places = [_without_promise(it, pod) for it in places_for(pod, Needs.of(pod.spec), state, everywhere=True)]
+    added, unread = list(_added(pod, state)), list(_unread(pod, state))
+    known = Explanation(pod, state.mode_of(pod.namespace), verdict, added, places, None, (), [], unread)
+    if not pod.is_active:
         return known
-    if pod.summary.node:
+    if pod.node_name:
         fix = advice(
             "Its Events say why it isn't Ready:", "kubectl", "describe", "-n", pod.namespace, f"pod/{pod.name}"
         )
-        return known._replace(fix=fix) if pod.summary.trouble.unready_since else known
-    if cause := cause_of(pod, facts):
-        return known._replace(cause=cause.message, fix=cause.fix_for(pod), said=testimony(pod, facts))
-    return known._replace(fix=next_step(pod), said=testimony(pod, facts))
+        return known._replace(fix=fix) if pod.status.unready_since else known
+    if cause := cause_of(pod, state):
+        return known._replace(cause=cause.message, fix=cause.fix_for(pod), said=testimony(pod, state))
+    return known._replace(fix=next_step(pod), said=testimony(pod, state))
 
 
-def _without_promise(place: Place, pod: ScannedPod) -> Place:
+def _without_promise(place: Place, pod: Pod) -> Place:
     """`fit` took each node for empty."""
-    if place.fit.answer is Answer.YES and place.nodes and all(node.name != pod.summary.node for node in place.nodes):
+    if place.fit.answer is Answer.YES and place.nodes and all(node.name != pod.node_name for node in place.nodes):
         return place._replace(fit=Fit(Why.UNMODELLED, "room that other pods take"))
     return place
 
 
-def _fence_of(pod: ScannedPod) -> str | None:
+def _fence_of(pod: Pod) -> str | None:
     if FENCE in pod.record:
         return "firm"
     return "soft" if SOFT_FENCE in pod.record else None
 
 
-def _why_soft(pod: ScannedPod, facts: Facts) -> str:
+def _why_soft(pod: Pod, state: ClusterState) -> str:
     """The record doesn't name the doubt, so this gives the one that a new pod would meet."""
     if RESCUED in pod.record:
         return "It was rescued: its service was down while a firmly fenced pod waited for a node."
     why = "Its place on CPU nodes was in doubt when it was created"
-    if facts.unread_volume_kinds(pod) or not facts.sees_every_place:
+    if state.unread_volume_kinds(pod) or not state.sees_all_capacity:
         return f"{why}."
     if pod.replacement.is_softly_fenced:
         return f"{why}, and still is: {pod.replacement.doubt}."
     return f"{why}. A new pod would get the firm fence." if pod.replacement.is_firmly_fenced else f"{why}."
 
 
-def _added(pod: ScannedPod, facts: Facts) -> Iterator[str]:
+def _added(pod: Pod, state: ClusterState) -> Iterator[str]:
     """From the record that admission leaves on the pod."""
     record = {name: brief(detail, 200) for name, detail in pod.record.items()}
-    asked = next((reason.cause for reason in pod.running.demand.reasons if not reason.fix), "")
+    asked = next((reason.cause for reason in pod.demand.reasons if not reason.fix), "")
     because = f", because it {asked}" if asked else ""
     if "limits" in record:
         yield f"A limit of {record['limits']}, because the scheduler counts a device only by that."
@@ -191,7 +191,7 @@ def _added(pod: ScannedPod, facts: Facts) -> Iterator[str]:
     if FENCE in record:
         yield "The firm fence: node affinity that keeps it off accelerator nodes, because it requests no device."
     if SOFT_FENCE in record:
-        yield f"The soft fence: it prefers CPU nodes, and may run on an accelerator node. {_why_soft(pod, facts)}"
+        yield f"The soft fence: it prefers CPU nodes, and may run on an accelerator node. {_why_soft(pod, state)}"
     if record.get(KEPT, "").startswith(ARCH):
         yield "Node affinity for the architecture of the nodes that it was aimed at, as its images may need that."
     elif KEPT in record:
@@ -200,12 +200,12 @@ def _added(pod: ScannedPod, facts: Facts) -> Iterator[str]:
         yield f"Redirected to CPU nodes, so it {change}."
 
 
-def _unread(pod: ScannedPod, facts: Facts) -> Iterator[str]:
-    found = facts.found
-    expected = {"Node", *(["NodePool"] if facts.policy.inventory.karpenter else [])}
-    if not pod.summary.node:
-        expected |= {"Event", *(["NodeClaim"] if facts.policy.inventory.karpenter else [])}
-    unread_volume_kinds = facts.unread_volume_kinds(pod)
+def _unread(pod: Pod, state: ClusterState) -> Iterator[str]:
+    found = state.collected
+    expected = {"Node", *(["NodePool"] if state.policy.inventory.karpenter else [])}
+    if not pod.node_name:
+        expected |= {"Event", *(["NodeClaim"] if state.policy.inventory.karpenter else [])}
+    unread_volume_kinds = state.unread_volume_kinds(pod)
     expected.update(unread_volume_kinds)
     for kind, what in _NEEDED_FOR.items():
         if kind in _ABOUT_VOLUMES and kind not in unread_volume_kinds:
@@ -216,14 +216,14 @@ def _unread(pod: ScannedPod, facts: Facts) -> Iterator[str]:
             yield "You may not list the Events of NodeClaims, which say why an earlier launch failed."
         elif kind in found.forbidden:
             yield f"You may not list {plural_of(kind)}, which say {what}."
-        elif kind in expected and not facts.knows(kind):
+        elif kind in expected and not state.knows(kind):
             yield f"The dump has no {plural_of(kind)}, which say {what}."
 
 
 def explanation_json(explanation: Explanation) -> Json:
     return {
         "pod": explanation.pod.id,
-        "node": explanation.pod.summary.node or None,
+        "node": explanation.pod.node_name or None,
         "mode": explanation.mode,
         "verdict": explanation.verdict,
         "fence": explanation.fence,

@@ -17,8 +17,8 @@ from webhook.state.autoscaler_records import (
     Event,
     NodeClaim,
 )
-from webhook.state.cluster_state import Facts
-from webhook.state.pod import ScannedPod
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
 from webhook.text import brief
 
 DECLARE_IT = (
@@ -53,16 +53,16 @@ _NAMED_NODEPOOL = re.compile(r'(?:NodePool=|incompatible with nodepool ")([a-z0-
 _NAMED_CLAIM = re.compile(r"nodeclaim/([a-z0-9.-]+)")
 
 
-def last_word(pod: ScannedPod, facts: Facts) -> Event | None:
+def last_word(pod: Pod, state: ClusterState) -> Event | None:
     """The latest thing that an autoscaler has said of the pod."""
-    own = _events_of(pod, facts)
+    own = _events_of(pod, state)
     return max(own, key=lambda event: (event.at or 0, event.reason in (NOMINATED, SCALE_UP)), default=None)
 
 
-def _events_of(pod: ScannedPod, facts: Facts) -> list[Event]:
+def _events_of(pod: Pod, state: ClusterState) -> list[Event]:
     """A StatefulSet's earlier pod had the same name."""
-    uid = pod.summary.uid
-    return [event for event in facts.events.get(pod.id, ()) if event.uid == uid or not (uid and event.uid)]
+    uid = pod.uid
+    return [event for event in state.events.get(pod.id, ()) if event.uid == uid or not (uid and event.uid)]
 
 
 def points_to_another_group(event: Event | None) -> bool:
@@ -81,13 +81,13 @@ def in_its_words(event: Event) -> str:
     return f"{who} says: {brief(event.message, 600)}"
 
 
-def refusal(event: Event, nodepools: set[str], facts: Facts) -> Cause:
+def refusal(event: Event, nodepools: set[str], state: ClusterState) -> Cause:
     """Karpenter gives a reason for every NodePool. Where we know which suit the pod, the others' are left out."""
     clauses = event.message.split("; ")
     if nodepools and (telling := [it for it in clauses if not _is_about_another(it, nodepools)]):
         event = event._replace(message="; ".join(telling))
     message = f"its autoscaler adds no node for it. {in_its_words(event)}"
-    failed = [group for group in facts.node_groups if group.failure]
+    failed = [group for group in state.node_groups if group.failure]
     if failed and "backoff" in event.message:
         message += "".join(f". The last launch of {it.name} failed: {brief(it.failure, 300)}" for it in failed[:4])
     if len(failed) == 1 and "backoff" in event.message:  # of several, nothing shows which is the pod's
@@ -102,32 +102,32 @@ def _is_about_another(clause: str, nodepools: set[str]) -> bool:
 
 
 def failed_launch(
-    pod: ScannedPod, needs: Needs, nodepools: set[str], at_their_limit: set[str], facts: Facts
+    pod: Pod, needs: Needs, nodepools: set[str], at_their_limit: set[str], state: ClusterState
 ) -> Cause | None:
     """`nodepools` are those that could launch a node for the pod."""
-    said = last_word(pod, facts)
+    said = last_word(pod, state)
     if said and is_refusal(said) and not _ABOUT_LAUNCHING.search(said.message):
         return None  # whatever fails there is some other pod's node
-    if own := facts.nodeclaims.get(_named_claim(said)):
-        return _trouble_of(own, facts) or _unhealthy({own.nodepool} & nodepools - at_their_limit, facts)
-    claims = [it for it in facts.nodeclaims.values() if it.nodepool in nodepools and _could_be_for(needs, it, facts)]
-    if cause := next(filter(None, (_trouble_of(claim, facts) for claim in claims)), None):
+    if own := state.nodeclaims.get(_named_claim(said)):
+        return _trouble_of(own, state) or _unhealthy({own.nodepool} & nodepools - at_their_limit, state)
+    claims = [it for it in state.nodeclaims.values() if it.nodepool in nodepools and _could_be_for(needs, it, state)]
+    if cause := next(filter(None, (_trouble_of(claim, state) for claim in claims)), None):
         return cause
     # A failure is past once the pod has a new instance, or the NodePool has filled up.
     has_an_instance = any(claim.awaits in ("Registered", "Initialized") for claim in claims)
-    earlier = None if has_an_instance else _earlier_failure(pod, nodepools - at_their_limit, facts)
-    return earlier or _unhealthy(nodepools - at_their_limit, facts)
+    earlier = None if has_an_instance else _earlier_failure(pod, nodepools - at_their_limit, state)
+    return earlier or _unhealthy(nodepools - at_their_limit, state)
 
 
-def _earlier_failure(pod: ScannedPod, nodepools: set[str], facts: Facts) -> Cause | None:
+def _earlier_failure(pod: Pod, nodepools: set[str], state: ClusterState) -> Cause | None:
     """Karpenter deletes a NodeClaim that can't be launched, and tries again. Only the NodeClaim's Event is left."""
-    own = set(map(_named_claim, _events_of(pod, facts))) - {""}
+    own = set(map(_named_claim, _events_of(pod, state))) - {""}
     failures = [
         event
-        for name, events in facts.events.items()
+        for name, events in state.events.items()
         if name.rpartition("-")[0] in nodepools and (name in own or not own)
         for event in events
-        if event.reason in LAUNCH_FAILED and (event.at or facts.now) >= (pod.summary.created or 0)
+        if event.reason in LAUNCH_FAILED and (event.at or state.now) >= (pod.created_at or 0)
     ]
     if not (latest := max(failures, key=lambda event: event.at or 0, default=None)):
         return None
@@ -135,19 +135,19 @@ def _earlier_failure(pod: ScannedPod, nodepools: set[str], facts: Facts) -> Caus
     return _launch_fails(f"NodeClaim {latest.about}", latest.message, whose)
 
 
-def _unhealthy(nodepools: set[str], facts: Facts) -> Cause | None:
-    failing = (facts.nodepools[name] for name in sorted(nodepools) if facts.nodepools[name].launch_failure)
+def _unhealthy(nodepools: set[str], state: ClusterState) -> Cause | None:
+    failing = (state.nodepools[name] for name in sorted(nodepools) if state.nodepools[name].launch_failure)
     return next((_launch_fails(f"NodePool {it.name}", it.launch_failure) for it in failing), None)
 
 
-def node_on_its_way(pod: ScannedPod, facts: Facts) -> Cause | None:
-    said = last_word(pod, facts)
+def node_on_its_way(pod: Pod, state: ClusterState) -> Cause | None:
+    said = last_word(pod, state)
     if not said or is_refusal(said):
         return None
-    claim = facts.nodeclaims.get(_named_claim(said))
+    claim = state.nodeclaims.get(_named_claim(said))
     if claim and not claim.awaits:
         return None
-    if facts.is_past_startup(claim.created if claim else pod.summary.created):
+    if state.is_past_startup(claim.created if claim else pod.created_at):
         return None
     return Cause(f"a node is on its way. {in_its_words(said)}", advice("Wait for it to start."))
 
@@ -157,9 +157,9 @@ def _named_claim(event: Event | None) -> str:
     return match[1] if match else ""
 
 
-def _could_be_for(needs: Needs, claim: NodeClaim, facts: Facts) -> bool:
+def _could_be_for(needs: Needs, claim: NodeClaim, state: ClusterState) -> bool:
     """It is under way, for the pod's kind of device and no fewer, and for a node that the pod selects."""
-    of_resource = facts.policy.accelerators.of_resource
+    of_resource = state.policy.accelerators.of_resource
     devices = {name: amount for name, amount in needs.requests.items() if of_resource(name)}
     has_them = bool(devices) == any(map(of_resource, claim.requests)) and not shortage(devices, claim.requests)
     is_selected = any(all(_can_hold_in(claim, need) for need in term) for term in needs.terms)
@@ -170,11 +170,11 @@ def _can_hold_in(claim: NodeClaim, need: Requirement) -> bool:
     return can_all_hold([need, *(it for it in claim.allowed if canonical(it.key) == canonical(need.key))])
 
 
-def _trouble_of(claim: NodeClaim, facts: Facts) -> Cause | None:
+def _trouble_of(claim: NodeClaim, state: ClusterState) -> Cause | None:
     what = f"NodeClaim {claim.name}"
     if claim.awaits == "Launched" and claim.reason not in ("", "AwaitingReconciliation"):
         return _launch_fails(what, f"{claim.reason}: {claim.message}")
-    if claim.awaits not in ("Registered", "Initialized") or not facts.is_past_startup(claim.created):
+    if claim.awaits not in ("Registered", "Initialized") or not state.is_past_startup(claim.created):
         return None
     if claim.awaits == "Registered":
         message = f"an instance was launched for it, and has not joined the cluster ({what})"

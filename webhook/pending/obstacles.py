@@ -7,8 +7,8 @@ from webhook.fixes import Fix, advice
 from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.pending import launches
 from webhook.pending.places import Place
-from webhook.state.cluster_state import Facts
-from webhook.state.pod import ScannedPod
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
 from webhook.text import brief, listed
 
 _FIXES = {
@@ -41,9 +41,9 @@ def fix_for(places: list[Place]) -> Fix:
     return advice(_FIXES.get(places[0].fit.code, "Change the pod, or that pool."))
 
 
-def obstacles(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
+def obstacles(pod: Pod, places: list[Place], state: ClusterState) -> str:
     """Of the places that come nearest. Those that the pod doesn't select count only if there are no others."""
-    cpu_places = [place for place in places if not place.is_accelerated(facts)]
+    cpu_places = [place for place in places if not place.is_accelerated(state)]
     if FENCE in pod.record:  # the others only repeat the fence
         places = cpu_places
     if not places:
@@ -57,7 +57,7 @@ def obstacles(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
     else:
         nearest = [place for place in against if place.fit.code is not Why.SELECTOR or place.volume_needs] or against
         if len({place.fit for place in nearest}) == 1:
-            opening = _common_obstacle(pod, nearest, facts) or opening
+            opening = _common_obstacle(pod, nearest, state) or opening
             if nearest[0].fit.code is Why.SELECTOR:  # that says it all
                 return opening
     distinct = {place.fit: place for place in reversed(nearest)}  # a group and its nodes say the same
@@ -65,21 +65,21 @@ def obstacles(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
     return f"{opening}. {'; '.join(in_words(named))}"
 
 
-def _common_obstacle(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
+def _common_obstacle(pod: Pod, places: list[Place], state: ClusterState) -> str:
     """In the author's terms, where all these places fail for one label or resource."""
     code, detail, about, wanted_values = places[0].fit
-    accelerator = facts.policy.accelerators.of_resource(about)
+    accelerator = state.policy.accelerators.of_resource(about)
     if needed := places[0].volume_needs:
         return f"its volume needs {needed}, which no known pool or node that suits the pod has"
     if code is Why.SELECTOR:
         wanted = listed(wanted_values, 2)
-        if about == NODEPOOL_LABEL and wanted and wanted not in facts.nodepools:
+        if about == NODEPOOL_LABEL and wanted and wanted not in state.nodepools:
             return f"it selects the NodePool {wanted}, which does not exist"
         if FENCE in pod.record:
             return f"it selects the label {detail}, which no known CPU pool or node has"
-        suited = " with its accelerator" if pod.running.demand.accelerators else ""
+        suited = " with its accelerator" if pod.demand.accelerators else ""
         return f"it selects the label {detail}, which no known pool or node{suited} has"
-    if code is Why.NO_TYPE and (nodepool := facts.nodepools.get(places[0].name)):
+    if code is Why.NO_TYPE and (nodepool := state.nodepools.get(places[0].name)):
         hardware = (str(need) for need in nodepool.requirements if need.key in FACT_OF)
         return f"no instance type is left for it by NodePool {nodepool.name}, which requires {' and '.join(hardware)}"
     if code is Why.UNCOUNTED and accelerator and about == accelerator.resource:
@@ -90,7 +90,7 @@ def _common_obstacle(pod: ScannedPod, places: list[Place], facts: Facts) -> str:
         return "no node that it may run on has as many devices as it asks for, and autoscalers don't count time slices"
     most = max((node.allocatable.get(about, 0) for place in places for node in place.nodes), default=0)
     can_launch_others = any(place.kind == "NodePool" for place in places)
-    if code is Why.TOO_LARGE and most and pod.running.demand.accelerators and not can_launch_others:
+    if code is Why.TOO_LARGE and most and pod.demand.accelerators and not can_launch_others:
         return f"it asks for {detail}, and the largest node with its accelerator has {amount_in_words(about, most)}"
     return ""
 

@@ -9,8 +9,8 @@ from webhook.capacity.needs import Needs, Unmodelled
 from webhook.capacity.pools import UNGROUPED, NodeTemplate, Source
 from webhook.capacity.volumes import with_volumes
 from webhook.kube.snapshot import Node
-from webhook.state.cluster_state import Facts
-from webhook.state.pod import ScannedPod
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
 from webhook.text import listed
 
 _VOLUME = "its volume"  # in place of a label's key, where the node affinity of a volume is to blame
@@ -50,9 +50,9 @@ class Place(NamedTuple):
         """The requirement of the pod's volume that rules the place out, if one does."""
         return self.fit.detail.partition("needs ")[2] if self.fit.about == _VOLUME else ""
 
-    def is_accelerated(self, facts: Facts) -> bool:
+    def is_accelerated(self, state: ClusterState) -> bool:
         first = self.members[0]
-        return first.name in facts.accelerator_nodes if isinstance(first, Node) else bool(first.accelerator)
+        return first.name in state.accelerator_nodes if isinstance(first, Node) else bool(first.accelerator)
 
     @property
     def kind(self) -> str:
@@ -71,7 +71,7 @@ class Place(NamedTuple):
         return "the unnamed group of CPU nodes" if is_unnamed else f"{self.kind} {self.name}"
 
 
-def ties_of(pod: ScannedPod) -> list[str]:
+def ties_of(pod: Pod) -> list[str]:
     """What ruled out nodes besides their labels, taints and room, as the scheduler says."""
     said = _before_preemption(pod)
     ties = list(dict.fromkeys(ours for theirs, ours in _TIES.items() if theirs in said))
@@ -79,11 +79,11 @@ def ties_of(pod: ScannedPod) -> list[str]:
     return [*ties, "or a lack of room"] if "free ports" in said and "Insufficient" in said else ties
 
 
-def _before_preemption(pod: ScannedPod) -> str:
-    return pod.summary.trouble.scheduler_says.partition("preemption:")[0]
+def _before_preemption(pod: Pod) -> str:
+    return pod.status.scheduler_message.partition("preemption:")[0]
 
 
-def _are_nodes_full(pod: ScannedPod, needs: Needs) -> bool:
+def _are_nodes_full(pod: Pod, needs: Needs) -> bool:
     """Whether the scheduler found no room on any node that suits the pod."""
     said = _before_preemption(pod)
     out_of_room = ["Too many pods", *(f"Insufficient {resource}" for resource in needs.requests)]
@@ -95,17 +95,17 @@ def _are_nodes_full(pod: ScannedPod, needs: Needs) -> bool:
     )
 
 
-def _on_a_full_node(pod: ScannedPod, needs: Needs, node: Node, facts: Facts) -> Fit:
+def _on_a_full_node(pod: Pod, needs: Needs, node: Node, state: ClusterState) -> Fit:
     """Waiting helps only if the pod fits beside the pods that never leave."""
-    staying = {} if pod.running.view.from_daemonset else facts.daemon_requests(node)
+    staying = {} if pod.from_daemonset else state.daemon_requests(node)
     if lacking := shortage(needs.requests, node.allocatable, staying):
         return Fit(Why.TOO_LARGE, f"{amount_in_words(lacking, needs.requests[lacking])} beside its DaemonSets")
     return Fit(Why.FULL, "the pod")
 
 
-def _fit_with_volumes(needs: Needs, mounting: Needs, place: Node | NodeTemplate, facts: Facts) -> Fit:
+def _fit_with_volumes(needs: Needs, mounting: Needs, place: Node | NodeTemplate, state: ClusterState) -> Fit:
     """`mounting` are the pod's needs together with its volumes' node affinity."""
-    used = facts.snapshot.usage(place.name) if isinstance(place, NodeTemplate) else {}
+    used = state.snapshot.usage(place.name) if isinstance(place, NodeTemplate) else {}
     found = fit(needs, place, used)
     if mounting == needs or (found.answer is Answer.NO and not found.for_now):
         return found
@@ -113,34 +113,34 @@ def _fit_with_volumes(needs: Needs, mounting: Needs, place: Node | NodeTemplate,
     return Fit(Why.SELECTOR, f"volume, which needs {found.detail}", _VOLUME) if found.code is Why.SELECTOR else found
 
 
-def places_for(pod: ScannedPod, needs: Needs, facts: Facts, *, everywhere: bool = False) -> list[Place]:
+def places_for(pod: Pod, needs: Needs, state: ClusterState, *, everywhere: bool = False) -> list[Place]:
     """The best first. Unless `everywhere`, a pod that requests a device gets only the places with its accelerator."""
-    wanted = [accelerator.name for accelerator in pod.running.demand.accelerators]
+    wanted = [accelerator.name for accelerator in pod.demand.accelerators]
     are_full = _are_nodes_full(pod, needs)
-    mounting = with_volumes(needs, facts.volumes_of(pod)) or needs
+    mounting = with_volumes(needs, state.volumes_of(pod)) or needs
 
     def judged(place: Node | NodeTemplate, accelerator: str) -> Fit | None:
         has_the_device = not wanted or accelerator in wanted
         if not (has_the_device or everywhere):
             return None
-        found = _fit_with_volumes(needs, mounting, place, facts)
+        found = _fit_with_volumes(needs, mounting, place, state)
         if found.answer is Answer.NO:
             return found
         if not has_the_device:  # `fit` sees no device in an annotation or a claim
             return Fit(Why.TOO_LARGE, f"a pod that needs {listed(wanted)}")
         if are_full and isinstance(place, Node) and place.takes_pods:
-            return _on_a_full_node(pod, needs, place, facts)
+            return _on_a_full_node(pod, needs, place, state)
         return found
 
     pools: dict[str, Place] = {}  # a NodePool is a place for each accelerator that it can launch
-    for pool in facts.policy.inventory.places:
+    for pool in state.policy.inventory.places:
         if (found := judged(pool, pool.accelerator)) and (
             pool.name not in pools or found.rank < pools[pool.name].fit.rank
         ):
             pools[pool.name] = Place([pool], found)
     alike: dict[tuple[str, Fit], list[Node]] = {}
-    for name, node in facts.nodes.items():
-        each = facts.accelerator_nodes.get(name)
+    for name, node in state.nodes.items():
+        each = state.accelerator_nodes.get(name)
         if found := judged(node, each.accelerator.name if each else ""):
             alike.setdefault((node.instance_type, found), []).append(node)
     places = [*pools.values(), *(Place(nodes, found) for (_, found), nodes in alike.items())]

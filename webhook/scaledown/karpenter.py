@@ -18,8 +18,9 @@ from webhook.kube.taints import Taint
 from webhook.kube.times import parse_duration
 from webhook.scaledown.cluster_autoscaler import spent_budgets
 from webhook.scaledown.status import Blocker, Outlook
-from webhook.state.cluster_state import AcceleratorNode, Facts, is_initialized
-from webhook.state.pod import ScannedPod
+from webhook.state.accelerator_node import AcceleratorNode, is_initialized
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
 from webhook.text import counted, listed
 
 NAME = "Karpenter"
@@ -39,18 +40,18 @@ _SCHEDULES = {
 }
 
 
-def outlook(each: AcceleratorNode, facts: Facts) -> Outlook:
-    found = Outlook(list(_of_the_node(each, facts)))
+def outlook(each: AcceleratorNode, state: ClusterState) -> Outlook:
+    found = Outlook(list(_of_the_node(each, state)))
     for pod in each.pods:
-        found.blockers += _of_a_pod(pod, facts)
-    movable = [pod for pod in each.pods if not (owned_by_daemonset(pod.metadata) or pod.running.is_mirror)]
+        found.blockers += _of_a_pod(pod, state)
+    movable = [pod for pod in each.pods if not (owned_by_daemonset(pod.metadata) or pod.is_mirror)]
     costly = [pod for pod in movable if _eviction_cost(pod) > 0]
     found.to_move = movable if costly else []  # otherwise the node counts as empty
-    if (nodepool := facts.nodepools.get(each.nodepool or "")) is not None:
-        found.blockers += _of_the_nodepool(nodepool, costly, facts)
+    if (nodepool := state.nodepools.get(each.nodepool or "")) is not None:
+        found.blockers += _of_the_nodepool(nodepool, costly, state)
         if costly and nodepool.disruption.get("consolidationPolicy") == "Balanced":
             found.doubts.append("whether the saving outweighs the disruption, which a Balanced NodePool scores")
-    elif facts.found.live and facts.knows("NodePool"):
+    elif state.collected.live and state.knows("NodePool"):
         rule = f"its NodePool {each.nodepool} does not exist"
         found.blockers.append(Blocker(None, rule, advice("Delete its NodeClaim, or create the NodePool again.")))
     else:
@@ -58,39 +59,39 @@ def outlook(each: AcceleratorNode, facts: Facts) -> Outlook:
     return found
 
 
-def _of_the_node(each: AcceleratorNode, facts: Facts) -> Iterator[Blocker]:
+def _of_the_node(each: AcceleratorNode, state: ClusterState) -> Iterator[Blocker]:
     if each.node.annotations.get(DO_NOT_DISRUPT) == "true":
         yield Blocker(None, f"the node is annotated {DO_NOT_DISRUPT}", unannotate_node(each.name, DO_NOT_DISRUPT))
-    if not is_initialized(each.node) and facts.is_past_startup(each.node.started_at):
+    if not is_initialized(each.node) and state.is_past_startup(each.node.started_at):
         fix = advice("Get its device plugin running and its startup taints removed, or delete its NodeClaim.")
         yield Blocker(None, "the node never initialised (it has no karpenter.sh/initialized label)", fix)
 
 
-def _of_a_pod(pod: ScannedPod, facts: Facts) -> Iterator[Blocker]:
-    if forbids_disruption(pod, facts.now):
+def _of_a_pod(pod: Pod, state: ClusterState) -> Iterator[Blocker]:
+    if forbids_disruption(pod, state.now):
         fix = annotate(pod, "If it may be evicted, remove the annotation", f"{DO_NOT_DISRUPT}-")
         yield Blocker(pod, f"the pod is annotated {DO_NOT_DISRUPT}", fix)
     # Karpenter doesn't evict a pod that tolerates its taint, so no budget is asked.
-    if pod.running.is_mirror or pod.running.view.tolerations.tolerate(_DISRUPTED):
+    if pod.is_mirror or pod.tolerations.tolerate(_DISRUPTED):
         return
-    budgets = facts.budgets_of(pod)
+    budgets = state.budgets_of(pod)
     if len(budgets) > 1:
         names = listed(budget.name for budget in budgets)
         rule = f"the pod has more than one PodDisruptionBudget ({names}), which eviction doesn't support"
         yield Blocker(pod, rule, advice("Change their selectors so that only one covers it."))
-    elif not (budgets and budgets[0].lets_unready_go and pod.summary.trouble.unready_since):
-        yield from spent_budgets(pod, facts)
+    elif not (budgets and budgets[0].lets_unready_go and pod.status.unready_since):
+        yield from spent_budgets(pod, state)
 
 
-def forbids_disruption(pod: ScannedPod, now: float) -> bool:
+def forbids_disruption(pod: Pod, now: float) -> bool:
     """The value is "true", or a duration counted from the pod's start."""
     value = pod.annotations.get(DO_NOT_DISRUPT) or ""
     if seconds := parse_duration(value):
-        return now - (pod.summary.started or now) < seconds
+        return now - (pod.started_at or now) < seconds
     return value == "true"
 
 
-def _eviction_cost(pod: ScannedPod) -> float:
+def _eviction_cost(pod: Pod) -> float:
     cost = 1 + pod.priority / 2**25
     with contextlib.suppress(ValueError):
         cost += float(pod.annotations.get(_DELETION_COST) or 0) / 2**27
@@ -108,7 +109,7 @@ def shorten_delay(nodepool: NodePool) -> Fix:
     return _patch(nodepool.name, f"Shorten the delay. {effect}:", _SHORT_DELAY)
 
 
-def _of_the_nodepool(nodepool: NodePool, pods: list[ScannedPod], facts: Facts) -> Iterator[Blocker]:
+def _of_the_nodepool(nodepool: NodePool, pods: list[Pod], state: ClusterState) -> Iterator[Blocker]:
     name, disruption = nodepool.name, nodepool.disruption
     if nodepool.replicas is not None:
         text = "Lower its replicas, minding that Karpenter chooses which node goes:"
@@ -119,16 +120,16 @@ def _of_the_nodepool(nodepool: NodePool, pods: list[ScannedPod], facts: Facts) -
         fix = _patch(name, "Let it remove idle nodes:", _SHORT_DELAY)
         yield Blocker(None, f"NodePool {name} has consolidateAfter: Never", fix)
 
-    if unready := _unready_nodes_that_spend_a_budget(nodepool, "Underutilized" if pods else "Empty", facts):
+    if unready := _unready_nodes_that_spend_a_budget(nodepool, "Underutilized" if pods else "Empty", state):
         rule = f"NodePool {name} has {counted(unready, 'node')} not Ready, which uses up its disruption budget"
         yield Blocker(None, rule, advice("Repair those nodes, or delete their NodeClaims."))
 
     only_when_empty = (
         "has consolidationPolicy: WhenEmpty" if disruption.get("consolidationPolicy") == "WhenEmpty" else ""
     )
-    if not only_when_empty and _closed_budgets(disruption, "Underutilized", facts.now):
+    if not only_when_empty and _closed_budgets(disruption, "Underutilized", state.now):
         only_when_empty = "has a budget of 0 for underutilized nodes"
-    closed = _closed_budgets(disruption, "Empty", facts.now)
+    closed = _closed_budgets(disruption, "Empty", state.now)
     if closed and (only_when_empty or not pods):
         when = " at this hour" if all(budget.get("schedule") for budget in closed) else ""
         kept = [budget | {"nodes": "10%"} if budget in closed else budget for budget in disruption["budgets"]]
@@ -136,14 +137,14 @@ def _of_the_nodepool(nodepool: NodePool, pods: list[ScannedPod], facts: Facts) -
         yield Blocker(None, f"NodePool {name} has a disruption budget of 0{when}", fix)
     if only_when_empty and not (closed and only_when_empty.endswith("nodes")):
         rule = f"NodePool {name} {only_when_empty}, so it never moves the pod"
-        yield from (Blocker(pod, rule, move_off(pod, facts)[1]) for pod in pods)
+        yield from (Blocker(pod, rule, move_off(pod, state)[1]) for pod in pods)
 
 
-def _unready_nodes_that_spend_a_budget(nodepool: NodePool, reason: str, facts: Facts) -> int:
-    ready, unready = (facts.readiness[nodepool.name, state] for state in (True, False))
+def _unready_nodes_that_spend_a_budget(nodepool: NodePool, reason: str, state: ClusterState) -> int:
+    ready, unready = (state.readiness[nodepool.name, is_ready] for is_ready in (True, False))
     for budget in (nodepool.disruption.get("budgets") or [{"nodes": "10%"}]) if unready else ():
         size = re.fullmatch("([0-9]{1,9})(%?)", budget.get("nodes") or "10%")
-        if size and reason in (budget.get("reasons") or [reason]) and _is_in_force(budget, facts.now):
+        if size and reason in (budget.get("reasons") or [reason]) and _is_in_force(budget, state.now):
             allowed = math.ceil(int(size[1]) * (ready + unready) / 100) if size[2] else int(size[1])
             if 0 < allowed <= unready:
                 return unready

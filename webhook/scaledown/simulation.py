@@ -14,12 +14,12 @@ from webhook.capacity.fit import Answer, Fit, fit, shortage
 from webhook.capacity.instances import Types, find_instance, names_of
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import NodeTemplate
-from webhook.decision.existing import Running
 from webhook.kube import Json
 from webhook.kube.selectors import ARCH, label_selector_matches
 from webhook.kube.snapshot import Node
 from webhook.scaledown.new_nodes import karpenters_attempts
-from webhook.state.cluster_state import Facts
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
 
 
 class Home(NamedTuple):
@@ -30,29 +30,29 @@ class Home(NamedTuple):
 class Homes:
     """Room that one pod takes is gone for the next, as in the autoscalers' own simulations."""
 
-    def __init__(self, facts: Facts) -> None:
-        self._facts = facts
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
         self._nodes: list[Node] = []
-        self._nodepools = [place for place in facts.policy.inventory.places if place.karpenter]
-        self._requested = defaultdict(Counter[str], {name: Counter(it) for name, it in facts.requested.items()})
-        self._used = {name: Counter(nodepool.used) for name, nodepool in facts.nodepools.items()}
-        self._repelling: list[Json] = [term for packed in facts.repelling for term in orjson.loads(packed)]
+        self._nodepools = [place for place in state.policy.inventory.places if place.karpenter]
+        self._requested = defaultdict(Counter[str], {name: Counter(it) for name, it in state.requested.items()})
+        self._used = {name: Counter(nodepool.used) for name, nodepool in state.nodepools.items()}
+        self._repelling: list[Json] = state.anti_affinity_terms
         # These keep the work in proportion to the cluster: the pods of a workload are alike, and may be thousands.
         self._needs: dict[object, Needs] = {}
         self._first_open: dict[int, int] = {}  # by the id of a pod's needs
         self._foreign: dict[tuple[int, str], str] = {}
-        self.add(node for name, node in facts.nodes.items() if name not in facts.accelerator_nodes)
-        for pod in facts.pending:  # they were first
-            if not (pod.running.uses_device or pod.spec.get("schedulingGates")):
-                needs = self.needs_of(pod.running)
+        self.add(node for name, node in state.nodes.items() if name not in state.accelerator_nodes)
+        for pod in state.pending:  # they were first
+            if not (pod.uses_device or pod.spec.get("schedulingGates")):
+                needs = self.needs_of(pod)
                 if not self.take(needs):
                     self.launch_cpu_node(needs, reserve=True)
 
     def add(self, nodes: Iterable[Node]) -> None:
         self._nodes += (node for node in nodes if node.takes_pods)
 
-    def needs_of(self, pod: Running, arch: str = "") -> Needs:
-        spec, labels = pod.view.spec, pod.view.metadata.get("labels") or {}
+    def needs_of(self, pod: Pod, arch: str = "") -> Needs:
+        spec, labels = pod.spec, pod.metadata.get("labels") or {}
         repelled_by = [term for term in self._repelling if label_selector_matches(term.get("labelSelector"), labels)]
         if (key := hash(orjson.dumps([{**spec, "nodeName": ""}, repelled_by, arch]))) not in self._needs:
             self._needs[key] = Needs.of(spec, repelled_by)._replace(arch=arch)
@@ -78,9 +78,9 @@ class Homes:
         """Karpenter takes the first NodePool that fits, by weight and then by name, whatever its price."""
         return next(self._launches(needs, self._nodepools), None)
 
-    def first_launch(self, needs: Needs, pod: Running) -> tuple[Needs, Home | None]:
+    def first_launch(self, needs: Needs, pod: Pod) -> tuple[Needs, Home | None]:
         """Like `launch_for`, but it heeds the pod's preferences. Also returns the needs that the node would meet."""
-        for attempt in karpenters_attempts(needs, pod.view.spec):
+        for attempt in karpenters_attempts(needs, pod.spec):
             if home := self.launch_for(attempt):
                 return attempt, home
         return needs, None
@@ -101,7 +101,7 @@ class Homes:
             self._used[home.place.name].update(_smallest_node(needs, home.place))
         return home
 
-    def other_architecture(self, pod: Running, arch: str) -> str:
+    def other_architecture(self, pod: Pod, arch: str) -> str:
         """A place of another architecture that the pod may be sent to. Nothing says what its images are built for."""
         needs = self.needs_of(pod)
         if (key := (id(needs), arch)) not in self._foreign:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from webhook.fixes import Fix
-from webhook.state.pod import ScannedPod
+from webhook.state.pod import Pod
 
 
 class Blocker(NamedTuple):
-    pod: ScannedPod | None
+    pod: Pod | None
     rule: str
     fix: Fix
 
@@ -19,4 +19,4 @@ class Outlook:
 
     blockers: list[Blocker] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # what may hold it, and can't be seen
-    to_move: list[ScannedPod] = field(default_factory=list)  # the pods that it must find a place for
+    to_move: list[Pod] = field(default_factory=list)  # the pods that it must find a place for

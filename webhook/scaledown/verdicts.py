@@ -14,15 +14,16 @@ from webhook.kube.nodepools import CAPACITY_TYPE
 from webhook.scaledown import cluster_autoscaler, karpenter
 from webhook.scaledown.simulation import Home, Homes
 from webhook.scaledown.status import Blocker, Outlook
-from webhook.state.cluster_state import AcceleratorNode, Facts
-from webhook.state.pod import Constraints, ScannedPod
+from webhook.state.accelerator_node import AcceleratorNode
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
 from webhook.text import listed
 
 _NOWHERE = "no other node that stays can take the pod"
 _TIED = f"the pod selects accelerator nodes, and {_NOWHERE}"
 
 
-class State(StrEnum):
+class NodeState(StrEnum):
     HELD = "held"
     UNKNOWN = "unknown"
     FREE = "free"
@@ -34,10 +35,10 @@ class Judged(NamedTuple):
     outlook: Outlook
 
     @property
-    def state(self) -> State:
+    def state(self) -> NodeState:
         if self.each.busy:
-            return State.BUSY
-        return State.HELD if self.outlook.blockers else State.UNKNOWN if self.outlook.doubts else State.FREE
+            return NodeState.BUSY
+        return NodeState.HELD if self.outlook.blockers else NodeState.UNKNOWN if self.outlook.doubts else NodeState.FREE
 
     @property
     def autoscaler(self) -> str:
@@ -49,18 +50,18 @@ class Judged(NamedTuple):
         return sorted({it.pod.namespace for it in self.outlook.blockers if it.pod}) or [""]
 
 
-def judge_nodes(facts: Facts) -> list[Judged]:
-    nodes = facts.accelerator_nodes.values()
-    judged = [Judged(each, Outlook() if each.busy else outlook_of(each, facts)) for each in nodes]
-    homes, sizes = Homes(facts), GroupSizes(facts)
-    staying = [it for it in judged if it.state in (State.BUSY, State.HELD)]
+def judge_nodes(state: ClusterState) -> list[Judged]:
+    nodes = state.accelerator_nodes.values()
+    judged = [Judged(each, Outlook() if each.busy else outlook_of(each, state)) for each in nodes]
+    homes, sizes = Homes(state), GroupSizes(state)
+    staying = [it for it in judged if it.state in (NodeState.BUSY, NodeState.HELD)]
     homes.add(it.each.node for it in staying)
     for each, outlook in staying:
-        outlook.blockers += _tied_as_well(each, outlook, staying, facts)
-    leaving = [it for it in judged if it.state in (State.FREE, State.UNKNOWN)]
+        outlook.blockers += _tied_as_well(each, outlook, staying, state)
+    leaving = [it for it in judged if it.state in (NodeState.FREE, NodeState.UNKNOWN)]
     # Both autoscalers remove empty nodes first.
     for each, outlook in sorted(leaving, key=lambda it: len(it.outlook.to_move)):
-        _find_homes(each, outlook, homes, facts)
+        _find_homes(each, outlook, homes, state)
         if not outlook.blockers:
             sizes.remove(each, outlook)
         if outlook.blockers:
@@ -68,59 +69,59 @@ def judge_nodes(facts: Facts) -> list[Judged]:
     return judged
 
 
-def outlook_of(each: AcceleratorNode, facts: Facts) -> Outlook:
+def outlook_of(each: AcceleratorNode, state: ClusterState) -> Outlook:
     """By the node's own pods and settings."""
-    if not facts.knows("Pod"):
+    if not state.knows("Pod"):
         return Outlook(doubts=["its pods"])  # it may well be busy
-    outlook = (cluster_autoscaler.outlook if each.nodepool is None else karpenter.outlook)(each, facts)
-    if outlook.to_move and "PodDisruptionBudget" in facts.found.forbidden:
+    outlook = (cluster_autoscaler.outlook if each.nodepool is None else karpenter.outlook)(each, state)
+    if outlook.to_move and state.is_forbidden("PodDisruptionBudget"):
         outlook.doubts.append("its pods' disruption budgets")
-    if facts.capacity_buffers:
-        outlook.doubts.append(f"whether the CapacityBuffer {listed(facts.capacity_buffers)} keeps it up")
+    if state.capacity_buffers:
+        outlook.doubts.append(f"whether the CapacityBuffer {listed(state.capacity_buffers)} keeps it up")
     return outlook
 
 
-def _tied_as_well(each: AcceleratorNode, outlook: Outlook, staying: list[Judged], facts: Facts) -> list[Blocker]:
+def _tied_as_well(each: AcceleratorNode, outlook: Outlook, staying: list[Judged], state: ClusterState) -> list[Blocker]:
     """Pods that would still hold a held node once its other blockers are lifted."""
     told = {(it.pod, it.fix) for it in outlook.blockers}
     blockers = []
     for pod in outlook.to_move:
-        if pod.running.selects_accelerators(facts.policy, facts.snapshot):
-            fits, fix = Constraints.of(pod.spec).can_run_on, move_off(pod, facts)[1]
+        if pod.selects_accelerators:
+            fits, fix = pod.constraints.can_run_on, move_off(pod, state)[1]
             if (pod, fix) not in told and not any(it.each is not each and fits(it.each.node) for it in staying):
                 blockers.append(Blocker(pod, _TIED, fix))
     return blockers
 
 
-def _find_homes(each: AcceleratorNode, outlook: Outlook, homes: Homes, facts: Facts) -> None:
+def _find_homes(each: AcceleratorNode, outlook: Outlook, homes: Homes, state: ClusterState) -> None:
     placed, launched_for = [], {}
     for pod in outlook.to_move:
-        needs = homes.needs_of(pod.running)
+        needs = homes.needs_of(pod)
         if home := homes.take(needs):
             placed.append((home.place.name, needs))
         else:
-            _, home = homes.first_launch(needs, pod.running)
-            if rule := _why_no_new_node(each, pod, home, facts):
-                outlook.blockers.append(Blocker(pod, rule, move_off(pod, facts)[1]))
+            _, home = homes.first_launch(needs, pod)
+            if rule := _why_no_new_node(each, pod, home, state):
+                outlook.blockers.append(Blocker(pod, rule, move_off(pod, state)[1]))
             else:
                 launched_for[pod] = needs
         outlook.doubts += _doubts(each, pod, needs, home) if home else ()
-    if len(launched_for) > 1 and facts.knows("NodePool") and not homes.fit_one_launch(list(launched_for.values())):
+    if len(launched_for) > 1 and state.knows("NodePool") and not homes.fit_one_launch(list(launched_for.values())):
         rule = "its pods would need more than one new node, and it launches only one to replace another"
-        outlook.blockers += [Blocker(pod, rule, move_off(pod, facts)[1]) for pod in launched_for]
+        outlook.blockers += [Blocker(pod, rule, move_off(pod, state)[1]) for pod in launched_for]
     if outlook.blockers:
         for node, needs in placed:
             homes.give_back(node, needs)
 
 
-def _why_no_new_node(each: AcceleratorNode, pod: ScannedPod, launch: Home | None, facts: Facts) -> str:
+def _why_no_new_node(each: AcceleratorNode, pod: Pod, launch: Home | None, state: ClusterState) -> str:
     if each.nodepool is None:
         return f"{_NOWHERE}, and it adds no node to empty another"
-    if pod.running.selects_accelerators(facts.policy, facts.snapshot):
+    if pod.selects_accelerators:
         return _TIED
     if each.is_prepaid:
         return f"{_NOWHERE}, and no new node is cheaper than reserved capacity, which is paid for either way"
-    if not facts.knows("NodePool"):
+    if not state.knows("NodePool"):
         return ""  # a doubt already
     if launch is None:
         return f"{_NOWHERE}, and no NodePool can launch one for it"
@@ -131,7 +132,7 @@ def _why_no_new_node(each: AcceleratorNode, pod: ScannedPod, launch: Home | None
     return ""
 
 
-def _doubts(each: AcceleratorNode, pod: ScannedPod, needs: Needs, home: Home) -> list[str]:
+def _doubts(each: AcceleratorNode, pod: Pod, needs: Needs, home: Home) -> list[str]:
     """A node is free only on a `yes` for each of its pods."""
     place, found = home
     unmodelled = needs.unmodelled if isinstance(place, NodeTemplate) else needs.unmodelled_on_a_node
@@ -147,17 +148,17 @@ def _doubts(each: AcceleratorNode, pod: ScannedPod, needs: Needs, home: Home) ->
 class GroupSizes:
     """cluster-autoscaler removes a group's nodes only down to its minimum."""
 
-    def __init__(self, facts: Facts) -> None:
-        self._facts, self._removed = facts, Counter[NodeGroup]()
+    def __init__(self, state: ClusterState) -> None:
+        self._state, self._removed = state, Counter[NodeGroup]()
 
     def remove(self, each: AcceleratorNode, outlook: Outlook) -> None:
-        facts = self._facts
+        state = self._state
         if each.nodepool is not None:
             return
-        if not facts.node_groups:
+        if not state.node_groups:
             outlook.doubts.append("whether cluster-autoscaler manages it, and its group's minimum size")
             return
-        groups = cluster_autoscaler.groups_of(each.node, self._facts)
+        groups = cluster_autoscaler.groups_of(each.node, self._state)
         if len(groups) != 1:
             outlook.doubts.append("which of cluster-autoscaler's groups it is in, if any")
         elif groups[0].minimum and groups[0].size - self._removed[groups[0]] <= groups[0].minimum:
@@ -169,20 +170,20 @@ class GroupSizes:
 class Departures:
     """Whether more nodes would go after the free ones, once some of their pods were gone. It asks for sure answers."""
 
-    def __init__(self, facts: Facts, judged: list[Judged]) -> None:
-        self._facts, self._sizes = facts, GroupSizes(facts)
+    def __init__(self, state: ClusterState, judged: list[Judged]) -> None:
+        self._state, self._sizes = state, GroupSizes(state)
         for it in judged:
-            if it.state is State.FREE:
+            if it.state is NodeState.FREE:
                 self._sizes.remove(it.each, Outlook())
 
     @cached_property
     def homes(self) -> Homes:
-        return Homes(self._facts)
+        return Homes(self._state)
 
     @cached_property
     def _waiting(self) -> list[Needs]:
-        pods = (pod for pod in self._facts.pending if pod.running.uses_device and not pod.spec.get("schedulingGates"))
-        return list({id(needs): needs for needs in (self.homes.needs_of(pod.running) for pod in pods)}.values())
+        pods = (pod for pod in self._state.pending if pod.uses_device and not pod.spec.get("schedulingGates"))
+        return list({id(needs): needs for needs in (self.homes.needs_of(pod) for pod in pods)}.values())
 
     def _is_awaited(self, each: AcceleratorNode) -> bool:
         """A pod that waits for devices would take the node, or one like it."""
@@ -190,15 +191,15 @@ class Departures:
 
     def could_go(self, each: AcceleratorNode) -> bool:
         """By its own pods and settings."""
-        return Judged(each, outlook_of(each, self._facts)).state is State.FREE and not self._is_awaited(each)
+        return Judged(each, outlook_of(each, self._state)).state is NodeState.FREE and not self._is_awaited(each)
 
     def goes(self, each: AcceleratorNode) -> bool:
         """If it does, its pods take their room, and its group shrinks."""
         if self._is_awaited(each):
             return False
-        judged = Judged(each, outlook_of(each, self._facts))
-        if judged.state is State.FREE and judged.outlook.to_move:
-            _find_homes(each, judged.outlook, self.homes, self._facts)
-        if judged.state is State.FREE:
+        judged = Judged(each, outlook_of(each, self._state))
+        if judged.state is NodeState.FREE and judged.outlook.to_move:
+            _find_homes(each, judged.outlook, self.homes, self._state)
+        if judged.state is NodeState.FREE:
             self._sizes.remove(each, judged.outlook)
-        return judged.state is State.FREE
+        return judged.state is NodeState.FREE

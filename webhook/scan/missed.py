@@ -7,31 +7,31 @@ from webhook.decision.demand import EFA_ANNOTATION, MODEL_ANNOTATION
 from webhook.decision.record import RECORD
 from webhook.decision.result import PATCHING_MODES
 from webhook.fixes import Finding, advice, opt_in, recreate
-from webhook.state.cluster_state import Facts
-from webhook.state.pod import ScannedPod
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
 from webhook.text import listed
 
 
-def missed_admission(facts: Facts) -> Iterator[Finding]:
-    for pod in facts.annotated:
+def missed_admission(state: ClusterState) -> Iterator[Finding]:
+    for pod in state.annotated:
         # The webhook leaves its record on each such pod that it sees.
-        if RECORD in pod.annotations or pod.namespace in facts.policy.excluded_namespaces:
+        if RECORD in pod.annotations or pod.namespace in state.policy.excluded_namespaces:
             continue
-        lack = _lacking_device(pod) or _other_model(pod, facts)
+        lack = _lacking_device(pod) or _other_model(pod, state)
         if not lack:
             continue
-        mode = facts.mode_of(pod.namespace)
+        mode = state.mode_of(pod.namespace)
         if mode in PATCHING_MODES:
             cause = "accelgate did not see it when it was created"
             check = advice("Check that the webhook is called:", "accelgate", "verify", "-n", pod.namespace)
         else:
             cause = f"accelgate did not act on it, and its namespace is in mode {mode or 'unknown'}"
-            check = opt_in(pod.namespace, facts, up_to="warn")
+            check = opt_in(pod.namespace, state, up_to="warn")
         yield Finding.on_pod("missed-admission", pod, f"{lack}, because {cause}", check + recreate(pod))
 
 
-def _lacking_device(pod: ScannedPod) -> str:
-    demand, requested = pod.running.demand, dict(pod.summary.spec.requests)
+def _lacking_device(pod: Pod) -> str:
+    demand, requested = pod.demand, pod.requests
     for count in demand.counts:
         if count.resource not in requested:
             return f"has none of the {count.resource} that its annotation {count.annotation} asks for"
@@ -40,8 +40,8 @@ def _lacking_device(pod: ScannedPod) -> str:
     return ""
 
 
-def _other_model(pod: ScannedPod, facts: Facts) -> str:
-    demand, node = pod.running.demand, facts.nodes.get(pod.summary.node)
+def _other_model(pod: Pod, state: ClusterState) -> str:
+    demand, node = pod.demand, state.nodes.get(pod.node_name)
     instance_type = find_instance(node.instance_type) if node else None
     if not (demand.accelerators and demand.models and instance_type and instance_type.model):
         return ""

@@ -12,26 +12,27 @@ from webhook.kube.taints import CORDON
 from webhook.kube.times import written
 from webhook.scaledown.cluster_autoscaler import spent_budgets
 from webhook.scaledown.verdicts import Judged
-from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.accelerator_node import AcceleratorNode
+from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import device_cost, is_stuck
-from webhook.state.pod import Workload
+from webhook.state.workload import Workload
 
 
-def strays(judged: Judged, facts: Facts) -> Iterator[Finding]:
+def strays(judged: Judged, state: ClusterState) -> Iterator[Finding]:
     each, outlook = judged
     delaying = set(outlook.to_move) - {it.pod for it in outlook.blockers}
     for pod in each.strays:
         # While the devices are in use, a helper that was let on is doing its job.
         let_on = pod.replacement.decision.verdict in (Verdict.EXEMPT, Verdict.UNKNOWN)
-        if each.busy and let_on and pod.namespace not in facts.policy.excluded_namespaces:
+        if each.busy and let_on and pod.namespace not in state.policy.excluded_namespaces:
             continue
         message = "requests no accelerator"
         if pod in delaying:
-            spent = next(spent_budgets(pod, facts), None)
+            spent = next(spent_budgets(pod, state), None)
             message += f"; {spent.rule}, so evicting it fails" if spent else "; it delays scale-down until it is moved"
-        if pod.running.view.tolerations.tolerate(CORDON):
+        if pod.tolerations.tolerate(CORDON):
             message += ". Its toleration with no key can bring it back after an eviction, even to a cordoned node"
-        outcome, fix = move_off(pod, facts)
+        outcome, fix = move_off(pod, state)
         yield Finding.on_pod("stray-pod", pod, f"{message}. Its replacement would be {outcome}", fix)
 
 
@@ -65,25 +66,25 @@ def exemptions(nodes: list[Judged]) -> list[Exemption]:
     return sorted(found, key=lambda it: (-(it.hourly_cost or 0), it.workload, it.reason))
 
 
-def stuck(each: AcceleratorNode, facts: Facts) -> Iterator[Finding]:
-    for pod in (pod for pod in each.users if is_stuck(pod, facts)):
-        trouble = pod.summary.trouble
-        if trouble.crash_loops:
+def stuck(each: AcceleratorNode, state: ClusterState) -> Iterator[Finding]:
+    for pod in (pod for pod in each.users if is_stuck(pod, state)):
+        status = pod.status
+        if status.crash_loops:
             message = "holds a device, and crash-loops"
             fix = advice("Read why it fails:", "kubectl", "logs", "-n", pod.namespace, f"pod/{pod.name}", "--previous")
         else:
-            state = "only its helper containers have run" if trouble.is_finished else "has not been Ready"
-            message = f"holds a device, and {state} since {written(trouble.stalled_since or 0)}"
+            problem = "only its helper containers have run" if status.is_finished else "has not been Ready"
+            message = f"holds a device, and {problem} since {written(status.stalled_since or 0)}"
             fix = advice("See what it waits for:", "kubectl", "describe", "-n", pod.namespace, f"pod/{pod.name}")
         finding = Finding.on_pod("stuck-on-device", pod, message, fix + advice("Mend it, or stop its workload."))
         yield finding._replace(hourly_cost=device_cost(pod, each))
 
 
-def retired(facts: Facts) -> Iterator[Finding]:
-    for pod in facts.retired:
-        if reason := pod.summary.spec.retired:
+def retired(state: ClusterState) -> Iterator[Finding]:
+    for pod in state.retired:
+        if reason := pod.retired_hardware:
             yield Finding.on_pod(reason.code, pod, reason.cause, advice(reason.fix))
-    running = {pod.workload for pod in facts.retired}
-    for daemonset in facts.daemonsets:
+    running = {pod.workload for pod in state.retired}
+    for daemonset in state.daemonsets:
         if daemonset.workload not in running and (reason := elastic_inference({"spec": daemonset.spec})):
             yield Finding(reason.code, None, None, daemonset.workload, reason.cause, advice(reason.fix))

@@ -15,10 +15,11 @@ from webhook.kube import Json
 from webhook.kube.times import written
 from webhook.pending.diagnosis import pending
 from webhook.scaledown.status import Blocker
-from webhook.scaledown.verdicts import Judged, State, judge_nodes
+from webhook.scaledown.verdicts import Judged, NodeState, judge_nodes
 from webhook.scan import nodes, pods
 from webhook.scan.missed import missed_admission
-from webhook.state.cluster_state import AcceleratorNode, Facts
+from webhook.state.accelerator_node import AcceleratorNode
+from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import Usage, usage
 from webhook.state.kinds import REGISTRATION, plural_of
 
@@ -59,7 +60,7 @@ class Row(NamedTuple):
     accelerator: str
     usage: Usage
     autoscaler: str
-    state: State
+    state: NodeState
     held_by: list[str]
     namespaces: list[str]  # that hold it
     used_by: list[str]
@@ -91,7 +92,7 @@ class Report(NamedTuple):
 
     @property
     def held(self) -> list[Row]:
-        return [row for row in self.rows if row.state is State.HELD]
+        return [row for row in self.rows if row.state is NodeState.HELD]
 
     @property
     def held_cost(self) -> float:
@@ -107,28 +108,28 @@ class Report(NamedTuple):
         return dict(sorted(costs.items(), key=lambda item: (-item[1], item[0])))
 
 
-def build_report(facts: Facts, policy_source: str, billing: Billing = _BY_NAMESPACE) -> Report:
-    activity = measure(billing.prometheus, billing.unused_after, facts) if billing.prometheus else Activity()
-    found_plugins = nodes.find_plugins(facts)
-    findings = [*nodes.plugin_findings(found_plugins, facts), *pending(facts), *pods.retired(facts)]
-    findings += missed_admission(facts)
-    rows, shared, all_judged = [], dict[object, object](), judge_nodes(facts)
+def build_report(state: ClusterState, policy_source: str, billing: Billing = _BY_NAMESPACE) -> Report:
+    activity = measure(billing.prometheus, billing.unused_after, state) if billing.prometheus else Activity()
+    found_plugins = nodes.find_plugins(state)
+    findings = [*nodes.plugin_findings(found_plugins, state), *pending(state), *pods.retired(state)]
+    findings += missed_admission(state)
+    rows, shared, all_judged = [], dict[object, object](), judge_nodes(state)
     for judged in all_judged:
-        each, strays = judged.each, list(pods.strays(judged, facts))
+        each, strays = judged.each, list(pods.strays(judged, state))
         blocked = [_blocked(judged, blocker) for blocker in judged.outlook.blockers]
         findings += (_sharing(finding, shared) for finding in strays + blocked)
         findings += [
-            *pods.stuck(each, facts),
-            *nodes.devices_missing(each, found_plugins, facts),
-            *nodes.untainted(each, facts),
-            *nodes.undeclared(each, facts),
+            *pods.stuck(each, state),
+            *nodes.devices_missing(each, found_plugins, state),
+            *nodes.untainted(each, state),
+            *nodes.undeclared(each, state),
         ]
-        rows.append(_row(judged, len(strays), charges(judged, facts, activity.unused, billing.group_by)))
-    rows.sort(key=lambda row: (list(State).index(row.state), -(row.hourly_cost or 0), row.name))
+        rows.append(_row(judged, len(strays), charges(judged, state, activity.unused, billing.group_by)))
+    rows.sort(key=lambda row: (list(NodeState).index(row.state), -(row.hourly_cost or 0), row.name))
     findings.sort(key=lambda it: (it.workload or ("Nodes",), it.code, it.node or "", it.pod or "", it.message))
-    gaps, unused = [*_unchecked(facts), *filter(None, [activity.gap])], unused_workloads(activity, facts)
-    savings = find_savings(all_judged, unused, facts)
-    sources = facts.found.source, policy_source, facts.prices.source
+    gaps, unused = [*_unchecked(state), *filter(None, [activity.gap])], unused_workloads(activity, state)
+    savings = find_savings(all_judged, unused, state)
+    sources = state.collected.source, policy_source, state.prices.source
     return Report(*sources, rows, findings, gaps, savings, unused, pods.exemptions(all_judged))
 
 
@@ -172,20 +173,20 @@ def _idle_since(each: AcceleratorNode) -> float | None:
     return max(filter(None, [each.last_pod_event, each.last_device_use]), default=None)
 
 
-def _unchecked(facts: Facts) -> Iterator[Gap]:
-    found, on_nodes = facts.found, facts.accelerator_nodes.values()
-    expected = {*_IN_EVERY_CLUSTER, *(["NodePool"] if facts.policy.inventory.karpenter else [])}
-    if any(pod.running.demand.unresolved and pod.spec.get("resourceClaims") for it in on_nodes for pod in it.users):
+def _unchecked(state: ClusterState) -> Iterator[Gap]:
+    found, on_nodes = state.collected, state.accelerator_nodes.values()
+    expected = {*_IN_EVERY_CLUSTER, *(["NodePool"] if state.policy.inventory.karpenter else [])}
+    if any(pod.demand.unresolved and pod.spec.get("resourceClaims") for it in on_nodes for pod in it.users):
         expected.add("ResourceClaim")
     for gpu_node in on_nodes:
-        expected.update(kind for pod in gpu_node.strays for kind in facts.unread_volume_kinds(pod))
+        expected.update(kind for pod in gpu_node.strays for kind in state.unread_volume_kinds(pod))
     for kind, what in _NEEDS.items():
         objects = plural_of(kind)
         if kind in found.forbidden:
             yield Gap(kind, True, f"listing {objects} is forbidden, so the scan could not check {what}")
-        elif kind in expected and not facts.knows(kind):
+        elif kind in expected and not state.knows(kind):
             yield Gap(kind, False, f"found no {objects}; if the cluster has some, the scan could not check {what}")
-    if not facts.node_groups and any(each.nodepool is None and not each.busy for each in on_nodes):
+    if not state.node_groups and any(each.nodepool is None and not each.busy for each in on_nodes):
         forbidden = "ConfigMap" in found.forbidden
         message = f"{'may not read' if forbidden else 'found no groups in'} the ConfigMap {AUTOSCALER_STATUS}"
         yield Gap(

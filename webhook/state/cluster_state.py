@@ -1,243 +1,270 @@
-"""A cluster as the scan's rules see it."""
+"""A cluster at one moment, as the rules of the scan and the monitor see it.
 
-import re
+`ClusterState` is built once from what was collected. It discovers the pools as the webhook would, joins each
+accelerator node with its pods, and indexes what the rules look up often. No rule changes it.
+"""
+
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable
 from functools import cached_property
 
-from webhook.capacity.accelerators import Accelerator
+import orjson
+
 from webhook.capacity.autoscaler_status import NodeGroup, names_of_groups
-from webhook.capacity.pools import Pool
 from webhook.capacity.prices import Prices
 from webhook.capacity.volumes import PodVolume, volumes_of
-from webhook.decision.record import RESCUED
 from webhook.decision.result import MODE_LABEL, MODES
 from webhook.kube import Json
-from webhook.kube.nodepools import CAPACITY_TYPE, NODEPOOL_LABEL, NodePool
+from webhook.kube.nodepools import NODEPOOL_LABEL, NodePool
 from webhook.kube.pods import pod_requests
 from webhook.kube.selectors import label_selector_matches
 from webhook.kube.snapshot import KINDS, STORAGE_CLASS, VOLUME, VOLUME_CLAIM, Node, Snapshot
 from webhook.policy.model import Policy, with_discovery
 from webhook.registration.objects import mode_of
+from webhook.state.accelerator_node import AcceleratorNode, is_initialized
 from webhook.state.autoscaler_records import Event, NodeClaim
 from webhook.state.collect import Collected
-from webhook.state.kinds import REGISTRATION, Budget
-from webhook.state.pod import Constraints, DaemonSet, ScannedPod, Workload
-from webhook.state.pod_reader import Memory, PodReader
+from webhook.state.constraints import Constraints
+from webhook.state.daemonset import DaemonSet
+from webhook.state.kinds import POD_KIND, REGISTRATION, Budget
+from webhook.state.pod import Pod
+from webhook.state.pod_cache import CycleMemory, PodCache
 from webhook.state.pod_summary import PodSummary
+from webhook.state.workload import Workload
 
 STARTUP_SECONDS = 600.0
 
 _RESCUE_COUNTS_SECONDS = 24 * 3600
-_RESCUED = f"{RESCUED}=".encode()
-# In a pod's packed metadata, so that the other pods need not be unpacked.
-_ASKS_BY_ANNOTATION = re.compile(rb'"accelgate\.io/(gpu|neuron|efa|model)":')
-_PREPAID = {CAPACITY_TYPE: "reserved", "eks.amazonaws.com/capacityType": "CAPACITY_BLOCK"}
-_SPOT = {CAPACITY_TYPE: "spot", "eks.amazonaws.com/capacityType": "SPOT"}
 
 
-@dataclass
-class AcceleratorNode:
-    node: Node
-    accelerator: Accelerator
-    pool: Pool | None
-    hourly_cost: float | None
-    last_pod_event: float | None  # from Karpenter's NodeClaim
-    pods: list[ScannedPod] = field(default_factory=list)
-    past_pods: list[ScannedPod] = field(default_factory=list)  # ended or terminating
-
-    @property
-    def name(self) -> str:
-        return self.node.name
-
-    @property
-    def nodepool(self) -> str | None:
-        return self.node.labels.get(NODEPOOL_LABEL)
-
-    @property
-    def is_prepaid(self) -> bool:
-        """A capacity reservation is paid for whether or not a node runs in it."""
-        return not _PREPAID.items().isdisjoint(self.node.labels.items())
-
-    @property
-    def is_spot(self) -> bool:
-        return not _SPOT.items().isdisjoint(self.node.labels.items())
-
-    def without(self, gone: Collection[ScannedPod]) -> "AcceleratorNode":
-        return replace(self, pods=[pod for pod in self.pods if pod not in gone])
-
-    @cached_property
-    def users(self) -> list[ScannedPod]:
-        return [pod for pod in self.pods if pod.running.uses_device]
-
-    @cached_property
-    def strays(self) -> list[ScannedPod]:
-        return [pod for pod in self.pods if pod.running.is_stray]
-
-    @property
-    def busy(self) -> bool:
-        return bool(self.users)
-
-    @property
-    def last_device_use(self) -> float | None:
-        """As far as its finished pods show."""
-        ends = (pod.summary.trouble.ended_at for pod in self.past_pods if pod.running.uses_device)
-        return max(filter(None, ends), default=None)
-
-
-class Facts:
+class ClusterState:
     def __init__(
         self,
-        found: Collected,
+        collected: Collected,
         policy: Policy,
         prices: Prices,
         now: float,
         startup_seconds: float = STARTUP_SECONDS,
-        memory: Memory | None = None,
+        memory: CycleMemory | None = None,
     ) -> None:
-        store, memory = found.store, memory or Memory()
-        self.found, self.prices, self.now, self.startup_seconds = found, prices, now, startup_seconds
+        self.collected = collected
+        self.prices = prices
+        self.now = now
+        self.startup_seconds = startup_seconds  # how long a new node or pod may take before it counts as stuck
+
+        # Objects are sorted by name, so that the same cluster always gives the same report.
+        store = collected.store
         self.nodes: dict[str, Node] = dict(sorted(store.all("Node").items()))
         self.nodepools: dict[str, NodePool] = store.all("NodePool")
         self.nodeclaims: dict[str, NodeClaim] = dict(sorted(store.all("NodeClaim").items()))
-        self.node_groups: list[NodeGroup] = [
-            group
-            for groups in store.all("ConfigMap").values()
-            for group in groups
-            if not (found.live and group.is_stale(now))
-        ]
+        self.node_groups = _node_groups(collected, now)
         self.capacity_buffers: list[str] = sorted(store.all("CapacityBuffer"))
-        self.events: dict[str, list[Event]] = defaultdict(list)  # by what they are about
-        for event in store.all("Event").values():
-            self.events[event.about].append(event)
-        self.snapshot = Snapshot({kind.name: store.all(kind.name) for kind in KINDS} | {"Node": self.nodes})
-        self.snapshot.served = found.known & {STORAGE_CLASS.name}
-        self.snapshot.autoscaled_groups = names_of_groups(self.node_groups)
-        discovered = with_discovery(policy, self.snapshot, found.remembered.current(now))
-        self.policy = memory.policy_for(discovered, self.snapshot)
-        self.reader = PodReader(self.policy, self.snapshot, self.mode_of, now, memory)
-        self.daemonsets = [
-            DaemonSet(*_split(key), spec, Constraints.of(spec)) for key, spec in sorted(store.all("DaemonSet").items())
-        ]
+        self.events = _events_by_subject(collected)
+        self.daemonsets = _daemonsets(collected)
         self._namespaces: dict[str, Json] = store.all("Namespace")
-        self._modes: list[tuple[str, Json]] = [each for modes in store.all(REGISTRATION).values() for each in modes]
-        self._budgets: dict[str, list[Budget]] = defaultdict(list)
-        for key, budget in sorted(store.all("PodDisruptionBudget").items()):
-            self._budgets[_split(key)[0]].append(budget)
-        self._covering: dict[object, list[Budget]] = {}
+        self._registered_modes = _registered_modes(collected)
+        self._budgets = _budgets_by_namespace(collected)
+        self._covering_budgets: dict[Hashable, list[Budget]] = {}
         self._daemon_requests: dict[str, Counter[str]] = {}
 
+        self.snapshot = Snapshot({kind.name: store.all(kind.name) for kind in KINDS} | {"Node": self.nodes})
+        self.snapshot.served = collected.known & {STORAGE_CLASS.name}
+        self.snapshot.autoscaled_groups = names_of_groups(self.node_groups)
+
+        memory = memory or CycleMemory()
+        discovered = with_discovery(policy, self.snapshot, collected.remembered.current(now))
+        self.policy = memory.policy_for(discovered, self.snapshot)
+        self._pod_cache = PodCache(self.policy, self.snapshot, self.mode_of, now, memory)
+
+        # One pass over all pods fills these.
         self.accelerator_nodes = self._accelerator_nodes()
-        self.requested: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by node
-        self.repelling: set[bytes] = set()  # the required anti-affinity of every bound pod
-        self.lowest_priority: dict[str, int] = {}  # of each node's pods
+        self.pending: list[Pod] = []
+        self.retired: list[Pod] = []  # that ask for hardware that AWS has retired
+        self.annotated: list[Pod] = []  # that ask for a device by one of our annotations
         self.rescued: dict[Workload, float] = {}  # those that were rescued in the last day, and when that day ends
-        self.pending: list[ScannedPod] = []
-        self.retired: list[ScannedPod] = []
-        self.annotated: list[ScannedPod] = []  # that ask for a device by one of our annotations
-        pods = store.all("Pod")
-        for key in sorted(pods):
-            self._add_pod(key, pods[key])
+        self.requested: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by node
+        self.lowest_priority: dict[str, int] = {}  # of each node's pods
+        self._anti_affinities: set[bytes] = set()
+        summaries: dict[str, PodSummary] = store.all("Pod")
+        for key in sorted(summaries):
+            self._add_pod(key, summaries[key])
 
     def _accelerator_nodes(self) -> dict[str, AcceleratorNode]:
-        policy, prices = self.policy, self.prices.hourly
-        pod_events = {claim.node: claim.last_pod_event for claim in self.nodeclaims.values()}
-        return {
-            name: AcceleratorNode(
-                node, accelerator, policy.pool_of(node), prices.get(node.instance_type), pod_events.get(name)
-            )
-            for name, node in self.nodes.items()
-            if (accelerator := policy.accelerator_of(node))
-        }
+        last_pod_events = {claim.node: claim.last_pod_event for claim in self.nodeclaims.values()}
+        nodes = {}
+        for name, node in self.nodes.items():
+            if accelerator := self.policy.accelerator_of(node):
+                nodes[name] = AcceleratorNode(
+                    node=node,
+                    accelerator=accelerator,
+                    pool=self.policy.pool_of(node),
+                    hourly_cost=self.prices.hourly.get(node.instance_type),
+                    last_pod_event=last_pod_events.get(name),
+                )
+        return nodes
 
     def _add_pod(self, key: str, summary: PodSummary) -> None:
-        pod, is_active = ScannedPod(key, summary, self.reader), summary.is_active
-        if each := self.accelerator_nodes.get(summary.node):
-            (each.pods if is_active else each.past_pods).append(pod)
-        if is_active and _ASKS_BY_ANNOTATION.search(summary.metadata):
-            self.annotated.append(pod)
-        if is_active and summary.spec.retired:
-            self.retired.append(pod)
-        if is_active and not summary.node:
-            self.pending.append(pod)
-        if _RESCUED in summary.metadata and RESCUED in pod.record:  # the first test saves reading every pod
+        pod = Pod(key, summary, self._pod_cache)
+        node = self.accelerator_nodes.get(summary.node_name)
+        if pod.is_active:
+            if node:
+                node.pods.append(pod)
+            if not summary.node_name:
+                self.pending.append(pod)
+            if pod.asks_by_annotation:
+                self.annotated.append(pod)
+            if summary.spec.retired_hardware:
+                self.retired.append(pod)
+        elif node:
+            node.past_pods.append(pod)
+        if pod.was_rescued:
             self._note_rescue(pod)
-        if summary.trouble.ended or not summary.node:  # a terminating pod still has its room
-            return
-        if summary.spec.repels:
-            self.repelling.add(summary.spec.repels)
-        priority = summary.spec.priority
-        self.lowest_priority[summary.node] = min(priority, self.lowest_priority.get(summary.node, priority))
-        requested = self.requested[summary.node]
-        for resource, amount in summary.spec.requests:
-            requested[resource] += amount
+        if summary.node_name and not summary.status.has_ended:  # a terminating pod still has its room
+            self._note_room_taken(summary)
 
-    def _note_rescue(self, pod: ScannedPod) -> None:
-        until = (pod.summary.created or self.now) + _RESCUE_COUNTS_SECONDS
+    def _note_rescue(self, pod: Pod) -> None:
+        until = (pod.created_at or self.now) + _RESCUE_COUNTS_SECONDS
         if until > self.rescued.get(pod.workload, self.now):
             self.rescued[pod.workload] = until
 
-    @cached_property
-    def readiness(self) -> Counter[tuple[str | None, bool]]:
-        """Karpenter's initialised nodes, by NodePool and by whether they are Ready."""
-        counted = filter(is_initialized, self.nodes.values())
-        return Counter((node.labels.get(NODEPOOL_LABEL), node.is_ready) for node in counted)
+    def _note_room_taken(self, summary: PodSummary) -> None:
+        node_name, spec = summary.node_name, summary.spec
+        requested = self.requested[node_name]
+        for resource, amount in spec.requests.items():
+            requested[resource] += amount
+        self.lowest_priority[node_name] = min(spec.priority, self.lowest_priority.get(node_name, spec.priority))
+        if spec.anti_affinity:
+            self._anti_affinities.add(spec.anti_affinity)
 
-    def daemon_requests(self, node: Node) -> Counter[str]:
-        if node.name not in self._daemon_requests:
-            running = (Counter(pod_requests(it.spec)) for it in self.daemonsets if it.constraints.can_run_on(node))
-            self._daemon_requests[node.name] = sum(running, Counter[str]())
-        return self._daemon_requests[node.name]
+    # What was seen
 
     def knows(self, kind: str) -> bool:
-        return kind in self.found.known
+        """Return whether the kind was listed, or the dump has some of it."""
+        return kind in self.collected.known
 
-    def volumes_of(self, pod: ScannedPod) -> list[PodVolume]:
+    def is_forbidden(self, kind: str) -> bool:
+        """Return whether the API server refused to list the kind."""
+        return kind in self.collected.forbidden
+
+    @property
+    def sees_all_capacity(self) -> bool:
+        """False if nodes or NodePools are known to be missing."""
+        if self.policy.inventory.karpenter and not self.knows("NodePool"):
+            return False
+        return not (self.is_forbidden("Node") or self.is_forbidden("NodePool"))
+
+    def is_past_startup(self, since: float | None) -> bool:
+        return since is None or self.now - since >= self.startup_seconds
+
+    # Pods
+
+    def pod(self, key: str) -> Pod:
+        """Return the collected pod that has this namespace/name."""
+        return Pod(key, self.collected.store.get("Pod", key), self._pod_cache)
+
+    def read_pod(self, raw: Json) -> Pod:
+        """Return a pod that wasn't collected, such as the answer to a dry run."""
+        return Pod(POD_KIND.key(raw), POD_KIND.summarise(raw), self._pod_cache)
+
+    def uses_device(self, summary: PodSummary) -> bool:
+        """Return whether a pod that the store has reported to a listener uses a device."""
+        return self._pod_cache.read(summary).running.uses_device
+
+    @cached_property
+    def anti_affinity_terms(self) -> list[Json]:
+        """The required pod anti-affinity of every bound pod."""
+        return [term for packed in self._anti_affinities for term in orjson.loads(packed)]
+
+    def budgets_of(self, pod: Pod) -> list[Budget]:
+        """Return the PodDisruptionBudgets that cover the pod."""
+        key = (pod.namespace, pod.metadata_key)
+        if key not in self._covering_budgets:
+            labels = pod.labels
+            budgets = self._budgets.get(pod.namespace, ())
+            self._covering_budgets[key] = [
+                budget for budget in budgets if label_selector_matches(budget.selector, labels)
+            ]
+        return self._covering_budgets[key]
+
+    def volumes_of(self, pod: Pod) -> list[PodVolume]:
         return list(volumes_of(pod.spec, pod.namespace, self.snapshot))
 
-    def unread_volume_kinds(self, pod: ScannedPod) -> list[str]:
+    def unread_volume_kinds(self, pod: Pod) -> list[str]:
         """Return the kinds that weren't read, if it isn't known where one of the pod's volumes can be mounted."""
         if all(volume.topology is not None for volume in self.volumes_of(pod)):
             return []
         return [kind.name for kind in (VOLUME_CLAIM, VOLUME, STORAGE_CLASS) if not self.knows(kind.name)]
 
-    @property
-    def sees_every_place(self) -> bool:
-        """False if nodes or NodePools are known to be missing."""
-        lacks_nodepools = self.policy.inventory.karpenter and not self.knows("NodePool")
-        return not lacks_nodepools and self.found.forbidden.isdisjoint({"Node", "NodePool"})
+    # Nodes
 
-    def is_past_startup(self, since: float | None) -> bool:
-        return since is None or self.now - since >= self.startup_seconds
+    @cached_property
+    def readiness(self) -> Counter[tuple[str | None, bool]]:
+        """How many initialised nodes Karpenter has, by NodePool and by whether they are Ready."""
+        initialized = [node for node in self.nodes.values() if is_initialized(node)]
+        return Counter((node.labels.get(NODEPOOL_LABEL), node.is_ready) for node in initialized)
+
+    def daemon_requests(self, node: Node) -> Counter[str]:
+        """Return what the DaemonSets that can run on the node request there together."""
+        if node.name not in self._daemon_requests:
+            total = Counter[str]()
+            for daemonset in self.daemonsets:
+                if daemonset.constraints.can_run_on(node):
+                    total += Counter(pod_requests(daemonset.spec))
+            self._daemon_requests[node.name] = total
+        return self._daemon_requests[node.name]
+
+    # Namespaces
 
     @property
     def is_not_installed(self) -> bool:
-        return self.knows(REGISTRATION) and not self._modes
+        """Whether accelgate is known to have no webhook in the cluster."""
+        return self.knows(REGISTRATION) and not self._registered_modes
 
     def labels_of(self, namespace: str) -> Json:
         return self._namespaces.get(namespace) or {}
 
     def mode_of(self, namespace: str) -> str | None:
-        """None if the namespace wasn't seen."""
-        if (labels := self._namespaces.get(namespace)) is None:
+        """Return the namespace's mode, or None if the namespace wasn't seen."""
+        labels = self._namespaces.get(namespace)
+        if labels is None:
             return None
-        if self._modes:  # they also know a default mode for the whole cluster
-            return mode_of(labels, self._modes)
+        if self._registered_modes:  # the registration also knows a default mode for the whole cluster
+            return mode_of(labels, self._registered_modes)
         return str(labels[MODE_LABEL]) if labels.get(MODE_LABEL) in MODES else "off"
 
-    def budgets_of(self, pod: ScannedPod) -> list[Budget]:
-        if (key := (pod.namespace, pod.summary.metadata)) not in self._covering:
-            labels, budgets = pod.metadata.get("labels") or {}, self._budgets.get(pod.namespace, ())
-            self._covering[key] = [each for each in budgets if label_selector_matches(each.selector, labels)]
-        return self._covering[key]
+
+def _node_groups(collected: Collected, now: float) -> list[NodeGroup]:
+    """Return the groups in cluster-autoscaler's status, unless it has stopped writing that in a live cluster."""
+    groups: list[NodeGroup] = []
+    for status in collected.store.all("ConfigMap").values():
+        groups += [group for group in status if not (collected.live and group.is_stale(now))]
+    return groups
 
 
-def is_initialized(node: Node) -> bool:
-    """Karpenter has seen its node get Ready, with all its resources."""
-    return node.labels.get("karpenter.sh/initialized") == "true"
+def _events_by_subject(collected: Collected) -> dict[str, list[Event]]:
+    events = defaultdict(list)
+    for event in collected.store.all("Event").values():
+        events[event.about].append(event)
+    return events
 
 
-def _split(key: str) -> tuple[str, str]:
-    namespace, _, name = key.partition("/")
-    return namespace, name
+def _daemonsets(collected: Collected) -> list[DaemonSet]:
+    daemonsets = []
+    for key, spec in sorted(collected.store.all("DaemonSet").items()):
+        namespace, _, name = key.partition("/")
+        daemonsets.append(DaemonSet(namespace, name, spec, Constraints.of(spec)))
+    return daemonsets
+
+
+def _registered_modes(collected: Collected) -> list[tuple[str, Json]]:
+    """Return the mode and the namespace selector of each of accelgate's webhooks."""
+    registrations = collected.store.all(REGISTRATION).values()
+    return [webhook for webhooks in registrations for webhook in webhooks]
+
+
+def _budgets_by_namespace(collected: Collected) -> dict[str, list[Budget]]:
+    budgets = defaultdict(list)
+    for key, budget in sorted(collected.store.all("PodDisruptionBudget").items()):
+        namespace, _, _ = key.partition("/")
+        budgets[namespace].append(budget)
+    return budgets

@@ -10,8 +10,9 @@ from webhook.capacity.instances import NEURON_CORE, find_instance
 from webhook.decision.demand import COUNT
 from webhook.kube.pods import claims_of, effective_amounts
 from webhook.kube.snapshot import Snapshot
-from webhook.state.cluster_state import AcceleratorNode, Facts
-from webhook.state.pod import ScannedPod
+from webhook.state.accelerator_node import AcceleratorNode
+from webhook.state.cluster_state import ClusterState
+from webhook.state.pod import Pod
 
 _MIG_PROFILE = re.compile(rf"{re.escape(MIG_PREFIX)}([1-7])g\.")
 _SLICES_OF_A_GPU = 7
@@ -24,9 +25,9 @@ class Usage(NamedTuple):
     offered: float
 
 
-def requested_devices(pod: ScannedPod, each: AcceleratorNode) -> dict[str, float]:
+def requested_devices(pod: Pod, each: AcceleratorNode) -> dict[str, float]:
     """Empty for a DRA claim, or a fraction that an annotation asks for."""
-    amounts = effective_amounts(pod.running.demand.asks)
+    amounts = effective_amounts(pod.demand.asks)
     return {name: amount for name, amount in amounts.items() if each.accelerator.is_resource(name)}
 
 
@@ -54,7 +55,7 @@ def usage(each: AcceleratorNode) -> Usage:
     return Usage(resource, used[resource], offered.get(resource, 0))
 
 
-def device_share(pod: ScannedPod, each: AcceleratorNode) -> float | None:
+def device_share(pod: Pod, each: AcceleratorNode) -> float | None:
     """From 0 to 1. None if its request doesn't show how much it takes."""
     offered = {name: it for name, it in each.node.devices.items() if it > 0 and each.accelerator.is_resource(name)}
     asked = {name: amount for name, amount in requested_devices(pod, each).items() if name in offered}
@@ -66,7 +67,7 @@ def device_share(pod: ScannedPod, each: AcceleratorNode) -> float | None:
     return min(1.0, max(amount / offered[name] for name, amount in asked.items()))
 
 
-def largest_share(pod: ScannedPod, each: AcceleratorNode, snapshot: Snapshot) -> float:
+def largest_share(pod: Pod, each: AcceleratorNode, snapshot: Snapshot) -> float:
     """For a pod with no `device_share`. A claimed device or a fraction is one whole device at most."""
     counts = [snapshot.claimed_count(kind, pod.namespace, name) for kind, name in claims_of(pod.spec)]
     if not pod.annotations.keys().isdisjoint(each.accelerator.annotations):
@@ -100,7 +101,7 @@ def _fitted(each: AcceleratorNode) -> float:
     return (row and row.devices) or 0
 
 
-def device_cost(pod: ScannedPod, each: AcceleratorNode) -> float | None:
+def device_cost(pod: Pod, each: AcceleratorNode) -> float | None:
     share = device_share(pod, each)
     return None if share is None or each.hourly_cost is None else share * each.hourly_cost
 
@@ -116,9 +117,9 @@ def _slices(amounts: dict[str, float]) -> float:
 _UNREADY_SECONDS = 3600
 
 
-def is_stuck(pod: ScannedPod, facts: Facts) -> bool:
+def is_stuck(pod: Pod, state: ClusterState) -> bool:
     """For a pod that holds a device."""
-    trouble = pod.summary.trouble
-    if not (trouble.crash_loops or facts.now - (trouble.stalled_since or facts.now) > _UNREADY_SECONDS):
+    status = pod.status
+    if not (status.crash_loops or state.now - (status.stalled_since or state.now) > _UNREADY_SECONDS):
         return False
-    return bool(pod.running.demand.accelerators) or not pod.running.view.from_daemonset
+    return bool(pod.demand.accelerators) or not pod.from_daemonset

@@ -1,0 +1,75 @@
+"""A node that has accelerators, joined with its pool, its price and its pods."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from webhook.capacity.accelerators import Accelerator
+from webhook.capacity.pools import Pool
+from webhook.kube.nodepools import CAPACITY_TYPE, NODEPOOL_LABEL
+from webhook.kube.snapshot import Node
+from webhook.state.pod import Pod
+
+# As Karpenter and EKS's managed node groups label their nodes.
+_PREPAID_LABELS = {CAPACITY_TYPE: "reserved", "eks.amazonaws.com/capacityType": "CAPACITY_BLOCK"}
+_SPOT_LABELS = {CAPACITY_TYPE: "spot", "eks.amazonaws.com/capacityType": "SPOT"}
+
+
+@dataclass
+class AcceleratorNode:
+    node: Node
+    accelerator: Accelerator
+    pool: Pool | None
+    hourly_cost: float | None
+    last_pod_event: float | None  # from Karpenter's NodeClaim
+    pods: list[Pod] = field(default_factory=list)
+    past_pods: list[Pod] = field(default_factory=list)  # ended or terminating
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def nodepool(self) -> str | None:
+        """The name of its NodePool. None if it isn't Karpenter's."""
+        return self.node.labels.get(NODEPOOL_LABEL)
+
+    @property
+    def is_prepaid(self) -> bool:
+        """A capacity reservation is paid for whether or not a node runs in it."""
+        return self._has_one_of(_PREPAID_LABELS)
+
+    @property
+    def is_spot(self) -> bool:
+        return self._has_one_of(_SPOT_LABELS)
+
+    def _has_one_of(self, labels: Mapping[str, str]) -> bool:
+        return any(self.node.labels.get(key) == value for key, value in labels.items())
+
+    @cached_property
+    def users(self) -> list[Pod]:
+        """The pods that use its devices."""
+        return [pod for pod in self.pods if pod.uses_device]
+
+    @cached_property
+    def strays(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.is_stray]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.users)
+
+    @property
+    def last_device_use(self) -> float | None:
+        """When the last of its finished pods that used a device ended."""
+        ends = [pod.status.ended_at for pod in self.past_pods if pod.uses_device]
+        return max(filter(None, ends), default=None)
+
+    def without(self, gone: Collection[Pod]) -> "AcceleratorNode":
+        """Return the node as it would be once these pods have left."""
+        return replace(self, pods=[pod for pod in self.pods if pod not in gone])
+
+
+def is_initialized(node: Node) -> bool:
+    """Return whether Karpenter has seen the node get Ready, with all its resources."""
+    return node.labels.get("karpenter.sh/initialized") == "true"
