@@ -229,7 +229,9 @@ def test_a_node_that_is_not_ready_uses_up_its_nodepools_budget():
 def test_a_status_that_is_no_longer_written_shows_no_autoscaler():
     group = {"name": "gpu", "health": {"cloudProviderTarget": 1, "lastProbeTime": OLD}}
     stale = status() | {"data": {"status": json.dumps({"nodeGroups": [group]})}}
-    found = state_of(CPU, gpu_node(GROUP), stale, namespace_in("enforce"), budget(0, namespace="other"), stray()).found
+    found = state_of(
+        CPU, gpu_node(GROUP), stale, namespace_in("enforce"), budget(0, namespace="other"), stray()
+    ).collected
     found.live = True
     fresh, later = (hindrances(ClusterState(found, DEFAULT, PRICES, now), {})["gpu"] for now in (NOW - 24 * 3600, NOW))
     assert (fresh, "whether cluster-autoscaler manages it" in later) == ("", True)
