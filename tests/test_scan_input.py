@@ -1,6 +1,7 @@
 """Dumps, price lists and kubeconfigs as people have them, an API server under strain, and output that fails."""
 
 import codecs
+import gc
 import io
 import json
 import os
@@ -15,6 +16,7 @@ import yaml
 
 from devcluster.process import clean_environment
 from devcluster.server import ACCELGATE
+from tests import in_process
 from tests.builders import accelgate, container, owned_by, pod
 from tests.scanned import CPU, gpu_node, running
 from webhook.capacity.prices import load_prices
@@ -225,3 +227,10 @@ def test_json_and_yaml_escape_what_drives_a_terminal():
     assert (as_json + as_yaml).replace("\n", "").isprintable()
     assert json.loads(as_json)["nodes"][0]["heldBy"] == [f"Thing team/{text}"]
     assert yaml.safe_load(as_yaml)["metadata"]["annotations"] == notes
+
+
+@pytest.mark.parametrize("command", [["scan"], ["explain", "no-such-pod"]])
+def test_a_command_leaves_the_cycle_collector_on(command):
+    done = in_process.accelgate(*command, "--from", "-", stdin=as_list([gpu_node(), running()]))
+    assert done.stdout or "there is no pod no-such-pod" in done.stderr
+    assert gc.isenabled()

@@ -1,12 +1,12 @@
 """accelgate explain"""
 
-import gc
 import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from webhook.cli.common import FINDING, Context, Kubeconfig, PolicyFile, print_json, say
+from webhook.cli.memory import without_cycle_collection
 from webhook.cli.scan import Dump, Output, StartupTime, dump_name, kubectl_flags, startup_seconds
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ _COLOURS = {"yes": "green", "maybe": "yellow", "no": "red"}
 _MOST_PLACES = 12
 
 
+@without_cycle_collection()
 def explain(
     pod: Annotated[str, typer.Argument(metavar="POD", help="The pod's name.")],
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="As in kubectl.")] = None,
@@ -37,7 +38,6 @@ def explain(
 
     startup = startup_seconds(startup_time)
     namespace, name = explaining.split_name(pod, namespace)
-    gc.disable()  # as in the scan
     if dump is None:
         cluster = Cluster(kubeconfig, context)
         namespace = namespace or cluster.namespace

@@ -1,7 +1,6 @@
 """accelgate scan"""
 
 import contextlib
-import gc
 import os
 import sys
 import time
@@ -13,6 +12,7 @@ import typer
 
 from webhook.cli.billing import CaFile, GroupBy, PrometheusUrl, TokenFile, UnusedAfter, read_billing
 from webhook.cli.common import FINDING, Context, Kubeconfig, PolicyFile, PricesFile, print_json
+from webhook.cli.memory import without_cycle_collection
 from webhook.errors import InputError
 from webhook.kube.times import parse_duration
 
@@ -49,6 +49,7 @@ def kubectl_flags(kubeconfig: str | None, context: str | None) -> tuple[str, ...
     return tuple(f"{flag}={os.fsencode(value).decode(errors='replace')}" for flag, value in given.items() if value)
 
 
+@without_cycle_collection()
 def scan(
     dump: Dump = None,
     kubeconfig: Kubeconfig = None,
@@ -76,7 +77,6 @@ def scan(
     startup = startup_seconds(startup_time)
     billing = read_billing(prometheus, token_file, ca_file, unused_after, group_by)
     price_list = load_prices(prices)
-    gc.disable()  # a dump is millions of containers and no cycles, and each collection would walk those that stay
     with _progress() as show:
         if dump is None:
             cluster = Cluster(kubeconfig, context)
