@@ -18,6 +18,7 @@ from certs.dev_certs import write_certificates
 from devcluster.server import Server
 
 CONNECTIONS = 10_000
+_ANOTHER_POD, _THE_API_SERVER = "127.0.0.2", "127.0.0.1"  # where a flood comes from
 
 _REQUEST = {"uid": "u", "operation": "CREATE", "namespace": "team", "dryRun": True, "object": {"spec": SPECS["gpu"]}}
 _REVIEW = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": _REQUEST}
@@ -44,11 +45,12 @@ def _after_a_request(client: socket.socket) -> socket.socket:
     return secure
 
 
-_KINDS: dict[str, Callable[[socket.socket], socket.socket]] = {
-    "send nothing": _silent,
-    "stop in the handshake": _half_a_handshake,
-    "stop after the handshake": _TRUST_ANY.wrap_socket,
-    "stop after one request": _after_a_request,
+_KINDS: dict[str, tuple[Callable[[socket.socket], socket.socket], str]] = {
+    "send nothing": (_silent, _ANOTHER_POD),
+    "stop in the handshake": (_half_a_handshake, _ANOTHER_POD),
+    "stop after the handshake": (_TRUST_ANY.wrap_socket, _ANOTHER_POD),
+    "stop after one request": (_after_a_request, _ANOTHER_POD),
+    "stop in the handshake, from the reviews' own address": (_half_a_handshake, _THE_API_SERVER),
 }
 
 
@@ -73,7 +75,7 @@ def run(folder: Path) -> None:
     write_certificates(folder)
     tls = [f"--tls-cert={folder}/tls.crt", f"--tls-key={folder}/tls.key"]
     rows = []
-    for kind, prepare in _KINDS.items():
+    for kind, (prepare, source) in _KINDS.items():
         stop = threading.Event()
         with Server(["serve", *tls], folder / "log") as server, ThreadPoolExecutor(1) as threads:
             server.wait_until_ready()
@@ -81,7 +83,8 @@ def run(folder: Path) -> None:
             with contextlib.ExitStack() as clients:
                 clients.callback(stop.set)
                 for _ in range(CONNECTIONS):
-                    clients.enter_context(prepare(socket.create_connection((server.host, server.port), 30)))
+                    client = socket.create_connection((server.host, server.port), 30, (source, 0))
+                    clients.enter_context(prepare(client))
                 time.sleep(2)
                 stop.set()
                 times, failed = reviews.result()

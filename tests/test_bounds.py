@@ -85,10 +85,23 @@ def is_closed(client):
 def test_the_oldest_unused_connection_makes_room_first():
     connections, pairs = Connections(most=4), [socket.socketpair() for _ in range(7)]
     for number, (ours, _) in enumerate(pairs):
-        connections.add(ours)
+        connections.add(ours, "10.0.0.1")
         if number == 0:
             connections.note_request(ours)
     assert [is_closed(theirs) for _, theirs in pairs] == [False, True, True, True, False, False, False]
+
+
+def test_a_flood_from_one_address_closes_and_delays_only_its_own_connections():
+    connections = Connections(most=4)
+    (api_server, its_end), *flood = [socket.socketpair() for _ in range(7)]
+    connections.add(flood[0][0], "10.0.0.2")
+    connections.add(api_server, "10.0.0.1")
+    for ours, _ in flood[1:]:
+        connections.add(ours, "10.0.0.2")
+    assert not is_closed(its_end)
+    assert [is_closed(theirs) for _, theirs in flood] == [True, True, True, False, False, False]
+    opened = list(iter(connections.next_to_open, None))
+    assert opened == [flood[5][0], api_server, flood[4][0], flood[3][0]]
 
 
 def test_a_crowd_of_idle_connections_turns_no_caller_away(server):
