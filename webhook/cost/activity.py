@@ -1,9 +1,16 @@
-"""Which pods' devices surely did nothing, by the metrics of dcgm-exporter and neuron-monitor."""
+"""Finds the pods whose devices surely did nothing, by the metrics of dcgm-exporter and neuron-monitor.
+
+For each metric, Prometheus is asked two things about a window of time: whether a series ever showed work, and whether
+it has samples all through the window. The number of queries doesn't grow with the number of pods.
+
+A pod is called unused only if each of its devices has such series, with no work and no gap. Whatever falls short of
+that is reported as not measured, because the advice for an unused pod is to stop it.
+"""
 
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,152 +23,240 @@ from webhook.state.devices import is_stuck, is_time_shared, overcount, requested
 from webhook.state.pod import Pod
 from webhook.text import counted, listed
 
-PROMETHEUS = "Prometheus"  # the kind of the gap that its failure leaves
+PROMETHEUS = "Prometheus"  # the kind of the gap that is reported when Prometheus fails
 PATIENCE_SECONDS = 20.0  # for all the queries together
 
-_ENGINE, _GPU = "DCGM_FI_PROF_GR_ENGINE_ACTIVE", "DCGM_FI_DEV_GPU_UTIL"
-_CORE, _EXECUTIONS = "neuroncore_utilization_ratio", "execution_status_total"
+_ENGINE_ACTIVE = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
+_GPU_UTILIZATION = "DCGM_FI_DEV_GPU_UTIL"
+_ENCODER_UTILIZATION = "DCGM_FI_DEV_ENC_UTIL"
+_DECODER_UTILIZATION = "DCGM_FI_DEV_DEC_UTIL"
+_CORE_UTILIZATION = "neuroncore_utilization_ratio"
+_EXECUTIONS = "execution_status_total"
+
 _CHECKS = 120  # moments in the window at which a series must have a recent sample
 _RECENT_SECONDS = 150  # so that one missed scrape a minute apart is no gap
 
 Labels = Mapping[str, str]
 
 
-class _Exporter(NamedTuple):
-    metrics: tuple[str, ...]
-    labels: str  # that tell its series apart
-    holder: Callable[[Labels], str]  # a pod's id, or an instance's
-    device: Callable[[Labels], tuple[str, ...]]
+class Activity(NamedTuple):
+    unused: frozenset[str] = frozenset()  # the ids of the pods whose devices did nothing
+    window: float = 0  # for how many seconds
+    gap: Gap | None = None  # what was not measured, and why
 
 
-def _pod_of(labels: Labels) -> str:
-    """Prometheus renames a label that the scrape's target has too. The plain name is then the exporter's own."""
-    return "/".join(labels.get(f"exported_{name}") or labels.get(name, "") for name in ("namespace", "pod"))
+class _DeviceId(NamedTuple):
+    """What tells one GPU, MIG instance or Neuron core from the others of its holder."""
 
-
-_EXPORTERS = {
-    "nvidia": _Exporter(
-        (_ENGINE, _GPU, "DCGM_FI_DEV_ENC_UTIL", "DCGM_FI_DEV_DEC_UTIL"),
-        "namespace, pod, exported_namespace, exported_pod, UUID, gpu, GPU_I_ID",
-        _pod_of,
-        lambda labels: (labels.get("UUID", ""), labels.get("gpu", ""), labels.get("GPU_I_ID", "")),
-    ),
-    "neuron": _Exporter(
-        (_CORE, _EXECUTIONS),
-        "instance_id, neuroncore",
-        lambda labels: labels.get("instance_id", ""),
-        lambda labels: (labels.get("neuroncore", ""),),
-    ),
-}
+    number: str
+    uuid: str = ""
+    mig_instance: str = ""
 
 
 @dataclass
 class _Device:
+    """What a device's series showed in the window."""
+
     worked: bool = False
-    seen: set[str] = field(default_factory=set)  # the metrics that it has
-    whole: set[str] = field(default_factory=set)  # those of them that have no gap
+    metrics: set[str] = field(default_factory=set)
+    gapless_metrics: set[str] = field(default_factory=set)
 
 
-_Devices = dict[tuple[str, ...], _Device]
+_Devices = dict[_DeviceId, _Device]
 
 
-class Activity(NamedTuple):
-    unused: frozenset[str] = frozenset()  # pods' ids
-    window: float = 0
-    gap: Gap | None = None  # what was not measured, and why
+class _Exporter(NamedTuple):
+    """How to read the series of one exporter."""
+
+    metrics: tuple[str, ...]
+    labels: str  # the labels that tell its series apart, as PromQL lists them
+    # Returns whose device a series is about, which is a pod's id or an EC2 instance's, and which device.
+    identify: Callable[[Labels], tuple[str, _DeviceId]]
+
+
+def _identify_gpu(labels: Labels) -> tuple[str, _DeviceId]:
+    # If the scrape's target has a label of the same name, Prometheus puts "exported_" before the series' own.
+    namespace = labels.get("exported_namespace") or labels.get("namespace", "")
+    name = labels.get("exported_pod") or labels.get("pod", "")
+    gpu = _DeviceId(number=labels.get("gpu", ""), uuid=labels.get("UUID", ""), mig_instance=labels.get("GPU_I_ID", ""))
+    return f"{namespace}/{name}", gpu
+
+
+def _identify_neuron_core(labels: Labels) -> tuple[str, _DeviceId]:
+    return labels.get("instance_id", ""), _DeviceId(number=labels.get("neuroncore", ""))
+
+
+# By the name of the accelerator.
+_EXPORTERS = {
+    "nvidia": _Exporter(
+        metrics=(_ENGINE_ACTIVE, _GPU_UTILIZATION, _ENCODER_UTILIZATION, _DECODER_UTILIZATION),
+        labels="namespace, pod, exported_namespace, exported_pod, UUID, gpu, GPU_I_ID",
+        identify=_identify_gpu,
+    ),
+    "neuron": _Exporter(
+        metrics=(_CORE_UTILIZATION, _EXECUTIONS),
+        labels="instance_id, neuroncore",
+        identify=_identify_neuron_core,
+    ),
+}
 
 
 def measure(prometheus: Prometheus, window: float, state: ClusterState) -> Activity:
-    """It makes two queries for each metric, however many pods there are."""
-    # A younger pod's name may have been another's, as in a StatefulSet.
-    old_enough = [
-        (pod, each)
-        for each in state.accelerator_nodes.values()
-        for pod in each.users
-        if state.now - (pod.started_at or state.now) >= window and not is_stuck(pod, state)
-    ]
-    names, deadline = {each.accelerator.name for _, each in old_enough}, time.monotonic() + PATIENCE_SECONDS
+    """Return which pods left their devices unused for the last `window` seconds.
+
+    If Prometheus fails, no pod is unused, and the result's gap says why.
+    """
+    candidates = _pods_to_measure(window, state)
+    accelerators = {node.accelerator.name for _, node in candidates}
+
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    holders_by_accelerator = {}
     try:
-        read = {
-            name: _read(prometheus, exporter, window, state.now, deadline)
-            for name, exporter in _EXPORTERS.items()
-            if name in names
-        }
+        for name, exporter in _EXPORTERS.items():
+            if name in accelerators:
+                holders_by_accelerator[name] = _query_devices(prometheus, exporter, window, state.now, deadline)
     except Unanswered as error:
-        note = f"device activity is not measured, as Prometheus at {prometheus.url} failed: {error}"
-        return Activity(gap=Gap(PROMETHEUS, error.forbidden, note))
-    worked = {pod: _worked(pod, each, read.get(each.accelerator.name, {})) for pod, each in old_enough}
-    unused = frozenset(pod.id for pod, answer in worked.items() if answer is False)
-    unmeasured = [pod.id for pod, answer in worked.items() if answer is None]
-    if not unmeasured:
-        return Activity(unused, window)
-    why = "a device is shared or claimed through DRA, or its series are missing or have gaps"
-    if not any(read.values()):
+        message = f"device activity is not measured, as Prometheus at {prometheus.url} failed: {error}"
+        return Activity(gap=Gap(kind=PROMETHEUS, forbidden=error.forbidden, message=message))
+
+    unused, unmeasured = [], []
+    for pod, node in candidates:
+        devices = _devices_of(pod, node, holders_by_accelerator.get(node.accelerator.name, {}))
+        if any(device.worked for device in devices.values()):
+            continue
+        if _is_fully_measured(pod, node, devices):
+            unused.append(pod.id)
+        else:
+            unmeasured.append(pod.id)
+
+    gap = None
+    if unmeasured:
+        gap = _unmeasured_gap(unmeasured, prometheus, has_series=any(holders_by_accelerator.values()))
+    return Activity(unused=frozenset(unused), window=window, gap=gap)
+
+
+def _pods_to_measure(window: float, state: ClusterState) -> list[tuple[Pod, AcceleratorNode]]:
+    """Return the pods that have had devices all through the window and aren't stuck, each with its node.
+
+    Series name a pod only by its name. That of a younger pod may have been another's, as in a StatefulSet.
+    """
+    found = []
+    for node in state.accelerator_nodes.values():
+        for pod in node.users:
+            age = state.now - pod.started_at if pod.started_at else 0
+            if age >= window and not is_stuck(pod, state):
+                found.append((pod, node))
+    return found
+
+
+def _unmeasured_gap(pod_ids: list[str], prometheus: Prometheus, has_series: bool) -> Gap:
+    if has_series:
+        why = "a device is shared or claimed through DRA, or its series are missing or have gaps"
+    else:
         why = f"Prometheus at {prometheus.url} has no series of dcgm-exporter or neuron-monitor for them"
-    note = f"device activity is not measured for {counted(len(unmeasured), 'pod')} ({listed(unmeasured, 3)}): {why}"
-    return Activity(unused, window, Gap("DeviceActivity", False, note))
+    message = f"device activity is not measured for {counted(len(pod_ids), 'pod')} ({listed(pod_ids, 3)}): {why}"
+    return Gap(kind="DeviceActivity", forbidden=False, message=message)
 
 
-def _read(
+# Asking Prometheus
+
+
+def _query_devices(
     prometheus: Prometheus, exporter: _Exporter, window: float, now: float, deadline: float
 ) -> dict[str, _Devices]:
+    """Return what the exporter's series show of each device, by the pod or instance that holds it."""
     holders: dict[str, _Devices] = defaultdict(lambda: defaultdict(_Device))
-
-    def answers(expression: str) -> Iterator[tuple[_Device, float]]:
-        for labels, value in prometheus.query(f"max by ({exporter.labels}) ({expression})", now, deadline):
-            yield holders[exporter.holder(labels)][exporter.device(labels)], value
-
+    seconds = math.ceil(window)
     for metric in exporter.metrics:
-        for device, peak in answers(_peak(metric, math.ceil(window))):
-            device.seen.add(metric)
-            device.worked |= peak != 0
-        for device, covered in answers(_coverage(metric, math.ceil(window))):
-            if covered >= 1:
-                device.whole.add(metric)
+        peaks = f"max by ({exporter.labels}) ({_peak_query(metric, seconds)})"
+        for labels, peak in prometheus.query(peaks, now, deadline):
+            holder, device_id = exporter.identify(labels)
+            device = holders[holder][device_id]
+            device.metrics.add(metric)
+            if peak != 0:
+                device.worked = True
+
+        coverages = f"max by ({exporter.labels}) ({_coverage_query(metric, seconds)})"
+        for labels, coverage in prometheus.query(coverages, now, deadline):
+            holder, device_id = exporter.identify(labels)
+            device = holders[holder][device_id]
+            if coverage >= 1:
+                device.gapless_metrics.add(metric)
     return holders
 
 
-def _peak(metric: str, window: int) -> str:
-    """0 for a series that shows no work."""
+def _peak_query(metric: str, window: int) -> str:
+    """Return PromQL that gives 0 for a series that shows no work in the window."""
     highest = f"max_over_time({metric}[{window}s])"
     if metric != _EXECUTIONS:
         return highest
-    # A counter shows work when it changes, and when it begins above 0.
+    # A counter shows work when it changes, and when it first appears with a value above 0.
     return f"({highest} unless {metric} offset {window}s) or changes({metric}[{window}s])"
 
 
-def _coverage(metric: str, window: int) -> str:
-    """1 or more for a series that has samples all through the window."""
+def _coverage_query(metric: str, window: int) -> str:
+    """Return PromQL that gives 1 or more for a series that has samples all through the window.
+
+    It steps through the window, counts the steps that have a recent sample, and divides by the number of steps.
+    """
     step = math.ceil(window / _CHECKS)
     recent = max(step, min(_RECENT_SECONDS, window // 4))
     return f"count_over_time(count_over_time({metric}[{recent}s])[{window}s:{step}s]) / {window // step}"
 
 
-def _worked(pod: Pod, each: AcceleratorNode, holders: Mapping[str, _Devices]) -> bool | None:
-    """None if it wasn't measured. Neuron's series name no pod, so there the whole node answers for each."""
-    is_neuron = each.accelerator.name == "neuron"
-    holder = each.node.instance_id if is_neuron else pod.id
-    devices = holders.get(holder, {}) if holder else {}
-    if any(device.worked for device in devices.values()):
-        return True
-    has_gaps = any(device.seen != device.whole for device in devices.values())
-    is_whole = _covers_the_cores(each, devices) if is_neuron else _covers_the_gpus(pod, each, devices)
-    return False if is_whole and not has_gaps else None
+# Judging a pod
 
 
-def _covers_the_cores(each: AcceleratorNode, devices: _Devices) -> bool:
-    """A core has a series only while a runtime is attached to it."""
-    asked = [sum(requested_devices(pod, each).values()) for pod in each.users]
-    return all(asked) and sum(_CORE in device.seen for device in devices.values()) >= sum(asked)
+def _devices_of(pod: Pod, node: AcceleratorNode, holders: Mapping[str, _Devices]) -> _Devices:
+    """Return the devices whose series speak for the pod. Neuron's series name no pod, so there all the node's do."""
+    if node.accelerator.name != "neuron":
+        return holders.get(pod.id, {})
+    if not node.node.instance_id:
+        return {}
+    return holders.get(node.node.instance_id, {})
 
 
-def _covers_the_gpus(pod: Pod, each: AcceleratorNode, devices: _Devices) -> bool:
-    asked = requested_devices(pod, each)
-    if not asked or any(name != each.accelerator.resource and not name.startswith(MIG_PREFIX) for name in asked):
+def _is_fully_measured(pod: Pod, node: AcceleratorNode, devices: _Devices) -> bool:
+    """Return whether these series would have shown any work that the pod did."""
+    has_gaps = any(device.metrics != device.gapless_metrics for device in devices.values())
+    if has_gaps:
         return False
-    is_mig = any(mig_instance for *_, mig_instance in devices) or each.accelerator.resource not in asked
-    # Under MIG the GPU's utilisation reads 0, whatever it does.
-    telling = {_ENGINE} if is_mig else {_ENGINE, _GPU}
-    has_each = len(devices) == sum(asked.values()) and all(telling & device.seen for device in devices.values())
+    if node.accelerator.name == "neuron":
+        return _covers_all_cores(node, devices)
+    return _covers_all_gpus(pod, node, devices)
+
+
+def _covers_all_cores(node: AcceleratorNode, devices: _Devices) -> bool:
+    """Return whether there is a core's series for each device or core that the node's pods request.
+
+    A core has a series only while a runtime is attached to it.
+    """
+    requested = [sum(requested_devices(pod, node).values()) for pod in node.users]
+    if not all(requested):  # a DRA claim doesn't show how many series to expect
+        return False
+    measured_cores = [device for device in devices.values() if _CORE_UTILIZATION in device.metrics]
+    return len(measured_cores) >= sum(requested)
+
+
+def _covers_all_gpus(pod: Pod, node: AcceleratorNode, devices: _Devices) -> bool:
+    """Return whether the pod has its GPUs or MIG instances to itself, and each has a series that would show work."""
+    whole_gpu = node.accelerator.resource
+    requested = requested_devices(pod, node)
+    if not requested:
+        return False
+    if not all(name == whole_gpu or name.startswith(MIG_PREFIX) for name in requested):
+        return False
+    if len(devices) != sum(requested.values()):
+        return False
+
     # With time-slicing or MPS, one of a GPU's pods gets its series, and the others get none.
-    return has_each and not is_time_shared(each) and (is_mig or overcount(each) == 1)
+    if is_time_shared(node):
+        return False
+    # A node that advertises more GPUs than it has shares them too, unless they are MIG instances.
+    is_mig = whole_gpu not in requested or any(device_id.mig_instance for device_id in devices)
+    if not is_mig and overcount(node) != 1:
+        return False
+
+    # Under MIG the GPU's utilisation reads 0, whatever it does.
+    reliable_metrics = {_ENGINE_ACTIVE} if is_mig else {_ENGINE_ACTIVE, _GPU_UTILIZATION}
+    return all(device.metrics & reliable_metrics for device in devices.values())

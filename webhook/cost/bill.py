@@ -1,6 +1,10 @@
-"""Splits a node's cost into causes and owners, which add up to the whole."""
+"""Splits each node's price into charges, which say what the money goes on and who pays.
 
-from collections import defaultdict
+A busy node is paid for by the pods that have its devices, and a held node by those that hold it. Nobody pays for a node
+that is free to go, or whose state isn't known. A node's charges always add up to its price.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
@@ -11,44 +15,81 @@ from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import device_share, is_stuck, largest_share
 from webhook.state.pod import Pod
 
-NOBODY = ""
-
 _ROUNDING = 1e-9
 
 
 class CostCause(StrEnum):
-    REQUESTED = "requested"
-    UNUSED = "unused"
-    STUCK = "stuck"
-    UNALLOCATED = "unallocated"
-    HELD = "held"
-    WAITING = "waiting"
-    UNKNOWN = "unknown"
+    REQUESTED = "requested"  # devices that a pod has, and that aren't known to be wasted
+    UNUSED = "unused"  # devices that a pod has, and that show no activity
+    STUCK = "stuck"  # devices of a pod that crash-loops or is stalled
+    UNALLOCATED = "unallocated"  # a busy node's devices that no pod has
+    HELD = "held"  # an idle node that the autoscaler can't remove
+    WAITING = "waiting"  # an idle node that it will remove
+    UNKNOWN = "unknown"  # an idle node that it may or may not remove
 
 
 class Charge(NamedTuple):
     cause: CostCause
-    namespace: str
+    namespace: str  # empty if nobody pays, as is the owner
     owner: str
     hourly_cost: float
 
 
-# A cause, the pod that pays for it if any does, and its part of the node.
-_Part = tuple[CostCause, Pod | None, float]
+class _Payer(NamedTuple):
+    namespace: str
+    owner: str
+
+
+_NOBODY = _Payer(namespace="", owner="")
+
+
+class _Part(NamedTuple):
+    """A fraction of one node."""
+
+    cause: CostCause
+    payer: _Payer
+    share: float
 
 
 def charges(judged: Judged, state: ClusterState, unused: Collection[str], group_by: str) -> list[Charge]:
-    """`unused` has the ids of the pods whose devices show no activity. A node with no price has no charges."""
-    if (price := judged.each.hourly_cost) is None:
+    """Return one charge for each cause and payer on the node, or none if the node has no price.
+
+    `unused` has the ids of the pods whose devices show no activity. `group_by` is the key of the label that names a
+    pod's owner, or empty to take its namespace.
+    """
+    node = judged.each
+    if node.hourly_cost is None:
         return []
-    costs: dict[tuple[CostCause, str, str], float] = defaultdict(float)
-    for cause, pod, share in _parts(judged, state, unused, group_by):
-        namespace, owner = (pod.namespace, _owner(pod, state, group_by)) if pod else (NOBODY, NOBODY)
-        costs[cause, namespace, owner] += share * price
-    return [Charge(*key, cost) for key, cost in costs.items()]
+
+    parts: Iterable[_Part]
+    match judged.state:
+        case NodeState.BUSY:
+            parts = _busy_parts(node, state, unused, group_by)
+        case NodeState.HELD:
+            parts = _held_parts(judged, state, group_by)
+        case NodeState.FREE:
+            parts = [_Part(CostCause.WAITING, _NOBODY, 1)]
+        case NodeState.UNKNOWN:
+            parts = [_Part(CostCause.UNKNOWN, _NOBODY, 1)]
+
+    costs: dict[tuple[CostCause, _Payer], float] = defaultdict(float)
+    for part in parts:
+        costs[part.cause, part.payer] += part.share * node.hourly_cost
+    return [Charge(cause, payer.namespace, payer.owner, cost) for (cause, payer), cost in costs.items()]
+
+
+def split_held_cost(cost: float, holders_namespaces: Iterable[str]) -> dict[str, float]:
+    """Return what one holder of a held node pays, by the holder's namespace.
+
+    The cost is split evenly between the namespaces, and a namespace's part evenly between its holders. Name a namespace
+    once for each of its holders: with a cost of 12 and ["a", "a", "b"], a holder in a pays 3, and the one in b pays 6.
+    """
+    holder_counts = Counter(holders_namespaces)
+    return {namespace: cost / len(holder_counts) / count for namespace, count in holder_counts.items()}
 
 
 def by_cause(charged: Iterable[Charge]) -> dict[CostCause, float]:
+    """Return the total of each cause that costs something, in the order of `CostCause`."""
     costs = dict.fromkeys(CostCause, 0.0)
     for charge in charged:
         costs[charge.cause] += charge.hourly_cost
@@ -56,57 +97,76 @@ def by_cause(charged: Iterable[Charge]) -> dict[CostCause, float]:
 
 
 def by_owner(charged: Iterable[Charge]) -> dict[str, dict[CostCause, float]]:
-    """The dearest first."""
-    owned: dict[str, list[Charge]] = defaultdict(list)
+    """Return each owner's totals by cause. The owner who pays most comes first."""
+    charges_by_owner: dict[str, list[Charge]] = defaultdict(list)
     for charge in charged:
-        owned[charge.owner].append(charge)
-    costs = [(owner, by_cause(own)) for owner, own in owned.items()]
-    return dict(sorted(costs, key=lambda item: (-sum(item[1].values()), item[0])))
+        charges_by_owner[charge.owner].append(charge)
+
+    costs = {owner: by_cause(owned) for owner, owned in charges_by_owner.items()}
+    owners = sorted(costs, key=lambda owner: (-sum(costs[owner].values()), owner))
+    return {owner: costs[owner] for owner in owners}
 
 
-def _owner(pod: Pod, state: ClusterState, group_by: str) -> str:
-    if not group_by:
-        return pod.namespace
-    labels = pod.metadata.get("labels") or {}
-    return labels.get(group_by) or state.labels_of(pod.namespace).get(group_by) or pod.namespace
+def _payer(pod: Pod, state: ClusterState, group_by: str) -> _Payer:
+    """Return who pays for the pod. The owner is named by its label, its namespace's label, or else its namespace."""
+    namespace = pod.namespace
+    if group_by:
+        for labels in (pod.labels, state.labels_of(namespace)):
+            if owner := labels.get(group_by):
+                return _Payer(namespace, owner)
+    return _Payer(namespace, owner=namespace)
 
 
-def _parts(judged: Judged, state: ClusterState, unused: Collection[str], group_by: str) -> Iterator[_Part]:
-    match judged.state:
-        case NodeState.BUSY:
-            yield from _of_a_busy_node(judged.each, state, unused)
-        case NodeState.HELD:
-            yield from _of_a_held_node(judged, state, group_by)
-        case NodeState.FREE:
-            yield CostCause.WAITING, None, 1
-        case NodeState.UNKNOWN:
-            yield CostCause.UNKNOWN, None, 1
+def _held_parts(judged: Judged, state: ClusterState, group_by: str) -> list[_Part]:
+    """Split a held node between the owners of the pods that hold it. Nobody pays if only settings hold it."""
+    holding_pods = [blocker.pod for blocker in judged.outlook.blockers if blocker.pod]
+    if not holding_pods:
+        return [_Part(CostCause.HELD, _NOBODY, 1)]
+
+    payers = dict.fromkeys(_payer(pod, state, group_by) for pod in holding_pods)  # each one once, in order
+    shares = split_held_cost(1, [payer.namespace for payer in payers])
+    return [_Part(CostCause.HELD, payer, shares[payer.namespace]) for payer in payers]
 
 
-def _of_a_held_node(judged: Judged, state: ClusterState, group_by: str) -> Iterator[_Part]:
-    """Evenly between the namespaces that hold it, and between the owners in each."""
-    holders: dict[str, dict[str, Pod]] = defaultdict(dict)
-    for pod in filter(None, (blocker.pod for blocker in judged.outlook.blockers)):
-        holders[pod.namespace][_owner(pod, state, group_by)] = pod
-    if not holders:
-        yield CostCause.HELD, None, 1
-    for by_owner in holders.values():
-        yield from ((CostCause.HELD, pod, 1 / len(holders) / len(by_owner)) for pod in by_owner.values())
-
-
-def _of_a_busy_node(each: AcceleratorNode, state: ClusterState, unused: Collection[str]) -> Iterator[_Part]:
-    shares = _shares(each, state)
-    taken = sum(shares.values())
+def _busy_parts(node: AcceleratorNode, state: ClusterState, unused: Collection[str], group_by: str) -> Iterator[_Part]:
+    """Split a busy node between its pods. Each pays for its own devices, and in proportion for the unallocated ones."""
+    shares = _device_shares(node, state)
+    allocated = sum(shares.values())
     for pod, share in shares.items():
-        cause = CostCause.UNUSED if pod.id in unused else CostCause.REQUESTED
-        yield CostCause.STUCK if is_stuck(pod, state) else cause, pod, share / max(1, taken)
-        if taken < 1 - _ROUNDING:
-            yield CostCause.UNALLOCATED, pod, (1 - taken) * share / taken
+        payer = _payer(pod, state, group_by)
+        # Shares that add up to more than the node are scaled down.
+        yield _Part(_device_cause(pod, state, unused), payer, share / max(1, allocated))
+        if allocated < 1 - _ROUNDING:
+            yield _Part(CostCause.UNALLOCATED, payer, (1 - allocated) * share / allocated)
 
 
-def _shares(each: AcceleratorNode, state: ClusterState) -> dict[Pod, float]:
-    """A pod whose share isn't known gets the most that it could have, so no device is called unallocated on a guess."""
-    known = {pod: share for pod in each.users if (share := device_share(pod, each)) is not None}
-    largest = {pod: largest_share(pod, each, state.snapshot) for pod in each.users if pod not in known}
-    left = max(0, 1 - sum(known.values()))
-    return known | {pod: share * min(1, left / sum(largest.values())) for pod, share in largest.items()}
+def _device_cause(pod: Pod, state: ClusterState, unused: Collection[str]) -> CostCause:
+    """Return the cause under which the pod's own devices are charged."""
+    if is_stuck(pod, state):
+        return CostCause.STUCK
+    if pod.id in unused:
+        return CostCause.UNUSED
+    return CostCause.REQUESTED
+
+
+def _device_shares(node: AcceleratorNode, state: ClusterState) -> dict[Pod, float]:
+    """Return each pod's fraction of the node's devices.
+
+    A DRA claim or a fractional GPU doesn't show its size. Such a pod gets its upper bound,
+    so that the bill never calls a device unallocated on a guess.
+    """
+    shares, upper_bounds = {}, {}
+    for pod in node.users:
+        share = device_share(pod, node)
+        if share is None:
+            upper_bounds[pod] = largest_share(pod, node, state.snapshot)
+        else:
+            shares[pod] = share
+
+    if upper_bounds:
+        # Together, they can't have more than the other pods leave.
+        remaining = max(0, 1 - sum(shares.values()))
+        scale = min(1, remaining / sum(upper_bounds.values()))
+        for pod, bound in upper_bounds.items():
+            shares[pod] = bound * scale
+    return shares

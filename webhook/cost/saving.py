@@ -1,4 +1,4 @@
-"""A change that would lower the bill."""
+"""A change that would lower the bill. Both `savings.py` and `repack.py` find such changes."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,9 @@ from webhook.state.workload import Workload
 
 
 class Saving(NamedTuple):
-    code: str
-    nodes: list[str]  # that would go or shrink
-    workloads: list[Workload]
+    code: str  # which kind of saving it is, such as "unused-device"
+    nodes: list[str]  # the nodes that would be removed, or replaced by cheaper ones
+    workloads: list[Workload]  # the workloads that would have to stop or move
     hourly_saving: float
     message: str
     fix: Fix

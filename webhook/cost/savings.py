@@ -1,5 +1,11 @@
-"""What could be saved, and how. A saving counts only nodes that would go or shrink, and no node is in two."""
+"""What could be saved, and how.
 
+There are three ways: to shorten a NodePool's consolidation delay, to stop workloads that leave their devices unused,
+and to repack pods onto fewer or cheaper nodes (see `repack.py`). A saving is the price of the nodes that would surely
+be removed, less that of their replacements. No node counts in two savings, so they can be added up.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,7 +13,7 @@ from webhook.capacity.prices import rate
 from webhook.cost.activity import Activity
 from webhook.cost.repack import repacks
 from webhook.cost.saving import Saving
-from webhook.fixes import Fix, advice, stop
+from webhook.fixes import Fix, Step, advice, stop
 from webhook.kube.times import parse_duration, written_duration
 from webhook.scaledown.karpenter import shorten_delay
 from webhook.scaledown.verdicts import Departures, Judged, NodeState
@@ -25,96 +31,194 @@ class Unused(NamedTuple):
     """A workload that has pods whose devices show no activity."""
 
     workload: Workload
-    node: str  # of one such pod
-    pod: str
-    can_be_stopped: bool  # none of its other pods works
+    node: str  # the node of `pod`
+    pod: str  # the id of the first such pod
+    can_be_stopped: bool  # all its pods that have devices leave them unused, and it is no DaemonSet
     message: str
     fix: Fix
 
 
-def unused_workloads(activity: Activity, state: ClusterState) -> list[Unused]:
-    users: dict[Workload, list[tuple[Pod, AcceleratorNode]]] = {}
-    for each in state.accelerator_nodes.values() if activity.unused else ():
-        for pod in each.users:
-            users.setdefault(pod.workload, []).append((pod, each))
-    found = []
-    for workload, pods in users.items():
-        if not (quiet := [(pod, each) for pod, each in pods if pod.id in activity.unused]):
+def find_savings(judged_nodes: list[Judged], unused: list[Unused], state: ClusterState) -> list[Saving]:
+    """Return all the savings, the largest first."""
+    # They share one simulation, so that no two of them count on the same room.
+    departures = Departures(state, judged_nodes)
+    savings = list(_shorter_delay_savings(judged_nodes, state, departures))
+    savings += _unused_device_savings(unused, state, departures)
+
+    already_counted = {name for saving in savings for name in saving.nodes}
+    savings += repacks(state, departures, already_counted)
+
+    savings.sort(key=lambda saving: (-saving.hourly_saving, saving.code, saving.nodes, saving.workloads))
+    return [_with_spot_note(saving, state) for saving in savings]
+
+
+def _is_paid_by_the_hour(node: AcceleratorNode) -> bool:
+    """Return whether removing the node would save a known amount."""
+    return bool(node.hourly_cost) and not node.is_prepaid
+
+
+def _hourly_cost(nodes: list[AcceleratorNode]) -> float:
+    return sum(node.hourly_cost or 0 for node in nodes)
+
+
+def _with_spot_note(saving: Saving, state: ClusterState) -> Saving:
+    """Return the saving, with a warning in its message if it counts spot nodes."""
+    spot_nodes = [name for name in saving.nodes if state.accelerator_nodes[name].is_spot]
+    if not spot_nodes:
+        return saving
+    note = f"That counts {counted(len(spot_nodes), 'spot node')} at the listed price, and spot often costs less"
+    return saving._replace(message=f"{saving.message}. {note}")
+
+
+# Long consolidation delays
+
+
+def _shorter_delay_savings(judged_nodes: list[Judged], state: ClusterState, departures: Departures) -> Iterator[Saving]:
+    """Yield a saving for each NodePool whose empty nodes are waiting out a long `consolidateAfter`.
+
+    This covers only Karpenter. cluster-autoscaler's delay is one of its flags, which the scan can't see.
+    """
+    waiting: dict[str, list[AcceleratorNode]] = defaultdict(list)
+    for judged in judged_nodes:
+        node = judged.each
+        if node.nodepool and _is_paid_by_the_hour(node) and _is_waiting_out_delay(judged, departures):
+            waiting[node.nodepool].append(node)
+
+    for name, nodes in waiting.items():
+        nodepool = state.nodepools[name]
+        delay = parse_duration(str(nodepool.disruption.get("consolidateAfter")))
+        if delay is None or delay <= _LONG_DELAY_SECONDS:
             continue
-        (pod, each), costs = quiet[0], [device_cost(pod, each) for pod, each in quiet]
-        which = "" if len(pods) == 1 else f" in {len(quiet)} of its {len(pods)} pods"
-        cost = "" if None in costs else f", at {rate(sum(filter(None, costs)))}"
-        message = f"{workload} has left its devices unused for {written_duration(activity.window)}{which}{cost}"
-        can_be_stopped = len(quiet) == len(pods) and not pod.from_daemonset
-        fix = stop(pod) if can_be_stopped else advice("See whether fewer pods would do, or why these get no work.")
-        found.append(Unused(workload, each.name, pod.id, can_be_stopped, message, fix))
+        message = (
+            f"NodePool {name} keeps a node for {written_duration(delay)} after its last pod, and has "
+            f"{counted(len(nodes), 'empty node')} now. The saving lasts for as long as they would have waited"
+        )
+        yield Saving(
+            code="shorter-delay",
+            nodes=[node.name for node in nodes],
+            workloads=[],
+            hourly_saving=_hourly_cost(nodes),
+            message=message,
+            fix=shorten_delay(nodepool),
+        )
+
+
+def _is_waiting_out_delay(judged: Judged, departures: Departures) -> bool:
+    """Return whether only the consolidation delay keeps the node up.
+
+    The delay doesn't run on a node that is starting or on its way out, or whose last pod is still terminating.
+    """
+    node = judged.each
+    if judged.state is not NodeState.FREE or judged.outlook.to_move:
+        return False
+    if not all(pod.status.has_ended for pod in node.past_pods):
+        return False
+    if not node.node.takes_pods or not is_initialized(node.node):
+        return False
+    return departures.could_go(node)
+
+
+# Unused devices
+
+
+def unused_workloads(activity: Activity, state: ClusterState) -> list[Unused]:
+    """Return the workloads that have at least one pod whose devices show no activity."""
+    if not activity.unused:
+        return []
+
+    pods_by_workload: dict[Workload, list[Pod]] = defaultdict(list)
+    for node in state.accelerator_nodes.values():
+        for pod in node.users:
+            pods_by_workload[pod.workload].append(pod)
+
+    found = []
+    for pods in pods_by_workload.values():
+        unused_pods = [pod for pod in pods if pod.id in activity.unused]
+        if unused_pods:
+            found.append(_unused_workload(unused_pods, len(pods), activity.window, state))
     return found
 
 
-def find_savings(judged: list[Judged], unused: list[Unused], state: ClusterState) -> list[Saving]:
-    """The largest first."""
-    departures = Departures(state, judged)
-    savings = [*_shorter_delays(judged, state, departures), *_of_unused_devices(unused, state, departures)]
-    savings += repacks(state, departures, {name for saving in savings for name in saving.nodes})
-    savings.sort(key=lambda it: (-it.hourly_saving, it.code, it.nodes, it.workloads))
-    return [_with_spot_noted(saving, state) for saving in savings]
+def _unused_workload(unused_pods: list[Pod], pod_count: int, window: float, state: ClusterState) -> Unused:
+    """Describe a workload that has `pod_count` pods with devices, of which some leave them unused."""
+    first = unused_pods[0]
+    can_be_stopped = len(unused_pods) == pod_count and not first.from_daemonset
+    costs = [device_cost(pod, state.accelerator_nodes[pod.node_name]) for pod in unused_pods]
+    known_costs = [cost for cost in costs if cost is not None]
+
+    message = f"{first.workload} has left its devices unused for {written_duration(window)}"
+    if pod_count > 1:
+        message += f" in {len(unused_pods)} of its {pod_count} pods"
+    if len(known_costs) == len(costs):
+        message += f", at {rate(sum(known_costs))}"
+
+    return Unused(
+        workload=first.workload,
+        node=first.node_name,
+        pod=first.id,
+        can_be_stopped=can_be_stopped,
+        message=message,
+        fix=stop(first) if can_be_stopped else advice("See whether fewer pods would do, or why these get no work."),
+    )
 
 
-def _is_paid_by_the_hour(each: AcceleratorNode) -> bool:
-    return bool(each.hourly_cost) and not each.is_prepaid
+def _unused_device_savings(unused: list[Unused], state: ClusterState, departures: Departures) -> Iterator[Saving]:
+    """Yield the savings from stopping the workloads that leave their devices unused.
+
+    Workloads that share a node save it only together, so they get one saving. A workload that frees no node gets a
+    saving of 0, because others could still have its devices.
+    """
+    stoppable = {entry.workload: entry for entry in unused if entry.can_be_stopped}
+    in_a_saving: set[Workload] = set()
+    for workloads, nodes in _nodes_freed_by_stopping(set(stoppable), state, departures).items():
+        in_a_saving.update(workloads)
+        yield _saving_from_stopping([stoppable[workload] for workload in workloads], nodes)
+
+    for entry in unused:
+        if entry.workload in in_a_saving:
+            continue
+        yield Saving(
+            code="unused-device",
+            nodes=[],
+            workloads=[entry.workload],
+            hourly_saving=0,
+            message=f"{entry.message}. Others could have them, though no node that is paid by the hour is sure to go",
+            fix=entry.fix,
+        )
 
 
-def _cost(nodes: list[AcceleratorNode]) -> float:
-    return sum(each.hourly_cost or 0 for each in nodes)
+def _nodes_freed_by_stopping(
+    stoppable: set[Workload], state: ClusterState, departures: Departures
+) -> dict[tuple[Workload, ...], list[AcceleratorNode]]:
+    """Return the nodes that would go if these workloads stopped, grouped by the workloads that use each."""
+    if not stoppable:
+        return {}
+
+    freed = defaultdict(list)
+    for node in state.accelerator_nodes.values():
+        if not node.busy or not _is_paid_by_the_hour(node):
+            continue
+        workloads = {pod.workload for pod in node.users}
+        if not workloads.issubset(stoppable):
+            continue
+        # This is asked last, because a yes also removes the node in the simulation.
+        if departures.goes(node.without(node.users)):
+            freed[tuple(sorted(workloads))].append(node)
+    return freed
 
 
-def _with_spot_noted(saving: Saving, state: ClusterState) -> Saving:
-    if spot := [name for name in saving.nodes if state.accelerator_nodes[name].is_spot]:
-        note = f". That counts {counted(len(spot), 'spot node')} at the listed price, and spot often costs less"
-        return saving._replace(message=saving.message + note)
-    return saving
-
-
-def _waits_out_its_delay(judged: Judged, departures: Departures) -> bool:
-    """The delay doesn't run on a node that is starting or on its way out, or whose last pod is still ending."""
-    each = judged.each
-    is_empty = not judged.outlook.to_move and all(pod.status.has_ended for pod in each.past_pods)
-    is_settled = each.node.takes_pods and is_initialized(each.node)
-    return judged.state is NodeState.FREE and is_empty and is_settled and departures.could_go(each)
-
-
-def _shorter_delays(judged: list[Judged], state: ClusterState, departures: Departures) -> Iterator[Saving]:
-    """cluster-autoscaler's delay is a flag of its own, which the scan can't see."""
-    waiting: dict[str, list[AcceleratorNode]] = {}
-    for it in judged:
-        if it.each.nodepool and _is_paid_by_the_hour(it.each) and _waits_out_its_delay(it, departures):
-            waiting.setdefault(it.each.nodepool, []).append(it.each)
-    for name, nodes in waiting.items():
-        nodepool = state.nodepools[name]
-        if (delay := parse_duration(str(nodepool.disruption.get("consolidateAfter"))) or 0) > _LONG_DELAY_SECONDS:
-            message = (
-                f"NodePool {name} keeps a node for {written_duration(delay)} after its last pod, and has "
-                f"{counted(len(nodes), 'empty node')} now. The saving lasts for as long as they would have waited"
-            )
-            yield Saving("shorter-delay", [it.name for it in nodes], [], _cost(nodes), message, shorten_delay(nodepool))
-
-
-def _of_unused_devices(unused: list[Unused], state: ClusterState, departures: Departures) -> Iterator[Saving]:
-    """Workloads that share a node save it only together. One that frees no node is named too, and saves nothing."""
-    stoppable = {it.workload: it for it in unused if it.can_be_stopped}
-    freed: dict[tuple[Workload, ...], list[AcceleratorNode]] = {}
-    for each in state.accelerator_nodes.values() if stoppable else ():
-        workloads = tuple(sorted({pod.workload for pod in each.users}))
-        is_unused = each.busy and stoppable.keys() >= set(workloads)
-        if is_unused and _is_paid_by_the_hour(each) and departures.goes(each.without(each.users)):
-            freed.setdefault(workloads, []).append(each)
-    for workloads, nodes in freed.items():
-        names, together = [each.name for each in nodes], [stoppable[workload] for workload in workloads]
-        message = f"{'. '.join(it.message for it in together)}. That keeps {listed(names, 3)} up"
-        fix = tuple(step for it in together for step in it.fix)
-        yield Saving("unused-device", names, list(workloads), _cost(nodes), message, fix)
-    told = {workload for workloads in freed for workload in workloads}
-    for it in unused:
-        if it.workload not in told:
-            message = f"{it.message}. Others could have them, though no node that is paid by the hour is sure to go"
-            yield Saving("unused-device", [], [it.workload], 0, message, it.fix)
+def _saving_from_stopping(unused: list[Unused], freed_nodes: list[AcceleratorNode]) -> Saving:
+    names = [node.name for node in freed_nodes]
+    sentences = [entry.message for entry in unused]
+    sentences.append(f"That keeps {listed(names, 3)} up")
+    steps: list[Step] = []
+    for entry in unused:
+        steps += entry.fix
+    return Saving(
+        code="unused-device",
+        nodes=names,
+        workloads=[entry.workload for entry in unused],
+        hourly_saving=_hourly_cost(freed_nodes),
+        message=". ".join(sentences),
+        fix=tuple(steps),
+    )
