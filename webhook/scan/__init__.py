@@ -1,1 +1,1 @@
-"""Why each accelerator node is still up: pure rules over what a cluster holds."""
+"""Gathers what the rules find in a cluster into one report. Start at `build_report` in `report.py`."""

@@ -1,9 +1,14 @@
-"""What the scan says of running pods: strays, exemptions, devices that do no work, and retired hardware."""
+"""What the scan says of pods that already exist.
 
-from collections import Counter
+It reports strays on accelerator nodes, pods that hold a device and can't work, and requests for retired hardware.
+It also lists the exemptions whose pods keep idle nodes up, with what each of them costs.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from webhook.cost.bill import split_held_cost
 from webhook.decision.advice import elastic_inference
 from webhook.decision.exemptions import ALLOW_UNTIL
 from webhook.decision.result import Code, Verdict
@@ -15,76 +20,145 @@ from webhook.scaledown.verdicts import Judged
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import device_cost, is_stuck
+from webhook.state.pod import Pod
 from webhook.state.workload import Workload
+
+# Strays
 
 
 def strays(judged: Judged, state: ClusterState) -> Iterator[Finding]:
-    each, outlook = judged
-    delaying = set(outlook.to_move) - {it.pod for it in outlook.blockers}
-    for pod in each.strays:
+    """Yield a finding for each pod on the node that has no use for its devices."""
+    node = judged.each
+    # A pod that blocks scale-down gets a finding of its own for that. The other pods to be moved only delay it.
+    blocking = {blocker.pod for blocker in judged.outlook.blockers}
+    delaying = set(judged.outlook.to_move) - blocking
+
+    for pod in node.strays:
         # While the devices are in use, a helper that was let on is doing its job.
-        let_on = pod.replacement.decision.verdict in (Verdict.EXEMPT, Verdict.UNKNOWN)
-        if each.busy and let_on and pod.namespace not in state.policy.excluded_namespaces:
+        if node.busy and _was_let_on(pod, state):
             continue
+
         message = "requests no accelerator"
         if pod in delaying:
-            spent = next(spent_budgets(pod, state), None)
-            message += f"; {spent.rule}, so evicting it fails" if spent else "; it delays scale-down until it is moved"
+            if spent_budget := next(spent_budgets(pod, state), None):
+                message += f"; {spent_budget.rule}, so evicting it fails"
+            else:
+                message += "; it delays scale-down until it is moved"
         if pod.tolerations.tolerate(CORDON):
             message += ". Its toleration with no key can bring it back after an eviction, even to a cordoned node"
         outcome, fix = move_off(pod, state)
         yield Finding.on_pod("stray-pod", pod, f"{message}. Its replacement would be {outcome}", fix)
 
 
+def _was_let_on(pod: Pod, state: ClusterState) -> bool:
+    """Return whether an exemption lets the pod onto accelerator nodes, or may. An excluded namespace is none."""
+    if pod.namespace in state.policy.excluded_namespaces:
+        return False
+    return pod.replacement.decision.verdict in (Verdict.EXEMPT, Verdict.UNKNOWN)
+
+
+# Exemptions that hold nodes
+
+
 class Exemption(NamedTuple):
+    """An exempt workload whose pods hold idle nodes."""
+
     workload: Workload
-    code: Code
+    code: Code  # which kind of exemption it has
     reason: str
-    until: str | None
+    until: str | None  # when its allow annotation ends, as its author wrote it
     nodes: list[str]
     hourly_cost: float | None  # None if one of the nodes has no price
 
 
-def exemptions(nodes: list[Judged]) -> list[Exemption]:
-    """Those whose pods hold an idle node, the dearest first. A node's cost is shared as in the bill."""
-    shares: dict[tuple[Workload, Code, str, str | None], dict[str, float | None]] = {}
-    for each, outlook in nodes:
-        holders = {it.pod.workload: it.pod for it in outlook.blockers if it.pod}
-        in_namespace = Counter(workload.namespace for workload in holders)
-        for workload, pod in holders.items():
-            verdict, reasons, _ = pod.replacement.decision
-            if verdict is Verdict.EXEMPT and pod in each.strays:
-                code, _, cause, _ = reasons[-1]
-                until = pod.annotations.get(ALLOW_UNTIL) if code is Code.ALLOWED else None
-                parts = len(in_namespace) * in_namespace[workload.namespace]
-                share = None if each.hourly_cost is None else each.hourly_cost / parts
-                shares.setdefault((workload, code, cause, until), {})[each.name] = share
-    found = [
-        Exemption(*key, sorted(costs), None if None in costs.values() else sum(filter(None, costs.values())))
-        for key, costs in shares.items()
-    ]
-    return sorted(found, key=lambda it: (-(it.hourly_cost or 0), it.workload, it.reason))
+class _ExemptionKey(NamedTuple):
+    """What pods must have in common to be listed as one exemption."""
+
+    workload: Workload
+    code: Code
+    reason: str
+    until: str | None
 
 
-def stuck(each: AcceleratorNode, state: ClusterState) -> Iterator[Finding]:
-    for pod in (pod for pod in each.users if is_stuck(pod, state)):
+def exemptions(judged_nodes: list[Judged]) -> list[Exemption]:
+    """Return the exemptions whose pods hold an idle node, the most expensive first.
+
+    A node's cost is split as in the bill, between all the workloads that hold it, whether they are exempt or not.
+    """
+    costs_by_node: dict[_ExemptionKey, dict[str, float | None]] = defaultdict(dict)
+    for judged in judged_nodes:
+        node = judged.each
+        # One pod stands for each workload.
+        holders = {blocker.pod.workload: blocker.pod for blocker in judged.outlook.blockers if blocker.pod}
+        costs: dict[str, float] = {}
+        if node.hourly_cost is not None:
+            costs = split_held_cost(node.hourly_cost, [workload.namespace for workload in holders])
+        for pod in holders.values():
+            if pod.replacement.decision.verdict is Verdict.EXEMPT and pod in node.strays:
+                costs_by_node[_exemption_key(pod)][node.name] = costs.get(pod.namespace)
+
+    found = [_exemption(key, node_costs) for key, node_costs in costs_by_node.items()]
+    found.sort(key=lambda exemption: (-(exemption.hourly_cost or 0), exemption.workload, exemption.reason))
+    return found
+
+
+def _exemption_key(pod: Pod) -> _ExemptionKey:
+    reason = pod.replacement.decision.reasons[-1]
+    until = pod.annotations.get(ALLOW_UNTIL) if reason.code is Code.ALLOWED else None
+    return _ExemptionKey(workload=pod.workload, code=reason.code, reason=reason.cause, until=until)
+
+
+def _exemption(key: _ExemptionKey, node_costs: dict[str, float | None]) -> Exemption:
+    known_costs = [cost for cost in node_costs.values() if cost is not None]
+    return Exemption(
+        workload=key.workload,
+        code=key.code,
+        reason=key.reason,
+        until=key.until,
+        nodes=sorted(node_costs),
+        hourly_cost=sum(known_costs) if len(known_costs) == len(node_costs) else None,
+    )
+
+
+# Pods that can't do their work
+
+
+def stuck(node: AcceleratorNode, state: ClusterState) -> Iterator[Finding]:
+    """Yield a finding for each pod on the node that holds a device, and crash-loops or has long been stalled."""
+    for pod in node.users:
+        if not is_stuck(pod, state):
+            continue
+
         status = pod.status
+        target = ("-n", pod.namespace, f"pod/{pod.name}")
         if status.crash_loops:
             message = "holds a device, and crash-loops"
-            fix = advice("Read why it fails:", "kubectl", "logs", "-n", pod.namespace, f"pod/{pod.name}", "--previous")
+            diagnose = advice("Read why it fails:", "kubectl", "logs", *target, "--previous")
         else:
             problem = "only its helper containers have run" if status.is_finished else "has not been Ready"
             message = f"holds a device, and {problem} since {written(status.stalled_since or 0)}"
-            fix = advice("See what it waits for:", "kubectl", "describe", "-n", pod.namespace, f"pod/{pod.name}")
-        finding = Finding.on_pod("stuck-on-device", pod, message, fix + advice("Mend it, or stop its workload."))
-        yield finding._replace(hourly_cost=device_cost(pod, each))
+            diagnose = advice("See what it waits for:", "kubectl", "describe", *target)
+
+        finding = Finding.on_pod("stuck-on-device", pod, message, diagnose + advice("Mend it, or stop its workload."))
+        yield finding._replace(hourly_cost=device_cost(pod, node))
 
 
 def retired(state: ClusterState) -> Iterator[Finding]:
+    """Yield a finding for each pod that asks for hardware that AWS has retired, and for such a DaemonSet with none."""
     for pod in state.retired:
         if reason := pod.retired_hardware:
             yield Finding.on_pod(reason.code, pod, reason.cause, advice(reason.fix))
-    running = {pod.workload for pod in state.retired}
+
+    reported = {pod.workload for pod in state.retired}
     for daemonset in state.daemonsets:
-        if daemonset.workload not in running and (reason := elastic_inference({"spec": daemonset.spec})):
-            yield Finding(reason.code, None, None, daemonset.workload, reason.cause, advice(reason.fix))
+        if daemonset.workload in reported:
+            continue
+        if reason := elastic_inference({"spec": daemonset.spec}):
+            yield Finding(
+                code=reason.code,
+                node=None,
+                pod=None,
+                workload=daemonset.workload,
+                message=reason.cause,
+                fix=advice(reason.fix),
+            )

@@ -1,12 +1,16 @@
-"""The scan's report: a row for each accelerator node, the dearest held ones first, and then the findings."""
+"""Builds the scan's report, which `accelgate scan` prints and the monitor turns into metrics and Events.
+
+`build_report` works out whether each accelerator node will go, and then runs every rule over the cluster. The report
+has a row for each accelerator node, the findings, the savings, and a list of what could not be checked. It holds only
+plain values, so keeping a report doesn't keep the cluster's pods in memory.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from webhook.capacity.autoscaler_status import AUTOSCALER_STATUS
 from webhook.cost.activity import Activity, measure
-from webhook.cost.bill import Charge, CostCause, by_cause, by_owner, charges
+from webhook.cost.bill import Charge, CostCause, by_cause, by_owner, charges, split_held_cost
 from webhook.cost.prometheus import Prometheus
 from webhook.cost.saving import Saving
 from webhook.cost.savings import Unused, find_savings, unused_workloads
@@ -14,46 +18,31 @@ from webhook.fixes import Finding, Fix, Gap, fix_text
 from webhook.kube import Json
 from webhook.kube.times import written
 from webhook.pending.diagnosis import pending
-from webhook.scaledown.status import Blocker
 from webhook.scaledown.verdicts import Judged, NodeState, judge_nodes
-from webhook.scan import nodes, pods
 from webhook.scan.missed import missed_admission
+from webhook.scan.nodes import undeclared, untainted
+from webhook.scan.plugins import devices_missing, find_plugins, plugin_findings
+from webhook.scan.pods import Exemption, exemptions, retired, strays, stuck
+from webhook.scan.unchecked import unchecked
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import Usage, usage
-from webhook.state.kinds import REGISTRATION, plural_of
-
-_NEEDS = {
-    "Node": "any node",
-    "NodePool": "pools that have no nodes, or Karpenter's disruption settings",
-    "Pod": "stray, blocking or pending pods",
-    "DaemonSet": "device plugins, or what a new taint would shut out",
-    "PodDisruptionBudget": "disruption budgets",
-    "Namespace": "which mode each is in",
-    "NodeClaim": "since when Karpenter's nodes have been idle, or why a launch fails",
-    "Event": "what the autoscalers say of pending pods",
-    "CapacityBuffer": "whether one keeps a node up",
-    "PersistentVolumeClaim": "where pods with volumes can run",
-    "PersistentVolume": "where pods with volumes can run",
-    "StorageClass": "where pods with new volumes can run",
-    "ResourceClaim": "which devices claims are for",
-    "ResourceClaimTemplate": "which devices claims are for",
-    "DeviceClass": "which devices claims are for",
-    REGISTRATION: "whether accelgate is installed",
-}
-_IN_EVERY_CLUSTER = ("Node", "Pod", "DaemonSet", "PodDisruptionBudget")
 
 
 class Billing(NamedTuple):
-    prometheus: Prometheus | None = None
-    unused_after: float = 7200  # seconds
-    group_by: str = ""  # a label's key
+    """The user's options for the bill."""
+
+    prometheus: Prometheus | None = None  # without it, device activity isn't measured
+    unused_after: float = 7200  # for how many seconds a pod's devices must do nothing to count as unused
+    group_by: str = ""  # the key of the label that names a pod's owner; without it, the namespace does
 
 
-_BY_NAMESPACE = Billing()
+_DEFAULT_BILLING = Billing()
 
 
 class Row(NamedTuple):
+    """What the report says of one accelerator node."""
+
     name: str
     pool: str | None
     instance_type: str | None
@@ -61,10 +50,10 @@ class Row(NamedTuple):
     usage: Usage
     autoscaler: str
     state: NodeState
-    held_by: list[str]
-    namespaces: list[str]  # that hold it
-    used_by: list[str]
-    unseen: list[str]
+    held_by: list[str]  # the workloads and the settings that hold it
+    namespaces: list[str]  # the namespaces that hold it, or one empty name if no pod does
+    used_by: list[str]  # the workloads that have its devices
+    unseen: list[str]  # what may hold it, and can't be seen
     strays: int
     hourly_cost: float | None
     idle_since: float | None
@@ -72,6 +61,7 @@ class Row(NamedTuple):
 
 
 class Report(NamedTuple):
+    # The first three say in words where the cluster's objects, the policy and the prices came from.
     cluster: str
     policy: str
     prices: str
@@ -80,10 +70,11 @@ class Report(NamedTuple):
     unchecked: list[Gap]
     savings: list[Saving]
     unused: list[Unused]
-    exemptions: list[pods.Exemption]
+    exemptions: list[Exemption]
 
     @property
     def cost(self) -> float:
+        """What the accelerator nodes that have a price cost an hour."""
         return sum(row.hourly_cost or 0 for row in self.rows)
 
     @property
@@ -100,100 +91,137 @@ class Report(NamedTuple):
 
     @property
     def held_cost_by_namespace(self) -> dict[str, float]:
-        """The dearest first."""
+        """What each namespace pays an hour for the nodes that it holds. The one that pays most comes first."""
         costs: dict[str, float] = defaultdict(float)
         for row in self.held:
-            for namespace in row.namespaces if row.hourly_cost is not None else ():
-                costs[namespace] += (row.hourly_cost or 0) / len(row.namespaces)
-        return dict(sorted(costs.items(), key=lambda item: (-item[1], item[0])))
+            if row.hourly_cost is None:
+                continue
+            for namespace, cost in split_held_cost(row.hourly_cost, row.namespaces).items():
+                costs[namespace] += cost
+
+        namespaces = sorted(costs, key=lambda namespace: (-costs[namespace], namespace))
+        return {namespace: costs[namespace] for namespace in namespaces}
 
 
-def build_report(state: ClusterState, policy_source: str, billing: Billing = _BY_NAMESPACE) -> Report:
-    activity = measure(billing.prometheus, billing.unused_after, state) if billing.prometheus else Activity()
-    found_plugins = nodes.find_plugins(state)
-    findings = [*nodes.plugin_findings(found_plugins, state), *pending(state), *pods.retired(state)]
+def build_report(state: ClusterState, policy_source: str, billing: Billing = _DEFAULT_BILLING) -> Report:
+    """Return the report on a cluster. The only I/O is to ask Prometheus, if `billing` has one."""
+    activity = Activity()
+    if billing.prometheus:
+        activity = measure(billing.prometheus, billing.unused_after, state)
+
+    plugins = find_plugins(state)
+    findings = list(plugin_findings(plugins, state))
+    findings += pending(state)
+    findings += retired(state)
     findings += missed_admission(state)
-    rows, shared, all_judged = [], dict[object, object](), judge_nodes(state)
-    for judged in all_judged:
-        each, strays = judged.each, list(pods.strays(judged, state))
-        blocked = [_blocked(judged, blocker) for blocker in judged.outlook.blockers]
-        findings += (_sharing(finding, shared) for finding in strays + blocked)
-        findings += [
-            *pods.stuck(each, state),
-            *nodes.devices_missing(each, found_plugins, state),
-            *nodes.untainted(each, state),
-            *nodes.undeclared(each, state),
-        ]
-        rows.append(_row(judged, len(strays), charges(judged, state, activity.unused, billing.group_by)))
-    rows.sort(key=lambda row: (list(NodeState).index(row.state), -(row.hourly_cost or 0), row.name))
-    findings.sort(key=lambda it: (it.workload or ("Nodes",), it.code, it.node or "", it.pod or "", it.message))
-    gaps, unused = [*_unchecked(state), *filter(None, [activity.gap])], unused_workloads(activity, state)
-    savings = find_savings(all_judged, unused, state)
-    sources = state.collected.source, policy_source, state.prices.source
-    return Report(*sources, rows, findings, gaps, savings, unused, pods.exemptions(all_judged))
 
+    judged_nodes = judge_nodes(state)
+    interner = _Interner()
+    rows = []
+    for judged in judged_nodes:
+        node = judged.each
+        stray_findings = [interner.intern(finding) for finding in strays(judged, state)]
+        findings += stray_findings
+        findings += [interner.intern(finding) for finding in _scale_down_blocked(judged)]
+        findings += stuck(node, state)
+        findings += devices_missing(node, plugins, state)
+        findings += untainted(node, state)
+        findings += undeclared(node, state)
 
-def _sharing(finding: Finding, shared: dict[Any, Any]) -> Finding:
-    """Thousands of pods get the same words."""
-    return finding._replace(
-        message=shared.setdefault(finding.message, finding.message), fix=shared.setdefault(finding.fix, finding.fix)
+        node_charges = charges(judged, state, activity.unused, billing.group_by)
+        rows.append(_row(judged, len(stray_findings), node_charges))
+    rows.sort(key=_row_order)
+    findings.sort(key=_finding_order)
+
+    gaps = list(unchecked(state))
+    if activity.gap:
+        gaps.append(activity.gap)
+
+    unused = unused_workloads(activity, state)
+    return Report(
+        cluster=state.collected.source,
+        policy=policy_source,
+        prices=state.prices.source,
+        rows=rows,
+        findings=findings,
+        unchecked=gaps,
+        savings=find_savings(judged_nodes, unused, state),
+        unused=unused,
+        exemptions=exemptions(judged_nodes),
     )
 
 
-def _blocked(judged: Judged, blocker: Blocker) -> Finding:
-    pod, message = blocker.pod, f"{judged.autoscaler} can't remove the idle node: {blocker.rule}"
-    pod_id, workload = (pod.id, pod.workload) if pod else (None, None)
-    return Finding(
-        "scale-down-blocked", judged.each.name, pod_id, workload, message, blocker.fix, judged.each.hourly_cost
-    )
+class _Interner:
+    """Keeps one copy of each message and fix. Thousands of pods get the same words, so this saves much memory."""
+
+    def __init__(self) -> None:
+        self._messages: dict[str, str] = {}
+        self._fixes: dict[Fix, Fix] = {}
+
+    def intern(self, finding: Finding) -> Finding:
+        """Return an equal finding that shares its message and its fix with earlier ones."""
+        message = self._messages.setdefault(finding.message, finding.message)
+        fix = self._fixes.setdefault(finding.fix, finding.fix)
+        return finding._replace(message=message, fix=fix)
 
 
-def _row(judged: Judged, strays: int, its_charges: list[Charge]) -> Row:
-    each, outlook = judged
-    return Row(
-        each.name,
-        each.pool.name if each.pool else None,
-        each.node.instance_type or None,
-        each.accelerator.name,
-        usage(each),
-        judged.autoscaler,
-        judged.state,
-        sorted({str(it.pod.workload) if it.pod else it.rule for it in outlook.blockers}),
-        judged.namespaces,
-        sorted({str(pod.workload) for pod in each.users}),
-        list(dict.fromkeys(outlook.doubts)),
-        strays,
-        each.hourly_cost,
-        None if each.busy else _idle_since(each),
-        its_charges,
-    )
-
-
-def _idle_since(each: AcceleratorNode) -> float | None:
-    return max(filter(None, [each.last_pod_event, each.last_device_use]), default=None)
-
-
-def _unchecked(state: ClusterState) -> Iterator[Gap]:
-    found, on_nodes = state.collected, state.accelerator_nodes.values()
-    expected = {*_IN_EVERY_CLUSTER, *(["NodePool"] if state.policy.inventory.karpenter else [])}
-    if any(pod.demand.unresolved and pod.spec.get("resourceClaims") for it in on_nodes for pod in it.users):
-        expected.add("ResourceClaim")
-    for gpu_node in on_nodes:
-        expected.update(kind for pod in gpu_node.strays for kind in state.unread_volume_kinds(pod))
-    for kind, what in _NEEDS.items():
-        objects = plural_of(kind)
-        if kind in found.forbidden:
-            yield Gap(kind, True, f"listing {objects} is forbidden, so the scan could not check {what}")
-        elif kind in expected and not state.knows(kind):
-            yield Gap(kind, False, f"found no {objects}; if the cluster has some, the scan could not check {what}")
-    if not state.node_groups and any(each.nodepool is None and not each.busy for each in on_nodes):
-        forbidden = "ConfigMap" in found.forbidden
-        message = f"{'may not read' if forbidden else 'found no groups in'} the ConfigMap {AUTOSCALER_STATUS}"
-        yield Gap(
-            "ConfigMap",
-            forbidden,
-            f"{message}, so cluster-autoscaler is not known to remove a node; a dump needs it too",
+def _scale_down_blocked(judged: Judged) -> Iterator[Finding]:
+    """Yield a finding for each thing that keeps the autoscaler from removing the node."""
+    node = judged.each
+    for blocker in judged.outlook.blockers:
+        pod = blocker.pod
+        yield Finding(
+            code="scale-down-blocked",
+            node=node.name,
+            pod=pod.id if pod else None,
+            workload=pod.workload if pod else None,
+            message=f"{judged.autoscaler} can't remove the idle node: {blocker.rule}",
+            fix=blocker.fix,
+            hourly_cost=node.hourly_cost,
         )
+
+
+def _row(judged: Judged, stray_count: int, node_charges: list[Charge]) -> Row:
+    node = judged.each
+    held_by = {str(blocker.pod.workload) if blocker.pod else blocker.rule for blocker in judged.outlook.blockers}
+    used_by = {str(pod.workload) for pod in node.users}
+    return Row(
+        name=node.name,
+        pool=node.pool.name if node.pool else None,
+        instance_type=node.node.instance_type or None,
+        accelerator=node.accelerator.name,
+        usage=usage(node),
+        autoscaler=judged.autoscaler,
+        state=judged.state,
+        held_by=sorted(held_by),
+        namespaces=judged.namespaces,
+        used_by=sorted(used_by),
+        unseen=list(dict.fromkeys(judged.outlook.doubts)),  # each one once, in order
+        strays=stray_count,
+        hourly_cost=node.hourly_cost,
+        idle_since=_idle_since(node),
+        charges=node_charges,
+    )
+
+
+def _idle_since(node: AcceleratorNode) -> float | None:
+    """Return the last time that the node is known to have been in use, or None if it is busy or nothing shows one."""
+    if node.busy:
+        return None
+    known_times = [time for time in (node.last_pod_event, node.last_device_use) if time]
+    return max(known_times, default=None)
+
+
+def _row_order(row: Row) -> tuple[int, float, str]:
+    """Sort by state, with held nodes first, and then by price, with the most expensive first."""
+    state_rank = list(NodeState).index(row.state)
+    return state_rank, -(row.hourly_cost or 0), row.name
+
+
+def _finding_order(finding: Finding) -> tuple[tuple[str, ...], str, str, str, str]:
+    """Keep a workload's findings together. Those about the nodes themselves sort as the kind "Nodes"."""
+    group = finding.workload or ("Nodes",)
+    return group, finding.code, finding.node or "", finding.pod or "", finding.message
 
 
 def report_json(report: Report) -> Json:
@@ -201,46 +229,56 @@ def report_json(report: Report) -> Json:
         "cluster": report.cluster,
         "policy": report.policy,
         "prices": report.prices,
-        "totals": {
-            "heldHourlyCost": _rounded(report.held_cost),
-            "heldHourlyCostByNamespace": {name: _rounded(it) for name, it in report.held_cost_by_namespace.items()},
-            "unpricedNodes": sum(row.hourly_cost is None for row in report.rows),
-            "hourlyCost": _rounded(report.cost),
-            "hourlyCostByCause": dict.fromkeys(map(str, CostCause), 0) | _causes_json(by_cause(report.charges)),
-            "hourlyCostByOwner": {owner: _causes_json(costs) for owner, costs in by_owner(report.charges).items()},
-        },
-        "savings": list(map(_saving_json, report.savings)),
-        "exemptions": list(map(_exemption_json, report.exemptions)),
-        "nodes": list(map(_row_json, report.rows)),
-        "unchecked": [gap._asdict() for gap in report.unchecked],
-        "findings": list(map(finding_json, report.findings)),
+        "totals": _totals_json(report),
+        "savings": [_saving_json(saving) for saving in report.savings],
+        "exemptions": [_exemption_json(exemption) for exemption in report.exemptions],
+        "nodes": [_row_json(row) for row in report.rows],
+        "unchecked": [_gap_json(gap) for gap in report.unchecked],
+        "findings": [finding_json(finding) for finding in report.findings],
     }
 
 
-def _rounded(amount: float | None) -> float | None:
-    return None if amount is None else round(amount, 9)
+def finding_json(finding: Finding) -> Json:
+    return {
+        "code": finding.code,
+        "node": finding.node,
+        "pod": finding.pod,
+        "workload": str(finding.workload) if finding.workload else "Nodes",
+        "message": finding.message,
+        "fix": fix_text(finding.fix),
+        "commands": _commands(finding.fix),
+        "hourlyCost": _rounded(finding.hourly_cost),
+    }
 
 
-def _causes_json(costs: dict[CostCause, float]) -> Json:
-    return {str(cause): _rounded(cost) for cause, cost in costs.items()}
+def _totals_json(report: Report) -> Json:
+    all_charges = report.charges
+    held_costs = report.held_cost_by_namespace
+    # The cluster's total lists every cause, even one that costs nothing.
+    every_cause = {str(cause): 0 for cause in CostCause}
+    return {
+        "heldHourlyCost": _rounded(report.held_cost),
+        "heldHourlyCostByNamespace": {namespace: _rounded(cost) for namespace, cost in held_costs.items()},
+        "unpricedNodes": sum(row.hourly_cost is None for row in report.rows),
+        "hourlyCost": _rounded(report.cost),
+        "hourlyCostByCause": every_cause | _causes_json(by_cause(all_charges)),
+        "hourlyCostByOwner": {owner: _causes_json(costs) for owner, costs in by_owner(all_charges).items()},
+    }
 
 
 def _saving_json(saving: Saving) -> Json:
     return {
         "code": saving.code,
         "nodes": saving.nodes,
-        "workloads": list(map(str, saving.workloads)),
+        "workloads": [str(workload) for workload in saving.workloads],
         "hourlySaving": _rounded(saving.hourly_saving),
         "message": saving.message,
-        **_fix_json(saving.fix),
+        "fix": fix_text(saving.fix),
+        "commands": _commands(saving.fix),
     }
 
 
-def _fix_json(fix: Fix) -> Json:
-    return {"fix": fix_text(fix), "commands": [step.command for step in fix if step.words]}
-
-
-def _exemption_json(exemption: pods.Exemption) -> Json:
+def _exemption_json(exemption: Exemption) -> Json:
     return {
         "workload": str(exemption.workload),
         "code": exemption.code,
@@ -272,13 +310,18 @@ def _row_json(row: Row) -> Json:
     }
 
 
-def finding_json(finding: Finding) -> Json:
-    return {
-        "code": finding.code,
-        "node": finding.node,
-        "pod": finding.pod,
-        "workload": str(finding.workload or "Nodes"),
-        "message": finding.message,
-        **_fix_json(finding.fix),
-        "hourlyCost": _rounded(finding.hourly_cost),
-    }
+def _gap_json(gap: Gap) -> Json:
+    return {"kind": gap.kind, "forbidden": gap.forbidden, "message": gap.message}
+
+
+def _causes_json(costs: dict[CostCause, float]) -> Json:
+    return {str(cause): _rounded(cost) for cause, cost in costs.items()}
+
+
+def _commands(fix: Fix) -> list[str]:
+    return [step.command for step in fix if step.words]
+
+
+def _rounded(amount: float | None) -> float | None:
+    """Return the amount without the noise that floating-point arithmetic leaves in its last digits."""
+    return None if amount is None else round(amount, 9)
