@@ -460,3 +460,18 @@ def test_the_causes_add_up_and_no_node_is_saved_twice(objects, group_by):
     assert all(prices[name] and nodes[name]["metadata"]["labels"][CAPACITY] != "reserved" for name in saved)
     for saving in report["savings"]:
         assert 0 <= saving["hourlySaving"] <= sum(map(prices.get, saving["nodes"])) + 1e-6
+
+
+def test_the_bill_the_totals_and_the_exemptions_split_a_held_node_alike():
+    """Two namespaces hold the node. One of them has three holders, each with an owner of its own."""
+    holders = [running(owner=None, namespace=namespace) for namespace in ("a", *["kube-system"] * 3)]
+    for owner, holder in zip("wxyz", holders, strict=True):
+        holder["metadata"]["labels"] = {"team": owner}
+
+    report = report_of(gpu_node(), *holders, group_by="team")
+
+    half, sixth = report.cost / 2, report.cost / 6
+    assert report.held_cost_by_namespace == pytest.approx({"a": half, "kube-system": half})
+    by_owner = {charge.owner: charge.hourly_cost for charge in report.charges}
+    assert by_owner == pytest.approx({"w": half, "x": sixth, "y": sixth, "z": sixth})
+    assert [exemption.hourly_cost for exemption in report.exemptions] == pytest.approx([sixth] * 3)
