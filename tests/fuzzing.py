@@ -42,7 +42,8 @@ from webhook.documents.reader import read_documents
 from webhook.errors import InputError
 from webhook.kube.quantity import parse_quantity
 from webhook.policy.load import parse_policy
-from webhook.scan.report import build_report, report_json
+from webhook.scan.report import build_report
+from webhook.scan.report_json import report_json
 from webhook.server.admission import admit
 from webhook.server.dry_run_process import dry_run
 from webhook.server.state import State

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from tests.builders import DEFAULT, GPU, GPU_TOLERATION, PRESENT, families, node, nodepool, owned_by, pod, workload
 from webhook.capacity.prices import load_prices
 from webhook.documents.objects import Object
-from webhook.scan.report import build_report, report_json
+from webhook.scan.report import build_report
+from webhook.scan.report_json import report_json
 from webhook.state.cluster_state import ClusterState
 from webhook.state.collect import collect_dump
 

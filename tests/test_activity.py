@@ -18,7 +18,8 @@ from tests.scanned import KARPENTER, gpu_nodepool, running, state_of
 from webhook.cost import activity
 from webhook.cost.prometheus import Prometheus
 from webhook.kube.times import written
-from webhook.scan.report import Billing, build_report, report_json
+from webhook.scan.report import Billing, build_report
+from webhook.scan.report_json import report_json
 from webhook.tls.certificates import new_authority, new_leaf, to_pem
 
 NOW = time.time()

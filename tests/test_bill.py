@@ -44,7 +44,8 @@ from tests.scanned import (
 from webhook.cost.activity import Activity
 from webhook.kube.selectors import INSTANCE_TYPE, PREFERRED
 from webhook.monitor.metrics import Metrics
-from webhook.scan.report import Billing, build_report, report_json
+from webhook.scan.report import Billing, build_report
+from webhook.scan.report_json import report_json
 
 SMALL, LARGE = "nvidia.com/mig-1g.5gb", "nvidia.com/mig-3g.20gb"
 CAPACITY, FOUR_GPUS, ONE_GPU = "karpenter.sh/capacity-type", 5.672, 1.006

@@ -10,7 +10,8 @@ from tests.scanned import CPU, KARPENTER, NOW, gpu_node, gpu_nodepool, namespace
 from webhook.decision.engine import decide
 from webhook.kube.selectors import ZONE
 from webhook.monitor.conditions import hindrances
-from webhook.scan.report import build_report, report_json
+from webhook.scan.report import build_report
+from webhook.scan.report_json import report_json
 from webhook.state import pod_cache
 from webhook.state.pod_cache import CycleMemory
 

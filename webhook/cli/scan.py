@@ -70,7 +70,8 @@ def scan(
     from webhook.cluster.client import Cluster
     from webhook.fixes import with_flags
     from webhook.installation.policy import choose_policy
-    from webhook.scan.report import build_report, report_json
+    from webhook.scan.report import build_report
+    from webhook.scan.report_json import report_json
     from webhook.state.cluster_state import ClusterState
     from webhook.state.collect import DUMP_COMMAND, collect_dump, collect_live, read_dump
 

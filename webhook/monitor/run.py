@@ -17,7 +17,7 @@ from webhook.cluster.watch import Controller, watch_object
 from webhook.documents.writer import as_json
 from webhook.log import log, log_in_background
 from webhook.monitor.turn import Monitor, Outcome, Settings
-from webhook.scan.report import finding_json, report_json
+from webhook.scan.report_json import finding_json, report_json
 from webhook.server.http import http_server, listen, url_of
 from webhook.server.logins import Logins
 from webhook.server.run import repeat

@@ -1,0 +1,115 @@
+"""The scan's report as JSON, which `accelgate scan` prints and the monitor serves.
+
+Users' programs read these keys, so each is spelt out here and none follows from a name in Python.
+"""
+
+from webhook.cost.bill import CostCause, by_cause, by_owner
+from webhook.cost.saving import Saving
+from webhook.fixes import Finding, Fix, Gap, fix_text
+from webhook.kube import Json
+from webhook.kube.times import written
+from webhook.scan.pods import Exemption
+from webhook.scan.report import Report, Row
+
+
+def report_json(report: Report) -> Json:
+    return {
+        "cluster": report.cluster,
+        "policy": report.policy,
+        "prices": report.prices,
+        "totals": _totals_json(report),
+        "savings": [_saving_json(saving) for saving in report.savings],
+        "exemptions": [_exemption_json(exemption) for exemption in report.exemptions],
+        "nodes": [_row_json(row) for row in report.rows],
+        "unchecked": [_gap_json(gap) for gap in report.unchecked],
+        "findings": [finding_json(finding) for finding in report.findings],
+    }
+
+
+def finding_json(finding: Finding) -> Json:
+    return {
+        "code": finding.code,
+        "node": finding.node,
+        "pod": finding.pod,
+        "workload": str(finding.workload) if finding.workload else "Nodes",
+        "message": finding.message,
+        "fix": fix_text(finding.fix),
+        "commands": _commands(finding.fix),
+        "hourlyCost": _rounded(finding.hourly_cost),
+    }
+
+
+def _totals_json(report: Report) -> Json:
+    all_charges = report.charges
+    held_costs = report.held_cost_by_namespace
+    # The cluster's total lists every cause, even one that costs nothing.
+    every_cause = {str(cause): 0 for cause in CostCause}
+    return {
+        "heldHourlyCost": _rounded(report.held_cost),
+        "heldHourlyCostByNamespace": {namespace: _rounded(cost) for namespace, cost in held_costs.items()},
+        "unpricedNodes": sum(row.hourly_cost is None for row in report.rows),
+        "hourlyCost": _rounded(report.cost),
+        "hourlyCostByCause": every_cause | _causes_json(by_cause(all_charges)),
+        "hourlyCostByOwner": {owner: _causes_json(costs) for owner, costs in by_owner(all_charges).items()},
+    }
+
+
+def _saving_json(saving: Saving) -> Json:
+    return {
+        "code": saving.code,
+        "nodes": saving.nodes,
+        "workloads": [str(workload) for workload in saving.workloads],
+        "hourlySaving": _rounded(saving.hourly_saving),
+        "message": saving.message,
+        "fix": fix_text(saving.fix),
+        "commands": _commands(saving.fix),
+    }
+
+
+def _exemption_json(exemption: Exemption) -> Json:
+    return {
+        "workload": str(exemption.workload),
+        "code": exemption.code,
+        "reason": exemption.reason,
+        "until": exemption.until,
+        "nodes": exemption.nodes,
+        "hourlyCost": _rounded(exemption.hourly_cost),
+    }
+
+
+def _row_json(row: Row) -> Json:
+    return {
+        "name": row.name,
+        "pool": row.pool,
+        "instanceType": row.instance_type,
+        "accelerator": row.accelerator,
+        "resource": row.usage.resource or None,
+        "devicesUsed": int(row.usage.used),
+        "devicesTotal": int(row.usage.offered),
+        "autoscaler": row.autoscaler,
+        "state": row.state,
+        "heldBy": row.held_by,
+        "usedBy": row.used_by,
+        "unseen": row.unseen,
+        "strayPods": row.strays,
+        "hourlyCost": row.hourly_cost,
+        "hourlyCostByCause": _causes_json(by_cause(row.charges)),
+        "idleSince": written(row.idle_since) if row.idle_since else None,
+    }
+
+
+def _gap_json(gap: Gap) -> Json:
+    return {"kind": gap.kind, "forbidden": gap.forbidden, "message": gap.message}
+
+
+def _causes_json(costs: dict[CostCause, float]) -> Json:
+    return {str(cause): _rounded(cost) for cause, cost in costs.items()}
+
+
+def _commands(fix: Fix) -> list[str]:
+    return [step.command for step in fix if step.words]
+
+
+def _rounded(amount: float | None) -> float | None:
+    """Return the amount without the noise that floating-point arithmetic leaves in its last digits."""
+    return None if amount is None else round(amount, 9)
