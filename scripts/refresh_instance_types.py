@@ -116,4 +116,4 @@ if __name__ == "__main__":
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
     if arguments.prices:
-        print("now change the prices' date at the top of the table, and in webhook/scan/prices.py")
+        print("now change the prices' date at the top of the table, and in webhook/capacity/prices.py")

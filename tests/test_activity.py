@@ -18,7 +18,7 @@ from tests.scanned import KARPENTER, gpu_nodepool, running, state_of
 from webhook.cost import activity
 from webhook.cost.prometheus import Prometheus
 from webhook.kube.times import written
-from webhook.scan.report import Billing, build_report
+from webhook.scan.report import BillingOptions, build_report
 from webhook.scan.report_json import report_json
 from webhook.tls.certificates import new_authority, new_leaf, to_pem
 
@@ -130,7 +130,7 @@ def url(prometheus, tmp_path_factory):
 
 
 def scan(client, *objects):
-    return report_json(build_report(state_of(*objects, now=NOW), "test", Billing(client)))
+    return report_json(build_report(state_of(*objects, now=NOW), "test", BillingOptions(client)))
 
 
 def notes(report):

@@ -44,7 +44,7 @@ from tests.scanned import (
 from webhook.cost.activity import Activity
 from webhook.kube.selectors import INSTANCE_TYPE, PREFERRED
 from webhook.monitor.metrics import Metrics
-from webhook.scan.report import Billing, build_report
+from webhook.scan.report import BillingOptions, build_report
 from webhook.scan.report_json import report_json
 
 SMALL, LARGE = "nvidia.com/mig-1g.5gb", "nvidia.com/mig-3g.20gb"
@@ -78,7 +78,7 @@ def report_of(*objects, group_by=""):
     quiet = [it["metadata"] for it in objects if "quiet" in it["metadata"].get("labels", ())]
     activity = Activity(frozenset(f"{it['namespace']}/{it['name']}" for it in quiet), 7200)
     with patch("webhook.scan.report.measure", return_value=activity):
-        return build_report(state_of(*objects), "test", Billing(object(), group_by=group_by))
+        return build_report(state_of(*objects), "test", BillingOptions(object(), group_by=group_by))
 
 
 def scan(*objects, **more):

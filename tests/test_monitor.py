@@ -42,7 +42,7 @@ from tests.scanned import (
     status,
 )
 from webhook.kube.selectors import ARCH, HOSTNAME, INSTANCE_TYPE, PREFERRED, REQUIRED
-from webhook.monitor.conditions import hindrances
+from webhook.monitor.blockers import Blocked, eviction_blockers
 from webhook.monitor.idle import IdleClock
 from webhook.monitor.metrics import OTHER, Metrics
 from webhook.scan.report import build_report
@@ -63,9 +63,10 @@ def stray(**more):
 USUAL = [CPU, gpu_node(KARPENTER), WHEN_EMPTY, namespace_in("enforce"), budget(0, namespace="other")]
 
 
-def hindrance(*objects, **more):
-    """Later objects replace earlier ones of the same name."""
-    return hindrances(state_of(*USUAL, *objects, **more), {})["gpu"]
+def why_not_evicted(*objects, **more):
+    """Empty if eviction would free the node. Later objects replace earlier ones of the same name."""
+    blocker = eviction_blockers(state_of(*USUAL, *objects, **more), set()).get("gpu")
+    return blocker.message if blocker else ""
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def hindrance(*objects, **more):
     ],
 )
 def test_eviction_would_free_the_node(objects):
-    assert hindrance(*objects) == ""
+    assert why_not_evicted(*objects) == ""
 
 
 @pytest.mark.parametrize(
@@ -121,13 +122,13 @@ def test_eviction_would_free_the_node(objects):
     ],
 )
 def test_what_speaks_against_eviction(objects, words):
-    assert words in hindrance(*objects)
+    assert words in why_not_evicted(*objects)
 
 
 def test_a_stray_that_got_past_its_fence_is_left_even_after_a_restart():
     fenced = judge(stray(nodeName=None), discovered(CPU, gpu_node(KARPENTER), WHEN_EMPTY)).pod
     fenced["spec"]["nodeName"] = "gpu"
-    assert "although it was fenced" in hindrance(fenced)
+    assert "although it was fenced" in why_not_evicted(fenced)
 
 
 def test_idle_time_starts_again_after_any_use_and_after_a_blind_spell():
@@ -205,7 +206,7 @@ DATABASE["metadata"]["labels"] = {"app": "db"}
     ],
 )
 def test_a_pod_that_may_find_no_other_node_is_not_evicted_and_its_node_is_not_called_free(objects):
-    assert "replacement" in hindrance(*objects)
+    assert "replacement" in why_not_evicted(*objects)
     assert states(CPU, gpu_node(KARPENTER), gpu_nodepool(), *objects)["gpu"] in ("held", "unknown")
 
 
@@ -215,7 +216,7 @@ def test_pods_that_need_two_new_nodes_hold_theirs_until_they_are_evicted():
         "free",
         "held",
     ]
-    assert hindrance(*one, two) == ""
+    assert why_not_evicted(*one, two) == ""
 
 
 def test_a_node_that_is_not_ready_uses_up_its_nodepools_budget():
@@ -223,7 +224,7 @@ def test_a_node_that_is_not_ready_uses_up_its_nodepools_budget():
     cluster = [CPU, gpu_node(KARPENTER), broken, stray()]
     pools = [gpu_nodepool(), gpu_nodepool(disruption={"budgets": [{"nodes": "2"}]})]
     assert [states(*cluster, each)["gpu"] for each in pools] == ["held", "free"]
-    assert "not Ready" in hindrance(broken, stray())
+    assert "not Ready" in why_not_evicted(broken, stray())
 
 
 def test_a_status_that_is_no_longer_written_shows_no_autoscaler():
@@ -233,8 +234,9 @@ def test_a_status_that_is_no_longer_written_shows_no_autoscaler():
         CPU, gpu_node(GROUP), stale, namespace_in("enforce"), budget(0, namespace="other"), stray()
     ).collected
     found.live = True
-    fresh, later = (hindrances(ClusterState(found, DEFAULT, PRICES, now), {})["gpu"] for now in (NOW - 24 * 3600, NOW))
-    assert (fresh, "whether cluster-autoscaler manages it" in later) == ("", True)
+    assert eviction_blockers(ClusterState(found, DEFAULT, PRICES, NOW - 24 * 3600), set()) == {}
+    later = eviction_blockers(ClusterState(found, DEFAULT, PRICES, NOW), set())["gpu"]
+    assert (later.why, "whether cluster-autoscaler manages it" in later.message) == (Blocked.STILL_HELD, True)
 
 
 def neighbour(cpu, **more):
@@ -273,12 +275,14 @@ ARM = node("arm", "m7g.large", {ARCH: "arm64"})
     ],
 )
 def test_room_that_only_seems_to_be_there(cluster, obstacle):
-    assert hindrance(*cluster, asking(cpu=2)) == ""
-    assert "replacement" in hindrance(*cluster, obstacle, asking(cpu=2))
+    assert why_not_evicted(*cluster, asking(cpu=2)) == ""
+    assert "replacement" in why_not_evicted(*cluster, obstacle, asking(cpu=2))
 
 
 def test_a_pod_that_names_its_architecture_may_move_beside_other_ones():
-    assert hindrance(AMD64, ARM, node("cpu", "m5.large", {ARCH: "amd64"}), stray(nodeSelector={ARCH: "amd64"})) == ""
+    assert (
+        why_not_evicted(AMD64, ARM, node("cpu", "m5.large", {ARCH: "amd64"}), stray(nodeSelector={ARCH: "amd64"})) == ""
+    )
 
 
 def urgent(**more):
@@ -299,7 +303,7 @@ def urgent(**more):
     ],
 )
 def test_a_replacement_must_not_preempt_although_a_node_could_be_launched(objects, could_preempt):
-    why_not = hindrance(FOUR_CPUS, M5, *objects)
+    why_not = why_not_evicted(FOUR_CPUS, M5, *objects)
     assert "could preempt a pod on cpu" in why_not if could_preempt else why_not == ""
 
 
@@ -336,15 +340,15 @@ HUGE = nodepool("huge", need(INSTANCE_TYPE, "In", "m5.12xlarge"), weight=10)
     ],
 )
 def test_the_new_nodes_must_cost_less_than_the_one_that_is_freed(objects, words):
-    why_not = hindrance(NO_CPU_NODE, M5, *objects)
+    why_not = why_not_evicted(NO_CPU_NODE, M5, *objects)
     assert words in why_not if words else why_not == ""
 
 
 def test_a_pod_that_rescue_would_not_help_moves_only_to_a_running_node():
     of_a_rollout = stray()
     of_a_rollout["metadata"]["labels"]["rollouts-pod-template-hash"] = "abc"
-    assert hindrance(of_a_rollout) == ""
-    assert "rescue can't help" in hindrance(NO_CPU_NODE, M5, of_a_rollout)
+    assert why_not_evicted(of_a_rollout) == ""
+    assert "rescue can't help" in why_not_evicted(NO_CPU_NODE, M5, of_a_rollout)
 
 
 def admitted_to(node_name, raw, *cluster, rescued=()):
@@ -358,13 +362,30 @@ def admitted_to(node_name, raw, *cluster, rescued=()):
 
 def test_a_softly_fenced_stray_goes_only_once_its_replacement_would_be_firmly_fenced():
     soft = admitted_to("gpu", stray(nodeName=None, affinity=APART), CPU, gpu_node(KARPENTER), WHEN_EMPTY)
-    assert "only softly fenced" in hindrance(soft)
-    assert hindrance(soft, M5) == ""
+    assert "only softly fenced" in why_not_evicted(soft)
+    assert why_not_evicted(soft, M5) == ""
 
 
 @pytest.mark.parametrize("node_name", ["gpu", "cpu"])
 def test_a_rescued_workload_is_left_alone_for_a_day_by_its_pods_record_alone(node_name):
     cluster = [CPU, gpu_node(KARPENTER), WHEN_EMPTY]
     rescued = admitted_to(node_name, stray(nodeName=None, created=JUST_NOW), *cluster, rescued=["1"])
-    assert "left alone until 2026-01-02T23:58" in hindrance(rescued, stray(), now=NOW + 23 * 3600)
-    assert hindrance(rescued, stray(), now=NOW + 24 * 3600) == ""
+    assert "left alone until 2026-01-02T23:58" in why_not_evicted(rescued, stray(), now=NOW + 23 * 3600)
+    assert why_not_evicted(rescued, stray(), now=NOW + 24 * 3600) == ""
+
+
+def test_a_node_that_cannot_be_emptied_leaves_its_room_to_the_next():
+    two_cpus = node("cpu", "m5.large", devices={"cpu": 2})
+    earlier = gpu_node(KARPENTER, name="earlier")
+    too_large = [stray(containers=[container(requests={"cpu": "1500m"})], nodeName="earlier") for _ in range(2)]
+    small = [asking(cpu="800m"), asking(cpu="800m")]
+    blockers = eviction_blockers(state_of(*USUAL, two_cpus, earlier, *too_large, *small), set())
+    assert {name: blocker.why for name, blocker in blockers.items()} == {"earlier": Blocked.NO_SAFE_PLACEMENT}
+
+
+def test_two_nodes_never_count_on_the_same_room():
+    two_cpus = node("cpu", "m5.large", devices={"cpu": 2})
+    earlier = gpu_node(KARPENTER, name="earlier")
+    first = stray(containers=[container(requests={"cpu": "1500m"})], nodeName="earlier")
+    blockers = eviction_blockers(state_of(*USUAL, two_cpus, earlier, first, asking(cpu="1500m")), set())
+    assert {name: blocker.why for name, blocker in blockers.items()} == {"gpu": Blocked.NO_SAFE_PLACEMENT}

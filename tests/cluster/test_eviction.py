@@ -16,8 +16,8 @@ from tests.scanned import AUTOSCALER, DO_NOT_DISRUPT, GROUP, SAFE, TAINT
 from webhook.capacity.prices import load_prices
 from webhook.cluster.client import Cluster
 from webhook.installation.verify import probe
+from webhook.monitor.cycle import CompletedCycle, Monitor, Settings
 from webhook.monitor.in_flight import LEASE
-from webhook.monitor.turn import Monitor, Settings
 
 VALUES = {"monitor": {"enabled": True, "evictAfter": "1h"}}
 QUICK, ACCOUNT = ("--interval=200ms", "--evict-after=0s"), "accelgate-monitor"
@@ -136,9 +136,10 @@ def start(release):
 
 
 def turn(monitor, here):
-    monitor.turn()
-    assert not isinstance(monitor.latest, str), monitor.latest
-    return monitor.latest.hindrances[here.node]
+    monitor.cycle()
+    assert isinstance(monitor.latest, CompletedCycle), monitor.latest
+    blocker = monitor.latest.eviction_blockers.get(here.node)
+    return blocker.message if blocker else ""
 
 
 FORGED = pod(tolerations=EVERYTHING, metadata=owned_by("ReplicaSet", "none"))
@@ -367,7 +368,7 @@ def test_a_monitor_that_dies_before_its_eviction_holds_up_the_next_only_for_a_wh
     here, cluster, calls = scene(stray()), Interrupted(plane), itertools.count()
     here.opt_in()
     cluster.before_evicting = lambda: 1 / (1 - next(calls))  # the first call is the dry run
-    start(cluster=cluster).turn()
+    start(cluster=cluster).cycle()
     monitor = start()
     assert "has not been evicted yet" in turn(monitor, here)
     monkeypatch.setattr("webhook.monitor.in_flight._EVICTION_SECONDS", 0)

@@ -21,7 +21,7 @@ from webhook.cluster import watch
 from webhook.cluster.client import Cluster
 from webhook.errors import InputError
 from webhook.kube.snapshot import VOLUME_CLAIM, Snapshot
-from webhook.monitor import turn
+from webhook.monitor.watching import Watching
 from webhook.registration.keeper import KeeperSettings
 from webhook.server import run
 from webhook.server.state import State
@@ -159,7 +159,7 @@ def test_only_a_lasting_refusal_of_claims_is_done_without(plane, proxy, stop, ne
 
 def test_the_monitor_takes_no_view_from_a_dead_or_refused_watch(plane, proxy, stop, new_namespace, monkeypatch):
     monkeypatch.setattr(turn, "_FRESH_SECONDS", 0)
-    watching = turn.Watching(Cluster(str(proxy.kubeconfig)), stop)
+    watching = Watching(Cluster(str(proxy.kubeconfig)), stop)
     wait_for(lambda: not watching.is_starting, "the watches")
     assert {"Node", "NodePool"} <= watching.collected().known
 

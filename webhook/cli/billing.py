@@ -10,7 +10,7 @@ from webhook.kube.times import parse_duration
 from webhook.text import brief
 
 if TYPE_CHECKING:
-    from webhook.scan.report import Billing
+    from webhook.scan.report import BillingOptions
 
 PrometheusUrl = Annotated[
     str | None, typer.Option("--prometheus", metavar="URL", help="Read device activity from this Prometheus.")
@@ -33,9 +33,9 @@ _SHORTEST, _LONGEST = 10, 30 * 24 * 3600  # seconds
 
 def read_billing(
     url: str | None, token_file: str | None, ca_file: str | None, unused_after: str, group_by: str | None
-) -> "Billing":
+) -> "BillingOptions":
     from webhook.cost.prometheus import Prometheus
-    from webhook.scan.report import Billing
+    from webhook.scan.report import BillingOptions
 
     if not _SHORTEST <= (seconds := parse_duration(unused_after) or 0) <= _LONGEST:
         raise InputError(f"--unused-after {brief(unused_after)}: write a duration such as 30m or 48h, from 10s to 720h")
@@ -43,4 +43,4 @@ def read_billing(
         raise InputError(f"--group-by {brief(group_by)}: write one label's key, such as team or example.com/team")
     if url is None and (token_file or ca_file):
         raise InputError("--prometheus-token-file and --prometheus-ca-file need a URL; give --prometheus too")
-    return Billing(None if url is None else Prometheus(url, token_file, ca_file), seconds, group_by or "")
+    return BillingOptions(None if url is None else Prometheus(url, token_file, ca_file), seconds, group_by or "")

@@ -74,8 +74,8 @@ def monitor(
     """Scan all the time, and serve /metrics and /report. When asked, evict strays where that is safe."""
     from webhook.capacity.prices import load_prices
     from webhook.cluster.client import Cluster
+    from webhook.monitor.cycle import Settings
     from webhook.monitor.run import Listening, run
-    from webhook.monitor.turn import Settings
     from webhook.tls.stored_pair import PairSettings
 
     if kubeconfig and in_cluster:

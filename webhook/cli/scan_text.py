@@ -8,7 +8,7 @@ from webhook.cost.bill import CostCause, by_cause, by_owner
 from webhook.cost.saving import Saving
 from webhook.fixes import Finding, Fix
 from webhook.kube.times import written
-from webhook.scaledown.verdicts import NodeState
+from webhook.scaledown.status import NodeState
 from webhook.scan.pods import Exemption
 from webhook.scan.report import Report, Row
 from webhook.state.workload import Workload

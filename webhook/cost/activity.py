@@ -19,7 +19,7 @@ from webhook.cost.prometheus import Prometheus, Unanswered
 from webhook.fixes import Gap
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
-from webhook.state.devices import is_stuck, is_time_shared, overcount, requested_devices
+from webhook.state.devices import advertised_per_device, is_stuck, is_time_shared, requested_devices
 from webhook.state.pod import Pod
 from webhook.text import counted, listed
 
@@ -254,7 +254,7 @@ def _covers_all_gpus(pod: Pod, node: AcceleratorNode, devices: _Devices) -> bool
         return False
     # A node that advertises more GPUs than it has shares them too, unless they are MIG instances.
     is_mig = whole_gpu not in requested or any(device_id.mig_instance for device_id in devices)
-    if not is_mig and overcount(node) != 1:
+    if not is_mig and advertised_per_device(node) != 1:
         return False
 
     # Under MIG the GPU's utilisation reads 0, whatever it does.

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from webhook.scaledown.verdicts import Judged, NodeState
+from webhook.scaledown.status import NodeState, ScaleDownStatus
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import device_share, is_stuck, largest_share
@@ -51,22 +51,22 @@ class _Part(NamedTuple):
     share: float
 
 
-def charges(judged: Judged, state: ClusterState, unused: Collection[str], group_by: str) -> list[Charge]:
+def charges(status: ScaleDownStatus, state: ClusterState, unused: Collection[str], group_by: str) -> list[Charge]:
     """Return one charge for each cause and payer on the node, or none if the node has no price.
 
     `unused` has the ids of the pods whose devices show no activity. `group_by` is the key of the label that names a
     pod's owner, or empty to take its namespace.
     """
-    node = judged.each
+    node = status.node
     if node.hourly_cost is None:
         return []
 
     parts: Iterable[_Part]
-    match judged.state:
+    match status.state:
         case NodeState.BUSY:
             parts = _busy_parts(node, state, unused, group_by)
         case NodeState.HELD:
-            parts = _held_parts(judged, state, group_by)
+            parts = _held_parts(status, state, group_by)
         case NodeState.FREE:
             parts = [_Part(CostCause.WAITING, _NOBODY, 1)]
         case NodeState.UNKNOWN:
@@ -117,9 +117,9 @@ def _payer(pod: Pod, state: ClusterState, group_by: str) -> _Payer:
     return _Payer(namespace, owner=namespace)
 
 
-def _held_parts(judged: Judged, state: ClusterState, group_by: str) -> list[_Part]:
+def _held_parts(status: ScaleDownStatus, state: ClusterState, group_by: str) -> list[_Part]:
     """Split a held node between the owners of the pods that hold it. Nobody pays if only settings hold it."""
-    holding_pods = [blocker.pod for blocker in judged.outlook.blockers if blocker.pod]
+    holding_pods = [blocker.pod for blocker in status.blockers if blocker.pod]
     if not holding_pods:
         return [_Part(CostCause.HELD, _NOBODY, 1)]
 

@@ -15,8 +15,9 @@ from webhook.cost.repack import repacks
 from webhook.cost.saving import Saving
 from webhook.fixes import Fix, Step, advice, stop
 from webhook.kube.times import parse_duration, written_duration
+from webhook.scaledown.further_removals import RemovalSimulation
 from webhook.scaledown.karpenter import shorten_delay
-from webhook.scaledown.verdicts import Departures, Judged, NodeState
+from webhook.scaledown.status import NodeState, ScaleDownStatus
 from webhook.state.accelerator_node import AcceleratorNode, is_initialized
 from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import device_cost
@@ -27,7 +28,7 @@ from webhook.text import counted, listed
 _LONG_DELAY_SECONDS = 300  # a shorter one costs about as much as starting a node anew
 
 
-class Unused(NamedTuple):
+class UnusedWorkload(NamedTuple):
     """A workload that has pods whose devices show no activity."""
 
     workload: Workload
@@ -38,15 +39,15 @@ class Unused(NamedTuple):
     fix: Fix
 
 
-def find_savings(judged_nodes: list[Judged], unused: list[Unused], state: ClusterState) -> list[Saving]:
+def find_savings(statuses: list[ScaleDownStatus], unused: list[UnusedWorkload], state: ClusterState) -> list[Saving]:
     """Return all the savings, the largest first."""
     # They share one simulation, so that no two of them count on the same room.
-    departures = Departures(state, judged_nodes)
-    savings = list(_shorter_delay_savings(judged_nodes, state, departures))
-    savings += _unused_device_savings(unused, state, departures)
+    removals = RemovalSimulation(state, statuses)
+    savings = list(_shorter_delay_savings(statuses, state, removals))
+    savings += _unused_device_savings(unused, state, removals)
 
     already_counted = {name for saving in savings for name in saving.nodes}
-    savings += repacks(state, departures, already_counted)
+    savings += repacks(state, removals, already_counted)
 
     savings.sort(key=lambda saving: (-saving.hourly_saving, saving.code, saving.nodes, saving.workloads))
     return [_with_spot_note(saving, state) for saving in savings]
@@ -73,15 +74,17 @@ def _with_spot_note(saving: Saving, state: ClusterState) -> Saving:
 # Long consolidation delays
 
 
-def _shorter_delay_savings(judged_nodes: list[Judged], state: ClusterState, departures: Departures) -> Iterator[Saving]:
+def _shorter_delay_savings(
+    statuses: list[ScaleDownStatus], state: ClusterState, removals: RemovalSimulation
+) -> Iterator[Saving]:
     """Yield a saving for each NodePool whose empty nodes are waiting out a long `consolidateAfter`.
 
     This covers only Karpenter. cluster-autoscaler's delay is one of its flags, which the scan can't see.
     """
     waiting: dict[str, list[AcceleratorNode]] = defaultdict(list)
-    for judged in judged_nodes:
-        node = judged.each
-        if node.nodepool and _is_paid_by_the_hour(node) and _is_waiting_out_delay(judged, departures):
+    for status in statuses:
+        node = status.node
+        if node.nodepool and _is_paid_by_the_hour(node) and _is_waiting_out_delay(status, removals):
             waiting[node.nodepool].append(node)
 
     for name, nodes in waiting.items():
@@ -103,25 +106,25 @@ def _shorter_delay_savings(judged_nodes: list[Judged], state: ClusterState, depa
         )
 
 
-def _is_waiting_out_delay(judged: Judged, departures: Departures) -> bool:
+def _is_waiting_out_delay(status: ScaleDownStatus, removals: RemovalSimulation) -> bool:
     """Return whether only the consolidation delay keeps the node up.
 
     The delay doesn't run on a node that is starting or on its way out, or whose last pod is still terminating.
     """
-    node = judged.each
-    if judged.state is not NodeState.FREE or judged.outlook.to_move:
+    node = status.node
+    if status.state is not NodeState.FREE or status.to_move:
         return False
     if not all(pod.status.has_ended for pod in node.past_pods):
         return False
     if not node.node.takes_pods or not is_initialized(node.node):
         return False
-    return departures.could_go(node)
+    return removals.could_go(node)
 
 
 # Unused devices
 
 
-def unused_workloads(activity: Activity, state: ClusterState) -> list[Unused]:
+def unused_workloads(activity: Activity, state: ClusterState) -> list[UnusedWorkload]:
     """Return the workloads that have at least one pod whose devices show no activity."""
     if not activity.unused:
         return []
@@ -139,7 +142,7 @@ def unused_workloads(activity: Activity, state: ClusterState) -> list[Unused]:
     return found
 
 
-def _unused_workload(unused_pods: list[Pod], pod_count: int, window: float, state: ClusterState) -> Unused:
+def _unused_workload(unused_pods: list[Pod], pod_count: int, window: float, state: ClusterState) -> UnusedWorkload:
     """Describe a workload that has `pod_count` pods with devices, of which some leave them unused."""
     first = unused_pods[0]
     can_be_stopped = len(unused_pods) == pod_count and not first.from_daemonset
@@ -152,7 +155,7 @@ def _unused_workload(unused_pods: list[Pod], pod_count: int, window: float, stat
     if len(known_costs) == len(costs):
         message += f", at {rate(sum(known_costs))}"
 
-    return Unused(
+    return UnusedWorkload(
         workload=first.workload,
         node=first.node_name,
         pod=first.id,
@@ -162,7 +165,9 @@ def _unused_workload(unused_pods: list[Pod], pod_count: int, window: float, stat
     )
 
 
-def _unused_device_savings(unused: list[Unused], state: ClusterState, departures: Departures) -> Iterator[Saving]:
+def _unused_device_savings(
+    unused: list[UnusedWorkload], state: ClusterState, removals: RemovalSimulation
+) -> Iterator[Saving]:
     """Yield the savings from stopping the workloads that leave their devices unused.
 
     Workloads that share a node save it only together, so they get one saving. A workload that frees no node gets a
@@ -170,7 +175,7 @@ def _unused_device_savings(unused: list[Unused], state: ClusterState, departures
     """
     stoppable = {entry.workload: entry for entry in unused if entry.can_be_stopped}
     in_a_saving: set[Workload] = set()
-    for workloads, nodes in _nodes_freed_by_stopping(set(stoppable), state, departures).items():
+    for workloads, nodes in _nodes_freed_by_stopping(set(stoppable), state, removals).items():
         in_a_saving.update(workloads)
         yield _saving_from_stopping([stoppable[workload] for workload in workloads], nodes)
 
@@ -188,7 +193,7 @@ def _unused_device_savings(unused: list[Unused], state: ClusterState, departures
 
 
 def _nodes_freed_by_stopping(
-    stoppable: set[Workload], state: ClusterState, departures: Departures
+    stoppable: set[Workload], state: ClusterState, removals: RemovalSimulation
 ) -> dict[tuple[Workload, ...], list[AcceleratorNode]]:
     """Return the nodes that would go if these workloads stopped, grouped by the workloads that use each."""
     if not stoppable:
@@ -202,12 +207,12 @@ def _nodes_freed_by_stopping(
         if not workloads.issubset(stoppable):
             continue
         # This is asked last, because a yes also removes the node in the simulation.
-        if departures.goes(node.without(node.users)):
+        if removals.goes(node.without(node.users)):
             freed[tuple(sorted(workloads))].append(node)
     return freed
 
 
-def _saving_from_stopping(unused: list[Unused], freed_nodes: list[AcceleratorNode]) -> Saving:
+def _saving_from_stopping(unused: list[UnusedWorkload], freed_nodes: list[AcceleratorNode]) -> Saving:
     names = [node.name for node in freed_nodes]
     sentences = [entry.message for entry in unused]
     sentences.append(f"That keeps {listed(names, 3)} up")

@@ -1,4 +1,7 @@
-"""The one eviction that is under way: its record in the cluster, and whether its replacement has arrived."""
+"""The one eviction that is under way: its record in the cluster, and whether its replacement has arrived.
+
+The record is a Lease. So two monitors never evict at once, and one that restarts follows up on its last eviction.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +9,6 @@ import pydantic
 
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.owners import read_controller, wanted_pods
-from webhook.decision.record import RESCUED
 from webhook.decision.result import Verdict
 from webhook.errors import InputError
 from webhook.kube import Json, condition, dig
@@ -35,7 +37,7 @@ class Eviction(pydantic.BaseModel):
     strays: set[str]  # the UIDs of the workload's pods that were on accelerator nodes then
 
 
-class Held(NamedTuple):
+class HeldLease(NamedTuple):
     eviction: Eviction
     lease_uid: str
 
@@ -44,7 +46,8 @@ class EvictionLease:
     """It exists from just before an eviction until the workload is whole. Only one monitor can create it."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._namespace = cluster, ""
+        self._cluster = cluster
+        self._namespace = ""
 
     def _path(self) -> str:
         """In the webhook's namespace, which every monitor agrees on wherever it runs."""
@@ -55,27 +58,28 @@ class EvictionLease:
             raise InputError("accelgate's webhook is not installed")
         return f"/apis/coordination.k8s.io/v1/namespaces/{self._namespace}/leases"
 
-    def read(self) -> Held | None:
-        if (lease := self._cluster.get(f"{self._path()}/{LEASE}")) is None:
+    def read(self) -> HeldLease | None:
+        lease = self._cluster.get(f"{self._path()}/{LEASE}")
+        if lease is None:
             return None
         try:
             eviction = Eviction.model_validate_json(dig(lease, "metadata", "annotations", _ANNOTATION) or "")
         except pydantic.ValidationError:
             raise InputError(f"the Lease {self._namespace}/{LEASE} is damaged; delete it to go on") from None
-        return Held(eviction, lease["metadata"]["uid"])
+        return HeldLease(eviction, lease["metadata"]["uid"])
 
-    def acquire(self, eviction: Eviction) -> Held | None:
-        """None if another monitor was first."""
+    def acquire(self, eviction: Eviction) -> HeldLease | None:
+        """Create the Lease. Return None if another monitor was first."""
         metadata = {"name": LEASE, "annotations": {_ANNOTATION: eviction.model_dump_json()}}
         lease = {"metadata": metadata, "spec": {"holderIdentity": str(eviction.workload)}}
         try:
-            return Held(eviction, self._cluster.call("POST", self._path(), lease)["metadata"]["uid"])
+            return HeldLease(eviction, self._cluster.call("POST", self._path(), lease)["metadata"]["uid"])
         except ClusterError as error:
             if error.status != 409:
                 raise
             return None
 
-    def release(self, held: Held) -> None:
+    def release(self, held: HeldLease) -> None:
         try:
             self._cluster.call("DELETE", f"{self._path()}/{LEASE}", {"preconditions": {"uid": held.lease_uid}})
         except ClusterError as error:
@@ -83,20 +87,20 @@ class EvictionLease:
                 raise
 
 
-def still_missing(cluster: Cluster, eviction: Eviction, state: ClusterState) -> str:
-    """What the workload lacks since the eviction. Empty once it is whole or gone, even if it took a rescue.
+def still_missing(cluster: Cluster, eviction: Eviction, state: ClusterState) -> str | None:
+    """Return what the workload lacks since the eviction, or None once it is whole or gone, even after a rescue.
 
     It reads the pods anew, since the watch may still show them as they were before.
     """
-    namespace = eviction.workload.namespace
-    workload = read_controller(cluster, namespace, eviction.controller)
+    workload = read_controller(cluster, eviction.workload.namespace, eviction.controller)
     if not (workload and wanted_pods(workload)):
-        return ""
-    listed = cluster.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=_label_selector(workload))
-    pairs = ((state.read_pod(raw), raw) for raw in listed)
-    pods = {pod: raw for pod, raw in pairs if pod.workload == eviction.workload and pod.is_active}
-    if any(pod.uid == eviction.uid for pod in pods):  # its monitor may have stopped before it evicted
-        return "the pod has not been evicted yet" if state.now - eviction.at < _EVICTION_SECONDS else ""
+        return None
+
+    pods = _active_pods(cluster, eviction.workload, workload, state)
+    if any(pod.uid == eviction.uid for pod in pods):
+        # Once the time is over, its monitor has stopped between writing the record and evicting.
+        is_under_way = state.now - eviction.at < _EVICTION_SECONDS
+        return "the pod has not been evicted yet" if is_under_way else None
     for pod, raw in pods.items():
         if why := _why_not_settled(pod, raw, eviction, state):
             return f"{pod.name} {why}"
@@ -106,14 +110,24 @@ def still_missing(cluster: Cluster, eviction: Eviction, state: ClusterState) -> 
     return why_not_whole(workload)
 
 
+def _active_pods(cluster: Cluster, name: Workload, workload: Json, state: ClusterState) -> dict[Pod, Json]:
+    """Return the workload's pods, each with the object that the API server gave."""
+    pods = {}
+    for raw in cluster.items(f"/api/v1/namespaces/{name.namespace}/pods", labelSelector=_label_selector(workload)):
+        pod = state.read_pod(raw)
+        if pod.workload == name and pod.is_active:
+            pods[pod] = raw
+    return pods
+
+
 def _label_selector(workload: Json) -> str:
-    """It may select more than the workload's own pods. A ReplicationController's selector is a plain map."""
+    """Return a selector for at least the workload's own pods. A ReplicationController's is a plain map."""
     selector = workload["spec"]["selector"]
     labels = selector if workload["kind"] == "ReplicationController" else selector.get("matchLabels") or {}
     return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
-def _why_not_settled(pod: Pod, raw: Json, eviction: Eviction, state: ClusterState) -> str:
+def _why_not_settled(pod: Pod, raw: Json, eviction: Eviction, state: ClusterState) -> str | None:
     node = pod.node_name
     if not node:
         cause = cause_of(pod, state)
@@ -121,8 +135,8 @@ def _why_not_settled(pod: Pod, raw: Json, eviction: Eviction, state: ClusterStat
     if node not in state.nodes:
         return f"is on the node {node}, which the monitor has not seen"
     is_new_stray = node in state.accelerator_nodes and pod.is_stray and pod.uid not in eviction.strays
-    if is_new_stray and RESCUED not in pod.record and pod.replacement.decision.verdict is not Verdict.EXEMPT:
+    if is_new_stray and not pod.was_rescued and pod.replacement.decision.verdict is not Verdict.EXEMPT:
         return f"came back to the accelerator node {node}"
     if condition(raw, "Ready").get("status") != "True":
         return f"is on the node {node}, and is not Ready"
-    return ""
+    return None

@@ -1,4 +1,7 @@
-"""What the monitor asks the API server just before it evicts. Each check returns its objection, or nothing."""
+"""What the monitor asks the API server just before it evicts. Each check returns its objection, or None.
+
+The watched objects may be a moment old, and they don't show what other admission would do with a replacement.
+"""
 
 from webhook.cluster.client import Cluster
 from webhook.cluster.owners import read_controller, wanted_pods
@@ -17,8 +20,8 @@ from webhook.text import brief
 _WHAT_A_CONTAINER_RUNS = ("image", "command", "args", "env", "envFrom")
 
 
-def replacement_fails(cluster: Cluster, pod: Pod, node: AcceleratorNode, state: ClusterState, move: Move) -> str:
-    """Sends the controller's template as a dry run. It may differ from the pod, and other admission may refuse it.
+def replacement_fails(cluster: Cluster, pod: Pod, node: AcceleratorNode, state: ClusterState, move: Move) -> str | None:
+    """Send the controller's template as a dry run, and judge the answer for each of its pods on the node.
 
     The pod still counts against its quota, so a dry run that passes leaves room for one replacement.
     """
@@ -37,35 +40,50 @@ def replacement_fails(cluster: Cluster, pod: Pod, node: AcceleratorNode, state: 
         return f"its replacement would be denied: {brief(answer.refusal, 300)}"
     if not (answer.modes.get("mutate") in FENCING_MODES and answer.modes.get("validate") in FENCING_MODES):
         return f"the webhook did not answer in a mode that fences pods in namespace {pod.namespace}"
+
     siblings = [stray for stray in node.strays if (stray.namespace, stray.owner) == (pod.namespace, pod.owner)]
-    if workload["kind"] != "Deployment" and any(_is_outdated(cluster, it, controller, answer.pod) for it in siblings):
+    is_deployment = workload["kind"] == "Deployment"  # its ReplicaSet's template never changes
+    if not is_deployment and any(_is_outdated(cluster, stray, controller, answer.pod) for stray in siblings):
         return "its template has changed since the pod was made, and an eviction would roll that change out"
 
-    new = state.read_pod(answer.pod)
-    has_a_soft_fence = any(SOFT_FENCE in old_or_new.record for old_or_new in (*siblings, new))
-    if has_a_soft_fence and FENCE not in new.record:
+    replacement = state.read_pod(answer.pod)
+    if why := _why_not_kept_off(replacement, siblings, node):
+        return why
+    for stray in siblings:
+        if objection := move.objection_to(stray, replacement, can_rescue=answer.can_rescue):
+            return objection
+    return None
+
+
+def _why_not_kept_off(replacement: Pod, strays: list[Pod], node: AcceleratorNode) -> str | None:
+    has_a_soft_fence = any(SOFT_FENCE in pod.record for pod in (*strays, replacement))
+    if has_a_soft_fence and FENCE not in replacement.record:
         return "its replacement would not be firmly fenced"
-    if new.node_name or new.uses_device or new.constraints.can_run_on(node.node):
+    if replacement.node_name or replacement.uses_device or replacement.constraints.can_run_on(node.node):
         return "its replacement would not be kept off accelerator nodes"
-    objections = (move.objection_to(stray, new, can_rescue=answer.can_rescue) for stray in siblings)
-    return next(filter(None, objections), "")
+    return None
 
 
 def _pod_from(controller: Json) -> Json:
     template = controller["spec"]["template"]
-    metadata = {key: dig(template, "metadata", key) or {} for key in ("labels", "annotations")}
-    return {"metadata": metadata | {"generateName": f"{controller['metadata']['name']}-"}, "spec": template["spec"]}
+    metadata = {
+        "generateName": f"{controller['metadata']['name']}-",
+        "labels": dig(template, "metadata", "labels") or {},
+        "annotations": dig(template, "metadata", "annotations") or {},
+    }
+    return {"metadata": metadata, "spec": template["spec"]}
 
 
 def _is_outdated(cluster: Cluster, pod: Pod, controller: Json, replacement: Json) -> bool:
-    """Under `OnDelete` or a partition, and in a bare ReplicaSet, a changed template waits until a pod goes."""
+    """Return whether the replacement would run something else than the pod does.
+
+    Under `OnDelete` or a partition, and in a bare ReplicaSet, a changed template waits until a pod goes.
+    """
     if controller["kind"] == "StatefulSet":
-        revision = dig(pod.metadata, "labels", "controller-revision-hash")
-        return bool(revision != dig(controller, "status", "updateRevision"))
-    running = next(
-        cluster.items(f"/api/v1/namespaces/{pod.namespace}/pods", fieldSelector=f"metadata.name={pod.name}"), {}
-    )
-    return _programs(running) != _programs(replacement)
+        return bool(pod.labels.get("controller-revision-hash") != dig(controller, "status", "updateRevision"))
+    # The store doesn't keep what containers run.
+    listed = cluster.items(f"/api/v1/namespaces/{pod.namespace}/pods", fieldSelector=f"metadata.name={pod.name}")
+    return _programs(next(listed, {})) != _programs(replacement)
 
 
 def _programs(pod: Json) -> list[object]:
@@ -73,18 +91,19 @@ def _programs(pod: Json) -> list[object]:
     return [container.get(key) for container in containers for key in _WHAT_A_CONTAINER_RUNS]
 
 
-def pods_now_on(cluster: Cluster, node: str) -> dict[str, Json]:
-    return {POD_KIND.key(raw): raw for raw in cluster.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")}
+def pods_now_on(cluster: Cluster, node_name: str) -> dict[str, Json]:
+    """Return the node's pods by namespace/name, fresh from the API server."""
+    listed = cluster.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node_name}")
+    return {POD_KIND.key(raw): raw for raw in listed}
 
 
-def node_has_changed(node: AcceleratorNode, pods_now: dict[str, Json], state: ClusterState) -> str:
+def node_has_changed(node: AcceleratorNode, pods_now: dict[str, Json], state: ClusterState) -> str | None:
     pods = [state.read_pod(raw) for raw in pods_now.values()]
     if any(pod.uses_device and not pod.status.has_ended for pod in pods):
         return "a pod that uses a device has just arrived"
-    active = [pod for pod in pods if pod.is_active]
-    if set(map(_identity, active)) != set(map(_identity, node.pods)):
+    if {_identity(pod) for pod in pods if pod.is_active} != {_identity(pod) for pod in node.pods}:
         return "its pods have just changed"
-    return ""
+    return None
 
 
 def _identity(pod: Pod) -> object:

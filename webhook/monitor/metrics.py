@@ -1,4 +1,7 @@
-"""The monitor's metrics. Users name namespaces and pools, so only so many names become labels."""
+"""The monitor's metrics: counters that add up time and dollars, and gauges that show the last cycle.
+
+Users name namespaces and pools, so only so many names become labels. Later ones are counted under "(other)".
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,45 +10,55 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from webhook.scaledown.verdicts import NodeState
+from webhook.cost.bill import split_held_cost
+from webhook.scaledown.status import NodeState
 from webhook.scan.report import Report
 
 OTHER = "(other)"  # no namespace or pool can have this name
 
-_MOST_POOLS, _MOST_NAMESPACES, _MOST_PAIRS = 100, 200, 1000
+_MOST_POOLS = 100
+_MOST_NAMESPACES = 200
+_MOST_PAIRS = 1000  # of a pool and a namespace
 
 
-class _Bounded:
+class _FirstSeen:
+    """Admits the first so many values that it is asked about."""
+
     def __init__(self, most: int) -> None:
-        self._most, self.known = most, set[object]()
+        self._most = most
+        self._admitted: set[object] = set()
 
     def admits(self, value: object) -> bool:
-        if len(self.known) < self._most:
-            self.known.add(value)
-        return value in self.known
+        if len(self._admitted) < self._most:
+            self._admitted.add(value)
+        return value in self._admitted
 
     def label(self, name: str) -> str:
         return name if not name or self.admits(name) else OTHER
 
 
-class _Payers:
-    """Each counter of dollars has its own, so that the many who request devices don't crowd out those who hold them."""
+class _PayerLabels:
+    """The labels of one counter of dollars. Each has its own, so that users of devices don't crowd out holders."""
 
-    def __init__(self, pools: _Bounded, namespaces: _Bounded) -> None:
-        self._pools, self._namespaces, self._pairs = pools, namespaces, _Bounded(_MOST_PAIRS)
+    def __init__(self, pools: _FirstSeen, namespaces: _FirstSeen) -> None:
+        self._pools = pools
+        self._namespaces = namespaces
+        self._pairs = _FirstSeen(_MOST_PAIRS)
 
     def labels(self, pool: str | None, namespace: str) -> tuple[str, str]:
-        labels = (self._pools.label(pool or ""), self._namespaces.label(namespace))
-        return labels if self._pairs.admits(labels) else (labels[0], OTHER)
+        pool_label = self._pools.label(pool or "")
+        pair = (pool_label, self._namespaces.label(namespace))
+        return pair if self._pairs.admits(pair) else (pool_label, OTHER)
 
 
 class Metrics(Collector):
     def __init__(self) -> None:
         self.registry = registry = prometheus_client.CollectorRegistry()
-        self._pools, self._namespaces = _Bounded(_MOST_POOLS), _Bounded(_MOST_NAMESPACES)
-        self._holders = _Payers(self._pools, self._namespaces)
-        self._billed = _Payers(self._pools, _Bounded(_MOST_NAMESPACES))
-        self._pools_seen = set[str]()
+        self._pools = _FirstSeen(_MOST_POOLS)
+        self._namespaces = _FirstSeen(_MOST_NAMESPACES)
+        self._holders = _PayerLabels(self._pools, self._namespaces)
+        self._billed = _PayerLabels(self._pools, _FirstSeen(_MOST_NAMESPACES))
+        self._pools_seen: set[str] = set()
         self._gauges: list[GaugeMetricFamily] = []
 
         def counter(name: str, text: str, *labels: str) -> prometheus_client.Counter:
@@ -71,34 +84,40 @@ class Metrics(Collector):
         self._evictions.labels(result).inc()
 
     def accrue(self, report: Report, seconds: float) -> None:
+        """Add what the cluster cost in these seconds, had it been as in the report all that time."""
         for row in report.held:
-            for namespace in row.namespaces:
-                labels, share = self._holders.labels(row.pool, namespace), seconds / len(row.namespaces)
-                self._seconds.labels(*labels).inc(share)
+            for namespace, its_seconds in split_held_cost(seconds, row.namespaces).items():
+                labels = self._holders.labels(row.pool, namespace)
+                self._seconds.labels(*labels).inc(its_seconds)
                 if row.hourly_cost is not None:
-                    self._dollars.labels(*labels).inc(row.hourly_cost * share / 3600)
+                    self._dollars.labels(*labels).inc(row.hourly_cost * its_seconds / 3600)
         for row in report.rows:
-            for cause, namespace, _, hourly_cost in row.charges:
-                self._bill.labels(*self._billed.labels(row.pool, namespace), cause).inc(hourly_cost * seconds / 3600)
+            for charge in row.charges:
+                labels = self._billed.labels(row.pool, charge.namespace)
+                self._bill.labels(*labels, charge.cause).inc(charge.hourly_cost * seconds / 3600)
 
     def show(self, report: Report | None) -> None:
-        """With no report, the gauges are absent rather than stale. A scrape never sees half of a turn."""
-        readable = GaugeMetricFamily(
-            "accelgate_monitor_cluster_readable",
-            "0 while the monitor can't read the cluster.",
-            float(report is not None),
-        )
+        """Replace all gauges at once, so that a scrape never sees half of a cycle. With no report, they are absent."""
+        text = "0 while the monitor can't read the cluster."
+        readable = GaugeMetricFamily("accelgate_monitor_cluster_readable", text, float(report is not None))
         nodes = GaugeMetricFamily("accelgate_nodes", "Accelerator nodes.", labels=("pool", "state"))
         findings = GaugeMetricFamily("accelgate_findings", "The scan's findings.", labels=("code", "namespace"))
         if report is not None:
-            states = Counter((self._pools.label(row.pool or ""), row.state) for row in report.rows)
-            self._pools_seen.update(pool for pool, _ in states)
-            for labels in ((pool, state) for pool in sorted(self._pools_seen) for state in NodeState):
-                nodes.add_metric(labels, states[labels])  # a pool that has scaled to zero shows as 0
-            places = (
-                (it.code, self._namespaces.label(it.workload.namespace if it.workload else ""))
-                for it in report.findings
-            )
-            for place, count in Counter(places).items():
-                findings.add_metric(place, count)
+            self._count_nodes(report, nodes)
+            self._count_findings(report, findings)
         self._gauges = [readable, nodes, findings]
+
+    def _count_nodes(self, report: Report, gauge: GaugeMetricFamily) -> None:
+        counts = Counter((self._pools.label(row.pool or ""), row.state) for row in report.rows)
+        self._pools_seen.update(pool for pool, _ in counts)
+        for pool in sorted(self._pools_seen):  # a pool that has scaled to zero shows as 0
+            for state in NodeState:
+                gauge.add_metric((pool, state), counts[pool, state])
+
+    def _count_findings(self, report: Report, gauge: GaugeMetricFamily) -> None:
+        counts = Counter[tuple[str, str]]()
+        for finding in report.findings:
+            namespace = finding.workload.namespace if finding.workload else ""
+            counts[finding.code, self._namespaces.label(namespace)] += 1
+        for labels, count in counts.items():
+            gauge.add_metric(labels, count)

@@ -1,4 +1,4 @@
-"""The monitor's process: its turns, and the routes /healthz, /metrics and /report."""
+"""The monitor's process. The main thread runs the cycles, and other threads serve /healthz, /metrics and /report."""
 
 import signal
 import socket
@@ -16,14 +16,14 @@ from webhook.cluster.client import Cluster
 from webhook.cluster.watch import Controller, watch_object
 from webhook.documents.writer import as_json
 from webhook.log import log, log_in_background
-from webhook.monitor.turn import Monitor, Outcome, Settings
+from webhook.monitor.cycle import CompletedCycle, FailedCycle, Monitor, Settings
 from webhook.scan.report_json import finding_json, report_json
 from webhook.server.http import http_server, listen, url_of
 from webhook.server.logins import Logins
 from webhook.server.run import repeat
 from webhook.tls.stored_pair import PairSettings, StoredPair
 
-_STUCK_SECONDS = 600  # in one turn
+_STUCK_SECONDS = 600  # in one cycle
 _RETRY_SECONDS = 5
 _FINDINGS_AT_A_TIME = 500
 
@@ -51,9 +51,10 @@ def create_app(monitor: Monitor, logins: Logins, is_stuck: Callable[[], bool]) -
 
     @app.get("/report", dependencies=[Depends(logins.require)])
     async def report() -> Response:
-        if isinstance(latest := monitor.latest, Outcome):
-            return StreamingResponse(_report(latest), media_type="application/json")
-        return JSONResponse({"error": latest}, 503)
+        latest = monitor.latest
+        if isinstance(latest, FailedCycle):
+            return JSONResponse({"error": latest.problem}, 503)
+        return StreamingResponse(_report(latest), media_type="application/json")
 
     @app.exception_handler(404)
     async def not_found(*_: object) -> Response:
@@ -62,14 +63,16 @@ def create_app(monitor: Monitor, logins: Logins, is_stuck: Callable[[], bool]) -
     return app
 
 
-def _report(outcome: Outcome) -> Iterator[bytes]:
-    """The findings, which come last, are written in batches: a large cluster's take tens of MiB."""
-    head, findings = report_json(outcome.report._replace(findings=[])), outcome.report.findings
+def _report(cycle: CompletedCycle) -> Iterator[bytes]:
+    """Yield the report as JSON. Its findings come last, in batches, since a large cluster's take tens of MiB."""
+    head = report_json(cycle.report._replace(findings=[]))
     for row in head["nodes"]:
-        why_not = outcome.hindrances[row["name"]]
-        row["eviction"] = {"wouldFree": not why_not, "whyNot": why_not or None}
-    opening, _, closing = as_json(head).rpartition(b"]")
+        blocker = cycle.eviction_blockers.get(row["name"])
+        row["eviction"] = {"wouldFree": blocker is None, "whyNot": blocker.message if blocker else None}
+
+    opening, _, closing = as_json(head).rpartition(b"]")  # the end of the empty list of findings
     yield opening
+    findings = cycle.report.findings
     for start in range(0, len(findings), _FINDINGS_AT_A_TIME):
         batch = b",".join(as_json(finding_json(finding)) for finding in findings[start : start + _FINDINGS_AT_A_TIME])
         yield b"," + batch if start else batch
@@ -92,26 +95,30 @@ def _serve_tls(
 
 
 def run(cluster: Cluster, settings: Settings, listening: Listening) -> None:
-    host, stop = listening.host, threading.Event()
-    listener = listen(host, listening.port)
-    # The turn is finished first, so that an eviction is not left half done.
+    listener = listen(listening.host, listening.port)
+    # A signal lets the cycle finish, so that an eviction is not left half done.
+    stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     log_in_background(lambda _count: None)
-    monitor, next_turn_at = Monitor(cluster, settings, stop), time.monotonic()
+    monitor = Monitor(cluster, settings, stop)
+    next_cycle_at = time.monotonic()
+
+    def is_stuck() -> bool:
+        return time.monotonic() - next_cycle_at > _STUCK_SECONDS
+
     # Each port has its own event loop. Only that of the TLS port checks tokens.
-    logins = Logins(cluster, trust_loopback=listening.trust_loopback)
-    app = create_app(monitor, logins, lambda: time.monotonic() - next_turn_at > _STUCK_SECONDS)
+    app = create_app(monitor, Logins(cluster, trust_loopback=listening.trust_loopback), is_stuck)
     if listening.pair:
-        _serve_tls(app, listen(host, listening.tls_port), cluster, listening.pair, stop)
+        _serve_tls(app, listen(listening.host, listening.tls_port), cluster, listening.pair, stop)
     threading.Thread(target=http_server(app).run, args=([listener],), name="http", daemon=True).start()
-    url = url_of(listener, "http")
-    log("info", "monitoring", url=url, version=__version__, evictAfterSeconds=settings.evict_after)
+    log("info", "monitoring", url=url_of(listener, "http"), version=__version__, evictAfterSeconds=settings.evict_after)
+
     while monitor.watching.is_starting and not stop.wait(0.1):
-        next_turn_at = time.monotonic()
-    while not stop.wait(max(0, next_turn_at - time.monotonic())):
+        next_cycle_at = time.monotonic()
+    while not stop.wait(max(0, next_cycle_at - time.monotonic())):
         started = time.monotonic()
-        monitor.turn()
-        failed = isinstance(monitor.latest, str)
-        next_turn_at = started + (min(settings.interval, _RETRY_SECONDS) if failed else settings.interval)
+        monitor.cycle()
+        has_failed = isinstance(monitor.latest, FailedCycle)
+        next_cycle_at = started + (min(settings.interval, _RETRY_SECONDS) if has_failed else settings.interval)
     log("info", "stopped")

@@ -1,4 +1,4 @@
-"""Which node Karpenter would launch for a waiting pod."""
+"""Which node Karpenter would launch for waiting pods: what it asks for, the cheapest type, and that type's size."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from webhook.capacity.fit import Answer, fit
-from webhook.capacity.instances import InstanceType, Types, instance_table
+from webhook.capacity.instances import InstanceType, Types, find_instance, instance_table, names_of
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import NodeTemplate
 from webhook.kube import dig
@@ -26,42 +26,69 @@ def karpenters_attempts(needs: Needs, spec: PodSpec) -> Iterator[Needs]:
     if not terms or (len(terms) == 1 and not preferred):
         yield needs
         return
+
     by_weight = sorted(preferred, key=lambda term: -(term.get("weight") or 0))
     preferences = [requirements_of(term["preference"]) for term in by_weight if term.get("preference")]
-    heaviest, *lighter = [*preferences, ()]
-    attempts = [[*term, *heaviest] for term in terms] + [[*terms[-1], *preference] for preference in lighter]
+    heaviest, *lighter = [*preferences, ()]  # the last attempt has no preference
+    attempts = [[*term, *heaviest] for term in terms]
+    attempts += [[*terms[-1], *preference] for preference in lighter]
     for attempt in attempts:
         yield needs._replace(selection=needs.selection._replace(terms=[attempt]))
 
 
 class NewNode(NamedTuple):
     instance: InstanceType
-    pool: NodeTemplate  # its NodePool, narrowed to this type
+    template: NodeTemplate  # that of its NodePool, narrowed to this type
 
     def holds(self, pods: Sequence[Needs]) -> bool:
-        return _holds_together(self.pool, pods, used={})
+        return _holds_together(self.template, pods, used={})
 
 
-def cheapest_node(pool: NodeTemplate, pods: Sequence[Needs], used: Mapping[str, float]) -> NewNode | None:
+def cheapest_node(template: NodeTemplate, pods: Sequence[Needs], used: Mapping[str, float]) -> NewNode | None:
     """Return the NodePool's cheapest node that surely holds all these pods. Types with no list price are left out."""
-    if not (pool.karpenter and _holds_together(pool, pods, used)):
+    if template.karpenter is None or not _holds_together(template, pods, used):
         return None
     # minValues is about the NodePool's whole choice of types, which has just been checked.
-    nodepool = pool.karpenter._replace(min_values={})
-    for bit, instance in _by_list_price(pool.types):
-        narrowed = replace(pool, types=bit, karpenter=nodepool)
+    nodepool = template.karpenter._replace(min_values={})
+    for only_this_type, instance in _by_list_price(template.types):
+        narrowed = replace(template, types=only_this_type, karpenter=nodepool)
         if _holds_together(narrowed, pods, used):
             return NewNode(instance, narrowed)
     return None
 
 
-def _holds_together(pool: NodeTemplate, pods: Sequence[Needs], used: Mapping[str, float]) -> bool:
+def smallest_node(needs: Needs, template: NodeTemplate) -> dict[str, float]:
+    """Return what a launch takes of a NodePool's limits. That is a whole node, however little the pod requests."""
+    requested = _Size(needs.requests.get("cpu", 0), needs.requests.get("memory", 0))
+    large_enough = [
+        size for size in _sizes(template.types) if size.cpu > requested.cpu and size.memory > requested.memory
+    ]
+    smallest = min(large_enough, default=requested)
+    return {"nodes": 1, "cpu": smallest.cpu, "memory": smallest.memory}
+
+
+def _holds_together(template: NodeTemplate, pods: Sequence[Needs], used: Mapping[str, float]) -> bool:
     together = sum((Counter(needs.requests) for needs in pods), Counter[str]())
-    return all(fit(needs._replace(requests=together), pool, used).answer is Answer.YES for needs in pods)
+    return all(fit(needs._replace(requests=together), template, used).answer is Answer.YES for needs in pods)
+
+
+class _Size(NamedTuple):
+    cpu: float
+    memory: float  # bytes
+
+
+@lru_cache(maxsize=256)
+def _sizes(types: Types) -> set[_Size]:
+    instances = filter(None, map(find_instance, names_of(types)))
+    return {_Size(instance.cpus, (instance.memory_mib or 0) * 2**20) for instance in instances}
 
 
 @lru_cache(maxsize=256)
 def _by_list_price(types: Types) -> list[tuple[Types, InstanceType]]:
-    rows = [(1 << position, row) for position, row in enumerate(instance_table().values()) if types >> position & 1]
-    priced = [(bit, row) for bit, row in rows if row.usd_per_hour]
+    """Return those of the types that have a price, the cheapest first. Each comes with its own bit of `Types`."""
+    priced = []
+    for position, instance in enumerate(instance_table().values()):
+        bit = 1 << position
+        if types & bit and instance.usd_per_hour:
+            priced.append((bit, instance))
     return sorted(priced, key=lambda pair: pair[1].usd_per_hour or 0)

@@ -1,22 +1,52 @@
-"""What an autoscaler will do with a node."""
+"""What the autoscaler will do with a node, and what stops it."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 from webhook.fixes import Fix
+from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.pod import Pod
 
 
+class NodeState(StrEnum):
+    HELD = "held"  # it is idle, and something keeps it up
+    UNKNOWN = "unknown"  # it is idle, and something that can't be seen may keep it up
+    FREE = "free"  # it is idle, and the autoscaler will remove it
+    BUSY = "busy"  # a pod uses one of its devices
+
+
 class Blocker(NamedTuple):
-    pod: Pod | None
-    rule: str
+    """One thing that keeps an idle node up."""
+
+    pod: Pod | None  # None for a setting of the node, its NodePool or its group
+    rule: str  # it completes the sentence "Karpenter can't remove the idle node: ..."
     fix: Fix
 
 
 @dataclass
-class Outlook:
-    """What an autoscaler will do with an idle node."""
-
+class ScaleDownStatus:
+    node: AcceleratorNode
     blockers: list[Blocker] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)  # what may hold it, and can't be seen
-    to_move: list[Pod] = field(default_factory=list)  # the pods that it must find a place for
+    unknowns: list[str] = field(default_factory=list)  # what may hold it; each completes "can't see ..."
+    to_move: list[Pod] = field(default_factory=list)  # the pods that the autoscaler must find other nodes for
+
+    @property
+    def state(self) -> NodeState:
+        if self.node.busy:
+            return NodeState.BUSY
+        if self.blockers:
+            return NodeState.HELD
+        if self.unknowns:
+            return NodeState.UNKNOWN
+        return NodeState.FREE
+
+    @property
+    def autoscaler(self) -> str:
+        return "cluster-autoscaler" if self.node.nodepool is None else "Karpenter"
+
+    @property
+    def namespaces(self) -> list[str]:
+        """Those whose pods hold it. The empty name stands for its own settings."""
+        holders = {blocker.pod.namespace for blocker in self.blockers if blocker.pod}
+        return sorted(holders) or [""]

@@ -15,8 +15,8 @@ from webhook.decision.result import Code, Verdict
 from webhook.fixes import Finding, advice, move_off
 from webhook.kube.taints import CORDON
 from webhook.kube.times import written
-from webhook.scaledown.cluster_autoscaler import spent_budgets
-from webhook.scaledown.verdicts import Judged
+from webhook.scaledown.pod_budgets import spent_budgets
+from webhook.scaledown.status import ScaleDownStatus
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import device_cost, is_stuck
@@ -26,12 +26,12 @@ from webhook.state.workload import Workload
 # Strays
 
 
-def strays(judged: Judged, state: ClusterState) -> Iterator[Finding]:
+def strays(status: ScaleDownStatus, state: ClusterState) -> Iterator[Finding]:
     """Yield a finding for each pod on the node that has no use for its devices."""
-    node = judged.each
+    node = status.node
     # A pod that blocks scale-down gets a finding of its own for that. The other pods to be moved only delay it.
-    blocking = {blocker.pod for blocker in judged.outlook.blockers}
-    delaying = set(judged.outlook.to_move) - blocking
+    blocking = {blocker.pod for blocker in status.blockers}
+    delaying = set(status.to_move) - blocking
 
     for pod in node.strays:
         # While the devices are in use, a helper that was let on is doing its job.
@@ -80,16 +80,16 @@ class _ExemptionKey(NamedTuple):
     until: str | None
 
 
-def exemptions(judged_nodes: list[Judged]) -> list[Exemption]:
+def exemptions(statuses: list[ScaleDownStatus]) -> list[Exemption]:
     """Return the exemptions whose pods hold an idle node, the most expensive first.
 
     A node's cost is split as in the bill, between all the workloads that hold it, whether they are exempt or not.
     """
     costs_by_node: dict[_ExemptionKey, dict[str, float | None]] = defaultdict(dict)
-    for judged in judged_nodes:
-        node = judged.each
+    for status in statuses:
+        node = status.node
         # One pod stands for each workload.
-        holders = {blocker.pod.workload: blocker.pod for blocker in judged.outlook.blockers if blocker.pod}
+        holders = {blocker.pod.workload: blocker.pod for blocker in status.blockers if blocker.pod}
         costs: dict[str, float] = {}
         if node.hourly_cost is not None:
             costs = split_held_cost(node.hourly_cost, [workload.namespace for workload in holders])

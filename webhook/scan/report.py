@@ -13,10 +13,11 @@ from webhook.cost.activity import Activity, measure
 from webhook.cost.bill import Charge, charges, split_held_cost
 from webhook.cost.prometheus import Prometheus
 from webhook.cost.saving import Saving
-from webhook.cost.savings import Unused, find_savings, unused_workloads
+from webhook.cost.savings import UnusedWorkload, find_savings, unused_workloads
 from webhook.fixes import Finding, Fix, Gap
 from webhook.pending.diagnosis import pending
-from webhook.scaledown.verdicts import Judged, NodeState, judge_nodes
+from webhook.scaledown.status import NodeState, ScaleDownStatus
+from webhook.scaledown.verdicts import judge_nodes
 from webhook.scan.missed import missed_admission
 from webhook.scan.nodes import undeclared, untainted
 from webhook.scan.plugins import devices_missing, find_plugins, plugin_findings
@@ -27,7 +28,7 @@ from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import Usage, usage
 
 
-class Billing(NamedTuple):
+class BillingOptions(NamedTuple):
     """The user's options for the bill."""
 
     prometheus: Prometheus | None = None  # without it, device activity isn't measured
@@ -35,7 +36,7 @@ class Billing(NamedTuple):
     group_by: str = ""  # the key of the label that names a pod's owner; without it, the namespace does
 
 
-_DEFAULT_BILLING = Billing()
+_DEFAULT_BILLING = BillingOptions()
 
 
 class Row(NamedTuple):
@@ -67,7 +68,7 @@ class Report(NamedTuple):
     findings: list[Finding]
     unchecked: list[Gap]
     savings: list[Saving]
-    unused: list[Unused]
+    unused: list[UnusedWorkload]
     exemptions: list[Exemption]
 
     @property
@@ -101,7 +102,7 @@ class Report(NamedTuple):
         return {namespace: costs[namespace] for namespace in namespaces}
 
 
-def build_report(state: ClusterState, policy_source: str, billing: Billing = _DEFAULT_BILLING) -> Report:
+def build_report(state: ClusterState, policy_source: str, billing: BillingOptions = _DEFAULT_BILLING) -> Report:
     """Return the report on a cluster. The only I/O is to ask Prometheus, if `billing` has one."""
     activity = Activity()
     if billing.prometheus:
@@ -113,21 +114,21 @@ def build_report(state: ClusterState, policy_source: str, billing: Billing = _DE
     findings += retired(state)
     findings += missed_admission(state)
 
-    judged_nodes = judge_nodes(state)
+    statuses = judge_nodes(state)
     interner = _Interner()
     rows = []
-    for judged in judged_nodes:
-        node = judged.each
-        stray_findings = [interner.intern(finding) for finding in strays(judged, state)]
+    for status in statuses:
+        node = status.node
+        stray_findings = [interner.intern(finding) for finding in strays(status, state)]
         findings += stray_findings
-        findings += [interner.intern(finding) for finding in _scale_down_blocked(judged)]
+        findings += [interner.intern(finding) for finding in _scale_down_blocked(status)]
         findings += stuck(node, state)
         findings += devices_missing(node, plugins, state)
         findings += untainted(node, state)
         findings += undeclared(node, state)
 
-        node_charges = charges(judged, state, activity.unused, billing.group_by)
-        rows.append(_row(judged, len(stray_findings), node_charges))
+        node_charges = charges(status, state, activity.unused, billing.group_by)
+        rows.append(_row(status, len(stray_findings), node_charges))
     rows.sort(key=_row_order)
     findings.sort(key=_finding_order)
 
@@ -143,9 +144,9 @@ def build_report(state: ClusterState, policy_source: str, billing: Billing = _DE
         rows=rows,
         findings=findings,
         unchecked=gaps,
-        savings=find_savings(judged_nodes, unused, state),
+        savings=find_savings(statuses, unused, state),
         unused=unused,
-        exemptions=exemptions(judged_nodes),
+        exemptions=exemptions(statuses),
     )
 
 
@@ -163,25 +164,25 @@ class _Interner:
         return finding._replace(message=message, fix=fix)
 
 
-def _scale_down_blocked(judged: Judged) -> Iterator[Finding]:
+def _scale_down_blocked(status: ScaleDownStatus) -> Iterator[Finding]:
     """Yield a finding for each thing that keeps the autoscaler from removing the node."""
-    node = judged.each
-    for blocker in judged.outlook.blockers:
+    node = status.node
+    for blocker in status.blockers:
         pod = blocker.pod
         yield Finding(
             code="scale-down-blocked",
             node=node.name,
             pod=pod.id if pod else None,
             workload=pod.workload if pod else None,
-            message=f"{judged.autoscaler} can't remove the idle node: {blocker.rule}",
+            message=f"{status.autoscaler} can't remove the idle node: {blocker.rule}",
             fix=blocker.fix,
             hourly_cost=node.hourly_cost,
         )
 
 
-def _row(judged: Judged, stray_count: int, node_charges: list[Charge]) -> Row:
-    node = judged.each
-    held_by = {str(blocker.pod.workload) if blocker.pod else blocker.rule for blocker in judged.outlook.blockers}
+def _row(status: ScaleDownStatus, stray_count: int, node_charges: list[Charge]) -> Row:
+    node = status.node
+    held_by = {str(blocker.pod.workload) if blocker.pod else blocker.rule for blocker in status.blockers}
     used_by = {str(pod.workload) for pod in node.users}
     return Row(
         name=node.name,
@@ -189,12 +190,12 @@ def _row(judged: Judged, stray_count: int, node_charges: list[Charge]) -> Row:
         instance_type=node.node.instance_type or None,
         accelerator=node.accelerator.name,
         usage=usage(node),
-        autoscaler=judged.autoscaler,
-        state=judged.state,
+        autoscaler=status.autoscaler,
+        state=status.state,
         held_by=sorted(held_by),
-        namespaces=judged.namespaces,
+        namespaces=status.namespaces,
         used_by=sorted(used_by),
-        unseen=list(dict.fromkeys(judged.outlook.doubts)),  # each one once, in order
+        unseen=list(dict.fromkeys(status.unknowns)),  # each one once, in order
         strays=stray_count,
         hourly_cost=node.hourly_cost,
         idle_since=_idle_since(node),

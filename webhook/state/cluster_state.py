@@ -171,6 +171,11 @@ class ClusterState:
         return self._pod_cache.read(summary).running.uses_device
 
     @cached_property
+    def waiting_workloads(self) -> set[Workload]:
+        """Those that have a pod with no node."""
+        return {pod.workload for pod in self.pending}
+
+    @cached_property
     def anti_affinity_terms(self) -> list[Json]:
         """The required pod anti-affinity of every bound pod."""
         return [term for packed in self._anti_affinities for term in orjson.loads(packed)]

@@ -155,7 +155,7 @@ def is_time_shared(node: AcceleratorNode) -> bool:
     return has_replicas or has_strategy
 
 
-def overcount(node: AcceleratorNode) -> float:
+def advertised_per_device(node: AcceleratorNode) -> float:
     """Return how many devices the node advertises for each one that it has, or 1 for an unknown instance type."""
     physical = _physical_devices(node)
     if not physical:
@@ -168,7 +168,7 @@ def gives_as_much(target: AcceleratorNode, source: AcceleratorNode) -> bool:
     """Return whether one of the target's advertised devices is at least as much of a real one as the source's is."""
     if is_time_shared(target) and not is_time_shared(source):
         return False
-    return overcount(target) <= overcount(source)
+    return advertised_per_device(target) <= advertised_per_device(source)
 
 
 def _physical_devices(node: AcceleratorNode) -> float:

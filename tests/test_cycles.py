@@ -9,7 +9,7 @@ from tests.builders import DEFAULT, EVERYTHING, GPU, container, families, need, 
 from tests.scanned import CPU, KARPENTER, NOW, gpu_node, gpu_nodepool, namespace_in, running, state_of
 from webhook.decision.engine import decide
 from webhook.kube.selectors import ZONE
-from webhook.monitor.conditions import hindrances
+from webhook.monitor.blockers import eviction_blockers
 from webhook.scan.report import build_report
 from webhook.scan.report_json import report_json
 from webhook.state import pod_cache
@@ -58,7 +58,7 @@ FULL = CPU_POOL | {"status": {"resources": {"cpu": 1000}}}
 
 def turn(pods, memory=None, *, rules, now, **objects):
     facts = state_of(gpu_nodepool(), gpu_node(KARPENTER), *objects.values(), *pods, rules=rules, now=now, memory=memory)
-    return report_json(build_report(facts, "test")), hindrances(facts, {})
+    return report_json(build_report(facts, "test")), eviction_blockers(facts, {})
 
 
 @pytest.mark.parametrize("name", PODS)
