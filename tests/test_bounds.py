@@ -43,8 +43,8 @@ def picky(terms):
 
 @pytest.mark.parametrize("terms", [100, 2_200])
 def test_one_budget_covers_all_the_places_of_a_review(monkeypatch, terms):
-    looks, look = [], fit._in_pool
-    monkeypatch.setattr(fit, "_in_pool", lambda *arguments: looks.append(1) or look(*arguments))
+    looks, look = [], fit._on_template
+    monkeypatch.setattr(fit, "_on_template", lambda *arguments: looks.append(1) or look(*arguments))
     result = judge(pod({GPU: 1}, affinity=picky(terms)), NODEPOOLS)
     assert (result.verdict, result.tolerated) == ("accelerated", [GPU])
     assert len(looks) < 1_000  # of 50 places times the terms, in each of two reviews

@@ -26,7 +26,7 @@ from tests.builders import (
     required,
     snapshot,
 )
-from webhook.capacity.discovery import Changes
+from webhook.capacity.changes import Changes
 from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE
 from webhook.kube.taints import Taint, Tolerations
 

@@ -26,7 +26,7 @@ from tests.builders import (
     workload,
 )
 from tests.scanned import KARPENTER, running, scan
-from webhook.capacity.discovery import Changes
+from webhook.capacity.changes import Changes
 from webhook.capacity.fit import Answer, fit
 from webhook.capacity.instances import instance_table, names_of
 from webhook.capacity.needs import Needs

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.builders import DEFAULT, node
-from webhook.capacity import discovery
+from webhook.capacity.changes import Changes
 from webhook.kube.snapshot import Snapshot
 
 GROUP = {"eks.amazonaws.com/nodegroup": "training"}
@@ -15,8 +15,8 @@ GROUP = {"eks.amazonaws.com/nodegroup": "training"}
 @pytest.mark.parametrize("label_at", [lambda n: {"gpu-load": str(n)}, lambda n: {"gpu-load": "high"} if n % 2 else {}])
 def test_it_counts_as_any_value_until_it_has_rested_for_a_minute(monkeypatch, label_at, peers):
     clock, known = SimpleNamespace(monotonic=lambda: 0), Snapshot()
-    monkeypatch.setattr(discovery, "time", clock)
-    changes, rebuilt_at = discovery.Changes(known), []
+    monkeypatch.setattr("webhook.capacity.changes.time", clock)
+    changes, rebuilt_at = Changes(known), []
     if peers:
         known.put("Node", node("peer", "g5.xlarge", GROUP | label_at(99)))
 

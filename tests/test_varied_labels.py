@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.builders import DEFAULT, GPU, families, node, nodepool, policy, pool
-from webhook.capacity.discovery import Changes
+from webhook.capacity.changes import Changes
 from webhook.kube.snapshot import Snapshot
 
 GROUP = "eks.amazonaws.com/nodegroup"

@@ -1,4 +1,9 @@
-"""What `fit` can say: yes, maybe or no, and why. Every reason is worded here."""
+"""What `fit` can say: yes, maybe or no, and why.
+
+A `Fit` is a reason with its data. The reasons are ordered from the best news to the worst, so that the results of
+several checks combine by keeping the worst. Every reason is worded here; code decides by the reason, never by its
+words.
+"""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -14,7 +19,7 @@ class Answer(StrEnum):
 
 
 class Why(StrEnum):
-    """In order, from the best news to the worst."""
+    """The reasons, in order from the best news to the worst. The properties of `Fit` rely on that order."""
 
     FITS = "fits"
     # Maybe, and most likely.
@@ -38,7 +43,7 @@ class Why(StrEnum):
     UNCOUNTED = "uncounted"
     RESERVATION = "reservation"
     OPERATING_SYSTEM = "operating-system"
-    # No, by the nature of the place.
+    # No, by the nature of the node or template.
     OVER_LIMIT = "over-limit"
     SWITCHED_OFF = "switched-off"
     STATIC = "static"
@@ -79,6 +84,8 @@ _RANK = {why: rank for rank, why in enumerate(Why)}
 
 
 class Fit(NamedTuple):
+    """How one pod fits one node or node template."""
+
     code: Why
     detail: str = ""  # the taint, requirement or amount that the message quotes
     about: str = ""  # the label's key or the resource's name, where one is to blame
@@ -88,33 +95,38 @@ class Fit(NamedTuple):
     def answer(self) -> Answer:
         if self.code is Why.FITS:
             return Answer.YES
-        return Answer.NO if self.for_now or self.rank >= _RANK[Why.OVER_LIMIT] else Answer.MAYBE
+        if self.for_now or self.rank >= _RANK[Why.OVER_LIMIT]:
+            return Answer.NO
+        return Answer.MAYBE
 
     @property
     def message(self) -> str:
-        """A clause in which "it" is the place."""
+        """Return the reason as a clause in which "it" is the node or the pool."""
         return _MESSAGES[self.code].format(self.detail)
 
     @property
     def rank(self) -> int:
+        """Return a number to sort by: the lower, the better the news."""
         return _RANK[self.code]
 
     @property
     def is_likely(self) -> bool:
+        """Return whether it is a `yes`, or a `maybe` whose doubt is too slight to mention."""
         return _RANK[self.code] < _RANK[Why.REMEMBERED]
 
     @property
     def is_sure_but_for_room(self) -> bool:
-        """Whether the place takes the pod as soon as it has room, or has grown."""
+        """Return whether the pod is taken as soon as the node has room, or the pool has grown."""
         return self.code in (Why.FITS, Why.NODE_GROUP, Why.REMEMBERED) or self.for_now
 
     @property
     def for_now(self) -> bool:
-        """Whether it is a `no` that ends by itself."""
+        """Return whether it is a `no` that ends by itself."""
         return self.code in (Why.FULL, Why.NOT_READY, Why.AT_LIMIT)
 
     @property
     def is_worth_waiting_for(self) -> bool:
+        """Return whether the pod may get a node there with no change to the pod or the pool."""
         return _RANK[self.code] <= _RANK[Why.AT_LIMIT]
 
 
@@ -122,19 +134,24 @@ FITS = Fit(Why.FITS)
 
 
 def worst(one: Fit, other: Fit) -> Fit:
+    """Return the worse of the two, or the first if they have the same reason."""
     return other if _RANK[other.code] > _RANK[one.code] else one
 
 
 def for_requirement(code: Why, requirement: Requirement, key: str) -> Fit:
+    """Return a fit that blames one of the pod's requirements, on the label with this key."""
     wanted_values = tuple(requirement.values) if requirement.operator == "In" else ()
-    return Fit(code, str(requirement), key, wanted_values)
+    return Fit(code, detail=str(requirement), about=key, wanted_values=wanted_values)
 
 
 def for_amount(code: Why, resource: str, amount: float) -> Fit:
-    return Fit(code, amount_in_words(resource, amount), resource)
+    """Return a fit that blames an amount of one resource."""
+    return Fit(code, detail=amount_in_words(resource, amount), about=resource)
 
 
 def amount_in_words(resource: str, amount: float) -> str:
+    """Return words such as "4 CPUs", "1.5 GiB of memory" or "2 nvidia.com/gpu"."""
     if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
         return f"{amount / 2**30:.4g} GiB of {brief(resource)}"
-    return f"{amount:g} {'CPUs' if resource == 'cpu' else brief(resource)}"
+    unit = "CPUs" if resource == "cpu" else brief(resource)
+    return f"{amount:g} {unit}"

@@ -1,4 +1,8 @@
-"""The node groups in cluster-autoscaler's status ConfigMap, which shows a group even while it has no node."""
+"""The node groups in cluster-autoscaler's status ConfigMap, which shows a group even while it has no node.
+
+The status gives a group's size, its bounds and its last scale-up, but not its labels or instance types. It names the
+Auto Scaling group, so `NodeGroup.label_values` works out what the group's nodes call it.
+"""
 
 import re
 from collections.abc import Iterable
@@ -18,7 +22,7 @@ _STALE_SECONDS = 900  # cluster-autoscaler writes its status every ten seconds
 _GROUP_IN_ASG = re.compile(
     r"eks-(.+)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|eksctl-.+-nodegroup-(.+)-NodeGroup-\w+"
 )
-_GROUP = {
+_GROUP_SCHEMA = {
     "name": str,
     "health": {"cloudProviderTarget": int, "minSize": int, "maxSize": int},
     "scaleUp": {"status": str, "backoffInfo": {"errorCode": str, "errorMessage": str}},
@@ -26,6 +30,8 @@ _GROUP = {
 
 
 class NodeGroup(NamedTuple):
+    """One group, as cluster-autoscaler last saw it."""
+
     name: str  # as the cloud provider has it
     size: int
     minimum: int
@@ -36,40 +42,54 @@ class NodeGroup(NamedTuple):
 
     @property
     def label_values(self) -> set[str]:
-        """The names by which its nodes' labels may call it."""
-        match = _GROUP_IN_ASG.fullmatch(self.name)
-        inner_names = filter(None, match.groups()) if match else ()
-        return {self.name, *inner_names}
+        """Return the names by which its nodes' labels may call it."""
+        names = {self.name}
+        if match := _GROUP_IN_ASG.fullmatch(self.name):
+            names.update(name for name in match.groups() if name)
+        return names
 
     def is_stale(self, now: float) -> bool:
-        return now - (self.probed_at or now) >= _STALE_SECONDS
+        """Return whether cluster-autoscaler seems to have stopped writing about the group."""
+        if not self.probed_at:
+            return False
+        return now - self.probed_at >= _STALE_SECONDS
 
 
-def read_node_groups(raw: Json) -> tuple[NodeGroup, ...] | None:
-    """None for a status that isn't the YAML of cluster-autoscaler 1.30 and later."""
+def read_node_groups(config_map: Json) -> tuple[NodeGroup, ...] | None:
+    """Return the groups in the status, or None if it has none or isn't the YAML of version 1.30 and later."""
+    text = dig(config_map, "data", "status") or ""
     try:
-        documents = read_documents((dig(raw, "data", "status") or "").encode(), AUTOSCALER_STATUS)
-        groups = dig(conform(documents[0].value, {"nodeGroups": [_GROUP]}), "nodeGroups") if documents else None
+        documents = read_documents(text.encode(), AUTOSCALER_STATUS)
+        if not documents:
+            return None
+        status = conform(documents[0].value, {"nodeGroups": [_GROUP_SCHEMA]})
     except InputError:
         return None
+    groups = dig(status, "nodeGroups")
     return tuple(map(_node_group, groups)) if groups else None
 
 
 def _node_group(raw: Json) -> NodeGroup:
-    health, backoff = raw.get("health") or {}, dig(raw, "scaleUp", "backoffInfo") or {}
+    health = raw.get("health") or {}
+    backoff = dig(raw, "scaleUp", "backoffInfo") or {}
+    failure = [backoff[key] for key in ("errorCode", "errorMessage") if backoff.get(key)]
     return NodeGroup(
         name=raw.get("name") or "",
         size=health.get("cloudProviderTarget") or 0,
         minimum=health.get("minSize") or 0,
         maximum=health.get("maxSize") or 0,
         is_growing=dig(raw, "scaleUp", "status") == "InProgress",
-        failure=": ".join(filter(None, [backoff.get("errorCode"), backoff.get("errorMessage")])),
+        failure=": ".join(failure),
         probed_at=timestamp(health.get("lastProbeTime")),
     )
 
 
 def names_of_groups(groups: Iterable[NodeGroup]) -> frozenset[str]:
-    return frozenset(name for group in groups for name in group.label_values)
+    """Return all the names by which nodes' labels may call these groups."""
+    names: set[str] = set()
+    for group in groups:
+        names |= group.label_values
+    return frozenset(names)
 
 
 STATUS = Kind("ConfigMap", "", "configmaps", read_node_groups, namespaced=True, only_named=AUTOSCALER_STATUS)

@@ -1,10 +1,13 @@
-"""One budget for all the work that `fit` does for a pod, so that no pod can hold up a replica."""
+"""One budget for all the work that `fit` does for a pod, so that no pod can hold up a replica.
+
+It counts steps and not seconds, so that a pod gets the same verdict on any machine and under any load.
+"""
 
 from webhook import limits
 
 
 class Budget:
-    """Counts steps and not seconds, so that a pod gets the same verdict on any machine and under any load."""
+    """The steps that are left for one pod."""
 
     __slots__ = ("_left",)
 
@@ -16,6 +19,6 @@ class Budget:
         return self._left < 0
 
     def spend(self, steps: int) -> bool:
-        """Return whether there was enough left for these steps."""
+        """Take these steps from the budget, and return whether there were enough left."""
         self._left -= steps
         return self._left >= 0

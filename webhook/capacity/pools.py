@@ -1,12 +1,17 @@
-"""A pool: a NodePool or a group of nodes, as it is known when it has none."""
+"""Pools and node templates, and the inventory in which discovery returns them.
 
-from collections.abc import Iterable, Iterator, Mapping
+A `Pool` says which nodes belong together and which pods they are for. Only accelerator nodes have one, and fences and
+steering are built from it. A `NodeTemplate` says what a new node would offer, so that `fit` can answer for a NodePool
+or node group that has no node now. CPU nodes have templates too.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from webhook.capacity.accelerators import Accelerator, Accelerators, is_on
+from webhook.capacity.accelerators import Accelerator, Accelerators
 from webhook.capacity.instances import Types
 from webhook.kube.nodepools import CAPACITY_TYPE, NODEPOOL_LABEL, NodePool
 from webhook.kube.selectors import INSTANCE_TYPE, OS, Term
@@ -35,27 +40,27 @@ ALWAYS_SHARED = frozenset(
     }
 )
 RESTRICTED_DOMAINS = ("kubernetes.io", "k8s.io", "karpenter.sh", "karpenter.k8s.aws", "eks.amazonaws.com")
+_RESTRICTED_SUFFIXES = tuple(f".{domain}" for domain in RESTRICTED_DOMAINS)
 
 
 def is_restricted(key: str) -> bool:
-    """Karpenter or Auto Mode may ignore a pod whose required affinity has such a key."""
-    domain = "." + key.rpartition("/")[0]
-    return key != NODEPOOL_LABEL and domain.endswith(tuple(f".{name}" for name in RESTRICTED_DOMAINS))
+    """Return whether the label's key is in a restricted domain, or in a subdomain of one.
+
+    Karpenter or Auto Mode may ignore a pod whose required affinity has such a key.
+    """
+    if key == NODEPOOL_LABEL:
+        return False
+    domain = key.rpartition("/")[0]
+    return f".{domain}".endswith(_RESTRICTED_SUFFIXES)
 
 
 class Source(StrEnum):
+    """Where a pool or a node template is known from."""
+
     POLICY = "policy"
     NODEPOOL = "nodepool"
     NODES = "nodes"
     REMEMBERED = "remembered"
-
-
-class DaemonShare(NamedTuple):
-    """What DaemonSets take of a new node."""
-
-    least: Mapping[str, float] = {}
-    most: Mapping[str, float] = {}
-    host_ports: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -66,11 +71,11 @@ class Pool:
     accelerator: str
     instance_types: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)  # that no CPU node has
-    shared_labels: Mapping[str, str] = field(default_factory=dict)
+    shared_labels: Mapping[str, str] = field(default_factory=dict)  # that CPU nodes may have too
     taints: tuple[Taint, ...] = ()  # that its accelerator's pods are made to tolerate
     reserved_taints: tuple[Taint, ...] = ()  # that only a pod's author can tolerate
-    resources: Mapping[str, int] = field(default_factory=dict)
-    namespaces: tuple[str, ...] = ()
+    resources: Mapping[str, int] = field(default_factory=dict)  # of one node; they win over the table's figures
+    namespaces: tuple[str, ...] = ()  # patterns for those that may use it; with none, all may
     efa_auto: bool = False
     hugepages: str = ""
     source: Source = Source.POLICY
@@ -78,27 +83,75 @@ class Pool:
 
     @property
     def nodepool(self) -> str:
+        """Return the name of the NodePool that its nodes belong to, or "" if its labels name none."""
         return self.labels.get(NODEPOOL_LABEL) or self.shared_labels.get(NODEPOOL_LABEL, "")
+
+    @property
+    def all_labels(self) -> dict[str, str]:
+        return {**self.shared_labels, **self.labels}
 
     @cached_property
     def all_taints(self) -> tuple[Taint, ...]:
         return self.taints + self.reserved_taints
 
-    def ambiguities(self, accelerators: Accelerators) -> Iterator[tuple[str, str]]:
-        """The key and the reason, if its nodes can't be told from CPU nodes."""
+    def ambiguities(self, accelerators: Accelerators) -> list[tuple[str, str]]:
+        """Return why its nodes can't be told from CPU nodes, if they can't: the field to blame, and the reason."""
         if self.labels:
-            return
+            return []
         if not self.instance_types:
-            yield "", "nothing tells its nodes from CPU nodes; give instanceTypes, or labels that only they have"
-        if plain := [name for name in self.instance_types if accelerators.is_cpu_hardware(INSTANCE_TYPE, name)]:
-            yield ".instanceTypes", f"CPU nodes can be {plain[0]} too; give labels that only this pool has"
+            return [("", "nothing tells its nodes from CPU nodes; give instanceTypes, or labels that only they have")]
+        for name in self.instance_types:
+            if accelerators.is_cpu_hardware(INSTANCE_TYPE, name):
+                return [(".instanceTypes", f"CPU nodes can be {name} too; give labels that only this pool has")]
+        return []
 
     def has(self, node: Node) -> bool:
+        """Return whether the node is one of this pool's."""
         if self.nodepool and node.labels.get(NODEPOOL_LABEL) != self.nodepool:
             return False
-        if self.instance_types and node.instance_type not in self.instance_types:
-            return bool(self.labels) and not node.instance_type and self.labels.items() <= node.labels.items()
-        return self.labels.items() <= node.labels.items()
+        if not self.labels.items() <= node.labels.items():
+            return False
+        if not self.instance_types or node.instance_type in self.instance_types:
+            return True
+        # A node that doesn't show its instance type can still be known by the pool's labels.
+        return bool(self.labels) and not node.instance_type
+
+
+def pool_of(node: Node, pools: Iterable[Pool]) -> Pool | None:
+    """Return the node's pool. Of several, a declared one wins, and then the one that says most about the node."""
+    candidates = [pool for pool in pools if pool.source is not Source.REMEMBERED and pool.has(node)]
+    return max(candidates, key=_precedence, default=None)
+
+
+def _precedence(pool: Pool) -> tuple[bool, int, bool]:
+    return pool.source is Source.POLICY, len(pool.labels), bool(pool.instance_types)
+
+
+def accelerator_of(node: Node, pools: Iterable[Pool], accelerators: Accelerators) -> Accelerator | None:
+    """Return the node's accelerator, or None for a CPU node.
+
+    The strongest evidence counts: a device that it advertises, its pool, its instance type, and last a label.
+    A taint alone is no evidence.
+    """
+    for resource, amount in node.devices.items():
+        advertised = accelerators.of_resource(resource) if amount > 0 else None
+        if advertised:
+            return advertised
+    if pool := pool_of(node, pools):
+        return accelerators.by_name[pool.accelerator]
+    if of_its_type := accelerators.of_instance_type(node.instance_type):
+        return of_its_type
+    if accelerators.is_cpu_hardware(INSTANCE_TYPE, node.instance_type):
+        return None
+    return accelerators.of_labels(node.labels)
+
+
+class DaemonShare(NamedTuple):
+    """What DaemonSets take of a new node."""
+
+    least: Mapping[str, float] = {}  # the requests of those that surely run there
+    most: Mapping[str, float] = {}  # the requests of those that may
+    host_ports: frozenset[int] = frozenset()  # of those that may
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,38 +170,19 @@ class NodeTemplate:
 
     @cached_property
     def is_windows(self) -> bool:
-        return not all(need.accepts("linux") for need in self.requirements.get(OS, ()))
+        return not self._allows(OS, "linux")
 
     @property
     def allows_spot(self) -> bool:
-        return all(need.accepts("spot") for need in self.requirements.get(CAPACITY_TYPE, ()))
+        return self._allows(CAPACITY_TYPE, "spot")
 
-
-def pool_of(node: Node, pools: Iterable[Pool]) -> Pool | None:
-    """Of the pools that fit a node, a declared one, and the one that says most about it."""
-    return max(
-        (pool for pool in pools if pool.source is not Source.REMEMBERED and pool.has(node)),
-        key=lambda pool: (pool.source is Source.POLICY, len(pool.labels), bool(pool.instance_types)),
-        default=None,
-    )
-
-
-def accelerator_of(node: Node, pools: Iterable[Pool], accelerators: Accelerators) -> Accelerator | None:
-    """Which accelerator this node has, by the strongest evidence. A taint alone is none."""
-    for resource, amount in node.devices.items():
-        if amount > 0 and (found := accelerators.of_resource(resource)):
-            return found
-    if pool := pool_of(node, pools):
-        return accelerators.by_name[pool.accelerator]
-    if found := accelerators.of_instance_type(node.instance_type):
-        return found
-    if accelerators.is_cpu_hardware(INSTANCE_TYPE, node.instance_type):
-        return None
-    marked = (accelerators.of_label(key) for key, value in node.labels.items() if is_on(value))
-    return next(filter(None, marked), None)
+    def _allows(self, key: str, value: str) -> bool:
+        return all(requirement.accepts(value) for requirement in self.requirements.get(key, ()))
 
 
 class Drift(NamedTuple):
+    """A way in which the policy's pools fall short of one that was discovered."""
+
     pool: str
     message: str
 
@@ -156,7 +190,7 @@ class Drift(NamedTuple):
 class Inventory(NamedTuple):
     """What discovery found in a cluster."""
 
-    karpenter: bool = False
+    karpenter: bool = False  # whether the cluster has it
     pools: tuple[Pool, ...] = ()  # the accelerator pools that no declared pool stands for
     places: tuple[NodeTemplate, ...] = ()  # NodePools come first, in the order that Karpenter tries them
     accelerator_labels: frozenset[tuple[str, str]] = frozenset()  # of NodePools, that no CPU node can have
