@@ -158,7 +158,7 @@ def test_only_a_lasting_refusal_of_claims_is_done_without(plane, proxy, stop, ne
 
 
 def test_the_monitor_takes_no_view_from_a_dead_or_refused_watch(plane, proxy, stop, new_namespace, monkeypatch):
-    monkeypatch.setattr(turn, "_FRESH_SECONDS", 0)
+    monkeypatch.setattr("webhook.monitor.watching._FRESH_SECONDS", 0)
     watching = Watching(Cluster(str(proxy.kubeconfig)), stop)
     wait_for(lambda: not watching.is_starting, "the watches")
     assert {"Node", "NodePool"} <= watching.collected().known

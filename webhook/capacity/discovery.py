@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from webhook.capacity.accelerators import Accelerators, is_on
-from webhook.capacity.changes import Changes
 from webhook.capacity.daemon_share import with_daemon_share
 from webhook.capacity.declared import Declared, beyond_the_declared, declared_template, standing_for
 from webhook.capacity.groups import (
@@ -33,8 +32,6 @@ from webhook.kube.selectors import LOCATION_KEYS, OS, canonical
 from webhook.kube.snapshot import Node, Snapshot
 from webhook.kube.taints import Taint
 from webhook.text import listed
-
-__all__ = ["Changes", "beyond_the_declared", "discover", "standing_for"]
 
 _NETWORKING = "vpc.amazonaws.com/"  # EFA and pod interfaces, which CPU types have too
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from webhook.capacity.accelerators import Accelerators
-from webhook.capacity.discovery import beyond_the_declared, standing_for
+from webhook.capacity.declared import beyond_the_declared, standing_for
 from webhook.capacity.groups import GENERAL_PURPOSE, Group, cpu_labels, mixes_in_cpu_types, pools_of
 from webhook.capacity.pools import Pool
 from webhook.documents.writer import as_yaml

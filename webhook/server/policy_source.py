@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 
-from webhook.capacity.discovery import Changes
+from webhook.capacity.changes import Changes
 from webhook.capacity.pools import Inventory
 from webhook.capacity.remembered import Memory, Seen
 from webhook.documents.reader import WatchedFiles, read_bytes
