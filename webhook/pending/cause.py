@@ -7,12 +7,15 @@ from webhook.state.pod import Pod
 
 
 class Cause(NamedTuple):
-    """Why a pod has no node."""
+    """Like pods share one `Cause`, so nothing in it may name the pod."""
 
-    message: str
+    message: str  # a clause in which "it" is the pod
     fix: Fix
     needs_a_new_pod: bool = False
     is_lasting: bool = False  # no node that may be on its way could disprove it, so the scan reports it at once
 
     def fix_for(self, pod: Pod) -> Fix:
-        return self.fix + (recreate(pod) if self.needs_a_new_pod else ())
+        """Return the whole fix, with the step that replaces this pod if that is needed."""
+        if self.needs_a_new_pod:
+            return self.fix + recreate(pod)
+        return self.fix

@@ -1,6 +1,12 @@
-"""What the autoscalers write down about their own work: Events and NodeClaims."""
+"""Reads what the autoscalers write down about their own work: Events and NodeClaims.
 
+Karpenter and cluster-autoscaler both put Events on the pods that wait for a node. Karpenter also keeps a NodeClaim for
+each node that it launches. A cluster may have thousands of both, so only the fields that a rule reads are kept.
+"""
+
+import re
 from collections.abc import Mapping
+from enum import StrEnum
 from typing import NamedTuple
 
 from webhook.kube import Json, dig
@@ -9,24 +15,46 @@ from webhook.kube.quantity import parse_amounts
 from webhook.kube.selectors import Requirement, Term
 from webhook.kube.times import timestamp
 
-# The reasons of Karpenter's Events on a pod and on a NodeClaim, and of cluster-autoscaler's on a pod.
-NOMINATED, NO_LAUNCH = "Nominated", "FailedScheduling"
-LAUNCH_FAILED = ("InsufficientCapacityError", "NodeClassNotReady")
-SCALE_UP, NO_SCALE_UP = "TriggeredScaleUp", "NotTriggerScaleUp"
 # A field selector can't name several reasons, so this leaves out the busiest writers instead.
 FEWER_EVENTS = "source!=kubelet,source!=default-scheduler,reason!=SuccessfulCreate,reason!=SuccessfulDelete"
 
-_KARPENTERS_OPENING = "Failed to schedule pod, "  # the scheduler uses the same reason
-_STAGES = ("Launched", "Registered", "Initialized")
+_KARPENTERS_OPENING = "Failed to schedule pod, "
+_NOMINATED_NODECLAIM = re.compile(r"nodeclaim/([a-z0-9.-]+)")
 _LONGEST_MESSAGE = 2000
+
+
+class EventReason(StrEnum):
+    # Karpenter, on a pod.
+    NOMINATED = "Nominated"
+    FAILED_SCHEDULING = "FailedScheduling"
+    # Karpenter, on a NodeClaim.
+    INSUFFICIENT_CAPACITY = "InsufficientCapacityError"
+    NODE_CLASS_NOT_READY = "NodeClassNotReady"
+    # cluster-autoscaler, on a pod.
+    TRIGGERED_SCALE_UP = "TriggeredScaleUp"
+    NOT_TRIGGER_SCALE_UP = "NotTriggerScaleUp"
+
+
+PROMISES = (EventReason.NOMINATED, EventReason.TRIGGERED_SCALE_UP)
+REFUSALS = (EventReason.FAILED_SCHEDULING, EventReason.NOT_TRIGGER_SCALE_UP)
+LAUNCH_FAILURES = (EventReason.INSUFFICIENT_CAPACITY, EventReason.NODE_CLASS_NOT_READY)
 
 
 class Event(NamedTuple):
     about: str  # namespace/name for a pod, and the name for a NodeClaim
-    uid: str
-    reason: str
+    uid: str  # of that pod or NodeClaim
+    reason: EventReason
     message: str
     at: float | None
+    nominated_nodeclaim: str | None  # the one that Karpenter means the pod to run on
+
+
+class Stage(StrEnum):
+    """The conditions of a NodeClaim, in the order in which they become true."""
+
+    LAUNCHED = "Launched"
+    REGISTERED = "Registered"
+    INITIALIZED = "Initialized"
 
 
 class NodeClaim(NamedTuple):
@@ -35,45 +63,90 @@ class NodeClaim(NamedTuple):
     node: str
     created: float | None
     last_pod_event: float | None
+    # The rest is read only while its node is under way.
+    awaits: Stage | None  # the first of its conditions that isn't true yet
+    reason: str  # of that condition
+    message: str  # of that condition
     requests: Mapping[str, float]  # of its pods
     allowed: Term  # those of its requirements that list a label's values
-    awaits: str  # the first of its conditions that isn't true yet
-    reason: str  # of that condition
-    message: str
+
+    @property
+    def has_failed_to_launch(self) -> bool:
+        has_been_tried = self.reason not in ("", "AwaitingReconciliation")
+        return self.awaits is Stage.LAUNCHED and has_been_tried
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether it has an instance that isn't a working node yet."""
+        return self.awaits in (Stage.REGISTERED, Stage.INITIALIZED)
 
 
 def read_event(raw: Json) -> Event | None:
-    """None for an Event that says nothing of a pod's new node."""
-    about, reason, message = raw.get("involvedObject") or {}, raw.get("reason"), raw.get("message") or ""
-    if about.get("kind") == "NodeClaim" and reason in LAUNCH_FAILED:
-        name = about.get("name") or ""
-    elif about.get("kind") == "Pod" and (
-        reason in (NOMINATED, SCALE_UP, NO_SCALE_UP)
-        or (reason == NO_LAUNCH and message.startswith(_KARPENTERS_OPENING))
-    ):
-        name = f"{about.get('namespace') or dig(raw, 'metadata', 'namespace') or 'default'}/{about.get('name')}"
+    """Summarise an Event, or return None if it says nothing of a pod's new node."""
+    involved = raw.get("involvedObject") or {}
+    message = raw.get("message") or ""
+    if involved.get("kind") == "NodeClaim" and raw.get("reason") in LAUNCH_FAILURES:
+        about = involved.get("name") or ""
+    elif involved.get("kind") == "Pod" and _is_from_an_autoscaler(raw.get("reason"), message):
+        namespace = involved.get("namespace") or dig(raw, "metadata", "namespace") or "default"
+        about = f"{namespace}/{involved.get('name')}"
     else:
         return None
-    times = [raw.get("lastTimestamp"), raw.get("eventTime"), dig(raw, "series", "lastObservedTime")]
-    at = max(filter(None, map(timestamp, times)), default=None)
-    message = message.removeprefix(_KARPENTERS_OPENING).removeprefix(f"NodeClaim {name} event: ")
-    return Event(name, about.get("uid") or "", str(reason), message[:_LONGEST_MESSAGE], at)
+
+    reason = EventReason(raw["reason"])
+    message = message.removeprefix(_KARPENTERS_OPENING).removeprefix(f"NodeClaim {about} event: ")
+    message = message[:_LONGEST_MESSAGE]
+    nominated = _NOMINATED_NODECLAIM.search(message) if reason is EventReason.NOMINATED else None
+    return Event(
+        about=about,
+        uid=involved.get("uid") or "",
+        reason=reason,
+        message=message,
+        at=_last_seen(raw),
+        nominated_nodeclaim=nominated[1] if nominated else None,
+    )
+
+
+def _is_from_an_autoscaler(reason: object, message: str) -> bool:
+    if reason == EventReason.FAILED_SCHEDULING:  # the scheduler uses this reason too
+        return message.startswith(_KARPENTERS_OPENING)
+    return reason in PROMISES or reason in REFUSALS
+
+
+def _last_seen(event: Json) -> float | None:
+    """Return the Event's latest time. Which fields are set depends on the API that its writer uses."""
+    fields = [event.get("lastTimestamp"), event.get("eventTime"), dig(event, "series", "lastObservedTime")]
+    times = [timestamp(field) for field in fields]
+    return max(filter(None, times), default=None)
 
 
 def read_nodeclaim(raw: Json) -> NodeClaim:
-    metadata, status = raw.get("metadata") or {}, raw.get("status") or {}
-    conditions = {each.get("type"): each for each in status.get("conditions") or ()}
-    awaits = next((stage for stage in _STAGES if dig(conditions, stage, "status") not in ("True", None)), "")
-    spec = raw.get("spec") if awaits else None  # most NodeClaims have their node, and may be thousands
+    metadata = raw.get("metadata") or {}
+    status = raw.get("status") or {}
+    conditions = {condition.get("type"): condition for condition in status.get("conditions") or ()}
+    awaits = _awaited_stage(conditions)
+
+    # Most NodeClaims have their node, and no rule reads the spec of those.
+    spec = raw.get("spec") if awaits else None
+    awaited_condition = conditions[awaits] if awaits else {}
+    requirements = dig(spec, "requirements") or ()
     return NodeClaim(
-        metadata.get("name") or "",
-        dig(metadata, "labels", NODEPOOL_LABEL) or "",
-        status.get("nodeName") or "",
-        timestamp(metadata.get("creationTimestamp")),
-        timestamp(status.get("lastPodEventTime")),
-        parse_amounts(dig(spec, "resources", "requests")),
-        [Requirement.of(each) for each in dig(spec, "requirements") or () if each.get("operator") == "In"],
-        awaits,
-        str(dig(conditions, awaits, "reason") or ""),
-        str(dig(conditions, awaits, "message") or ""),
+        name=metadata.get("name") or "",
+        nodepool=dig(metadata, "labels", NODEPOOL_LABEL) or "",
+        node=status.get("nodeName") or "",
+        created=timestamp(metadata.get("creationTimestamp")),
+        last_pod_event=timestamp(status.get("lastPodEventTime")),
+        awaits=awaits,
+        reason=str(awaited_condition.get("reason") or ""),
+        message=str(awaited_condition.get("message") or ""),
+        requests=parse_amounts(dig(spec, "resources", "requests")),
+        allowed=[Requirement.of(requirement) for requirement in requirements if requirement.get("operator") == "In"],
     )
+
+
+def _awaited_stage(conditions: Json) -> Stage | None:
+    """Return the first stage whose condition is there and isn't true."""
+    for stage in Stage:
+        if dig(conditions, stage, "status") not in ("True", None):
+            return stage
+    return None
