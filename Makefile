@@ -7,7 +7,7 @@ export KUBERNETES
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test slow-test autoscaler-test pipelines-test cert-manager-test lint bench fuzz image-test node-test release chart-data
+.PHONY: install demo quick test slow-test autoscaler-test pipelines-test cert-manager-test lint bench fuzz image-test node-test release chart-data
 
 install: $(INSTALLED)
 
@@ -25,8 +25,14 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# What to run while you work. It needs nothing but Python.
+quick: lint
+	$(BIN)/pytest --numprocesses=auto --dist=worksteal --ignore=tests/cluster -m "not programs"
+
+# The cluster tests have a call of their own, because a worker stops its control plane whenever it leaves their folder.
 test: lint
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile -m "not slow"
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --ignore=tests/cluster
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile -m "not slow" tests/cluster
 
 # Outages, rotations, rescue and the like, on the real control plane.
 slow-test: $(INSTALLED)

@@ -164,6 +164,7 @@ def patch_of(response):
 
 
 def accelgate(*arguments, stdin=""):
+    """Run the command in a new Python. Unless the test is about the process, use `in_process.accelgate`."""
     command = [*ACCELGATE, *map(str, arguments)]
     done = subprocess.run(command, input=stdin, capture_output=True, text=True, env=clean_environment(), timeout=120)
     assert "Traceback" not in done.stderr

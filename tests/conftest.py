@@ -16,6 +16,16 @@ settings.load_profile("seeded")
 
 os.environ["KUBECONFIG"] = os.devnull
 
+_FIXTURES_WITH_PROGRAMS = {"tools", "prometheus", "server"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m chooses among the tests
+def pytest_collection_modifyitems(items):
+    """Mark the tests whose fixtures start a program. A test that starts one by itself has the mark written on it."""
+    for item in items:
+        if _FIXTURES_WITH_PROGRAMS.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.programs)
+
 
 @pytest.fixture(scope="session")
 def tools():

@@ -13,7 +13,8 @@ import pytest
 
 from devcluster.process import free_port
 from tests.backfilled import DECODER, ENCODER, ENGINE, UTIL, backfilled_prometheus, gpu_series, quiet
-from tests.builders import CORE, GPU, NEURON, accelgate, node
+from tests.builders import CORE, GPU, NEURON, node
+from tests.in_process import accelgate
 from tests.scanned import KARPENTER, gpu_nodepool, running, state_of
 from webhook.cost import activity
 from webhook.cost.prometheus import Prometheus

@@ -15,7 +15,6 @@ from tests.builders import (
     GPU,
     GPU_TOLERATION,
     NEURON,
-    accelgate,
     container,
     families,
     need,
@@ -23,6 +22,7 @@ from tests.builders import (
     nodepool,
     required,
 )
+from tests.in_process import accelgate
 from tests.scanned import (
     CPU,
     DO_NOT_DISRUPT,

@@ -36,6 +36,7 @@ def served(server):
     return from_pem(ssl.get_server_certificate((server.host, server.port)).encode())[0]
 
 
+@pytest.mark.programs
 @pytest.mark.parametrize(("starts_in", "words"), [(-2 * DAY, "ended at"), (DAY, "is not valid until")])
 def test_a_file_that_is_not_valid_now_leaves_the_good_one_in_use(tmp_path, write, starts_in, words):
     good = write(pair())
@@ -47,6 +48,7 @@ def test_a_file_that_is_not_valid_now_leaves_the_good_one_in_use(tmp_path, write
         assert server.metric("accelgate_errors_total", kind="certificate") == 1
 
 
+@pytest.mark.programs
 def test_a_file_that_came_early_is_used_once_it_is_valid(tmp_path, write):
     write(pair())
     with serve(tmp_path) as server:
@@ -56,6 +58,7 @@ def test_a_file_that_came_early_is_used_once_it_is_valid(tmp_path, write):
         assert datetime.now(UTC) >= early.not_valid_before_utc
 
 
+@pytest.mark.programs
 @pytest.mark.parametrize("starts_in", [-2 * DAY, DAY])
 def test_it_is_ready_only_while_its_certificate_is_valid(tmp_path, write, starts_in):
     write(pair(starts_in))

@@ -13,7 +13,6 @@ from tests.builders import (
     GPU_TOLERATION,
     NEURON,
     PRESENT,
-    accelgate,
     discovered,
     families,
     judge,
@@ -26,6 +25,7 @@ from tests.builders import (
     required,
     snapshot,
 )
+from tests.in_process import accelgate
 from webhook.capacity.changes import Changes
 from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE
 from webhook.kube.taints import Taint, Tolerations

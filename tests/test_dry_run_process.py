@@ -23,7 +23,7 @@ from webhook.server.dry_run import DryRuns
 from webhook.server.dry_run_process import Job
 from webhook.server.state import Metrics
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")
+pytestmark = [pytest.mark.programs, pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")]
 
 ENDLESS = workflow(nested_aliases(5), steps=1_900)
 

@@ -10,7 +10,6 @@ from tests.builders import (
     GPU_TOLERATION,
     MANIFESTS,
     ROOT,
-    accelgate,
     container,
     discovered,
     families,
@@ -21,6 +20,7 @@ from tests.builders import (
     policy,
     pool,
 )
+from tests.in_process import accelgate
 from tests.scanned import (
     CPU,
     GROUP,

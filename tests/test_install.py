@@ -13,6 +13,8 @@ import pytest
 from devcluster.server import Server
 from tests.builders import EXAMPLES, GPU, ROOT, pod
 
+pytestmark = pytest.mark.programs
+
 
 def run(*command, cwd):
     return subprocess.run([str(part) for part in command], cwd=cwd, check=True, capture_output=True, text=True).stdout

@@ -10,6 +10,8 @@ import yaml
 from devcluster import ROOT
 from devcluster.release import CHART
 
+pytestmark = pytest.mark.programs
+
 CHARTS_HOST = yaml.safe_load((CHART / "values.yaml").read_text())["host"]
 IN_A_NEW_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"]
 

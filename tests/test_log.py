@@ -12,6 +12,8 @@ from devcluster.process import clean_environment, wait_for
 from devcluster.server import Server
 from tests.builders import GPU, pod, review
 
+pytestmark = pytest.mark.programs
+
 DROPPED = "accelgate_log_lines_dropped_total"
 
 

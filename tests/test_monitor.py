@@ -9,7 +9,6 @@ from tests.builders import (
     EVERYTHING,
     GPU,
     PRESENT,
-    accelgate,
     container,
     discovered,
     families,
@@ -22,6 +21,7 @@ from tests.builders import (
     snapshot,
     workload,
 )
+from tests.in_process import accelgate
 from tests.scanned import (
     CPU,
     DO_NOT_DISRUPT,

@@ -13,6 +13,8 @@ from devcluster.tools import Unavailable, install
 from scripts.release import package_chart
 from webhook import __version__
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.mark.parametrize(
     ("registry", "image"), [(None, "accelgate"), ("example.com:5000/a", "example.com:5000/a/accelgate")]

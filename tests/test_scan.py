@@ -12,7 +12,6 @@ from tests.builders import (
     GPU_TOLERATION,
     NEURON,
     PRESENT,
-    accelgate,
     container,
     example_policy,
     judge,
@@ -25,6 +24,7 @@ from tests.builders import (
     required,
     workload,
 )
+from tests.in_process import accelgate
 from tests.scanned import (
     AUTOSCALER,
     CPU,

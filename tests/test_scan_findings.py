@@ -11,7 +11,6 @@ from tests.builders import (
     GPU,
     GPU_TOLERATION,
     PRESENT,
-    accelgate,
     container,
     discovered,
     families,
@@ -22,6 +21,7 @@ from tests.builders import (
     policy,
     pool,
 )
+from tests.in_process import accelgate
 from tests.scanned import CPU, JUST_NOW, OLD, SAFE, TAINT, found, gpu_node, gpu_nodepool, namespace_in, running
 
 SAID = "0/3 nodes are available: 3 Insufficient patience."

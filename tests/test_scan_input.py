@@ -88,12 +88,12 @@ def test_a_dump_that_was_cut_short_is_an_error():
     ],
 )
 def test_a_bad_dump_is_named(objects, words):
-    done = accelgate("scan", "--from", "-", stdin=json.dumps(objects))
+    done = in_process.accelgate("scan", "--from", "-", stdin=json.dumps(objects))
     assert (done.returncode, done.stdout, words in done.stderr) == (2, "", True)
 
 
 def test_a_dump_with_no_nodes_fails_but_explains_its_waiting_pods():
-    done = accelgate("scan", "--from", "-", stdin=json.dumps(running({"nvidia.com/gpu": 1}, nodeName=None)))
+    done = in_process.accelgate("scan", "--from", "-", stdin=json.dumps(running({"nvidia.com/gpu": 1}, nodeName=None)))
     assert (done.returncode, "pending-pod" in done.stdout, "no nodes" in done.stderr) == (2, True, True)
 
 
@@ -195,12 +195,14 @@ def test_a_list_does_not_try_for_ever(serving, status):
 FAILING_PLUGIN = {"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "false"}}
 
 
+@pytest.mark.programs
 @pytest.mark.parametrize(("user", "words"), [(None, "no node could be read"), (FAILING_PLUGIN, "credential plugin")])
 def test_a_scan_that_reads_no_nodes_fails(serving, user, words):
     done = accelgate("scan", "--kubeconfig", serving(lambda *_: (403, {"message": "forbidden"}), user=user))
     assert (done.returncode, done.stdout, words in done.stderr) == (2, "", True)
 
 
+@pytest.mark.programs
 @pytest.mark.parametrize("output", ["text", "json"])
 def test_output_that_fails_is_not_a_finding(output):
     def scan_into(file):
@@ -221,9 +223,9 @@ def test_output_that_fails_is_not_a_finding(output):
 def test_json_and_yaml_escape_what_drives_a_terminal():
     text, stray = "é\x9b2J\u202e\x7f\U000e0001", running()
     stray["metadata"] |= owned_by("Thing", text)
-    as_json = accelgate("scan", "--from", "-", "-o", "json", stdin=json.dumps([gpu_node(), stray])).stdout
+    as_json = in_process.accelgate("scan", "--from", "-", "-o", "json", stdin=json.dumps([gpu_node(), stray])).stdout
     notes = {"one": text, "two": "a\n\u202eb", "three": "é"}
-    as_yaml = accelgate("check", "-", "-o", "yaml", stdin=json.dumps(pod(annotations=notes))).stdout
+    as_yaml = in_process.accelgate("check", "-", "-o", "yaml", stdin=json.dumps(pod(annotations=notes))).stdout
     assert (as_json + as_yaml).replace("\n", "").isprintable()
     assert json.loads(as_json)["nodes"][0]["heldBy"] == [f"Thing team/{text}"]
     assert yaml.safe_load(as_yaml)["metadata"]["annotations"] == notes

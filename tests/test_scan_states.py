@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.builders import EVERYTHING, GPU, NEURON, PRESENT, accelgate, container, families, need, node, nodepool
+from tests.builders import EVERYTHING, GPU, NEURON, PRESENT, container, families, need, node, nodepool
+from tests.in_process import accelgate
 from tests.scanned import (
     AUTOSCALER,
     CPU,

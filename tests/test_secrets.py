@@ -84,6 +84,7 @@ def test_a_token_that_cannot_be_sent_is_not_quoted(serving, tmp_path, text):  # 
     assert SECRET not in str(error.value)
 
 
+@pytest.mark.programs
 @pytest.mark.parametrize(
     ("scheme", "port", "words"),
     [("socks5", "{}", "pip install pysocks"), ("ftp", "{}", "proxy-url"), ("http", "none", "proxy-url")],

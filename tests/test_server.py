@@ -15,6 +15,7 @@ import yaml
 from certs.dev_certs import write_certificates
 from devcluster.process import wait_for
 from devcluster.server import Server
+from tests import in_process
 from tests.builders import (
     EVERYTHING,
     EXAMPLES,
@@ -132,9 +133,11 @@ def test_our_own_bug_is_a_500_and_never_a_denial(capfd):
 @pytest.mark.parametrize("raw", [ACCELERATED, DRIFTING, AIMED])
 def test_one_engine(server, raw):
     [report] = server.http.post("/mutate", content=yaml.dump(raw)).json()["results"]
-    [checked] = json.loads(accelgate("check", "-", "-o", "json", stdin=yaml.dump(raw)).stdout)["results"]
+    [checked] = json.loads(in_process.accelgate("check", "-", "-o", "json", stdin=yaml.dump(raw)).stdout)["results"]
     assert report == checked | {"source": "request"}
-    [saved] = json.loads(accelgate("check", "-", "-o", "json", stdin=json.dumps(review(raw))).stdout)["results"]
+    [saved] = json.loads(in_process.accelgate("check", "-", "-o", "json", stdin=json.dumps(review(raw))).stdout)[
+        "results"
+    ]
     dry, real = post(server, "/mutate", raw), post(server, "/mutate/enforce", raw)
     assert patch_of(dry) == patch_of(real) == saved["patch"]
     assert dry["allowed"] == post(server, "/validate/enforce", raw)["allowed"] == (saved["verdict"] != "rejected")
@@ -169,6 +172,7 @@ def test_a_dry_run_changes_nothing(server):
     assert post(server, "/validate/enforce", pinned)["allowed"]
 
 
+@pytest.mark.programs
 def test_one_log_line_for_each_pod_acted_on_and_dry_runs_counted_apart(tmp_path):
     secret = pod(
         containers=[container({GPU: 1}, env=[{"name": "TOKEN", "value": "hunter2"}])],
@@ -189,6 +193,7 @@ def test_one_log_line_for_each_pod_acted_on_and_dry_runs_counted_apart(tmp_path)
         assert server.metric("accelgate_admission_seconds_count") == server.metric("accelgate_dry_runs_total") == 8
 
 
+@pytest.mark.programs
 def test_the_policy_reloads_and_a_bad_one_keeps_the_last_good(tmp_path):
     file = tmp_path / "policy.yaml"
     file.write_text("version: 1")
@@ -206,6 +211,7 @@ def test_the_policy_reloads_and_a_bad_one_keeps_the_last_good(tmp_path):
         assert (server.metric("accelgate_policy_file_valid"), server.metric("accelgate_policy_reloads_total")) == (0, 2)
 
 
+@pytest.mark.programs
 def test_with_a_bad_policy_it_starts_on_the_fallback_until_the_file_is_mended(tmp_path):
     file, fallback = tmp_path / "policy.yaml", EXAMPLES / "shared-cluster" / "policy.yaml"
     file.write_text("pols: []")
@@ -218,6 +224,7 @@ def test_with_a_bad_policy_it_starts_on_the_fallback_until_the_file_is_mended(tm
         assert server.metric("accelgate_policy_file_valid") == 1
 
 
+@pytest.mark.programs
 @pytest.mark.parametrize("fallback", ["", "pols: []"])
 def test_an_empty_or_equally_bad_fallback_leaves_the_policys_own_error(tmp_path, fallback):
     (tmp_path / "policy").write_text("pols: []\n")
@@ -226,6 +233,7 @@ def test_an_empty_or_equally_bad_fallback_leaves_the_policys_own_error(tmp_path,
     assert (done.returncode, f"{tmp_path}/policy: pols: unknown key" in done.stderr) == (2, True)
 
 
+@pytest.mark.programs
 def test_certificate_files_reload_and_a_bad_pair_keeps_the_last_good(tmp_path):
     def is_served():
         trust = ssl.create_default_context(cafile=tmp_path / "ca.crt")
@@ -248,6 +256,7 @@ def test_certificate_files_reload_and_a_bad_pair_keeps_the_last_good(tmp_path):
         assert server.metric("accelgate_certificate_expiry_timestamp_seconds") > 0
 
 
+@pytest.mark.programs
 def test_sigterm_drains(tmp_path):
     with Server(["serve", "--drain-seconds=3"], tmp_path / "log") as server:
         server.wait_until_ready()
@@ -257,6 +266,7 @@ def test_sigterm_drains(tmp_path):
         assert server.popen.wait(30) == 0
 
 
+@pytest.mark.programs
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -273,6 +283,7 @@ def test_bad_options_end_with_one_line(arguments, words):
     assert words in done.stderr
 
 
+@pytest.mark.programs
 def test_its_own_namespace_is_exempt_in_admission_and_in_a_large_dry_run(tmp_path):
     with Server(["serve", "--namespace=own"], tmp_path / "log") as server:
         server.wait_until_ready()

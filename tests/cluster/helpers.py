@@ -7,7 +7,8 @@ import yaml
 from devcluster.objects import pods_in
 from devcluster.process import wait_for
 from devcluster.release import NAME, NAMESPACE
-from tests.builders import CORE, EVERYTHING, EXAMPLES, GPU_TOLERATION, NEURON, accelgate, pod
+from tests.builders import CORE, EVERYTHING, EXAMPLES, GPU_TOLERATION, NEURON, pod
+from tests.in_process import accelgate
 from webhook.registration.objects import MUTATING, VALIDATING
 from webhook.tls.certificates import from_pem
 from webhook.tls.shared_ca import bundle_of, secret_field

@@ -5,8 +5,9 @@ import json
 from devcluster.objects import add_nodes, apply
 from devcluster.process import wait_for
 from devcluster.release import FAIL_CLOSED, GROUPS, installed
-from tests.builders import GPU, accelgate, node, pod, workload
+from tests.builders import GPU, node, pod, workload
 from tests.cluster.helpers import MODES, behaviour, dry_run
+from tests.in_process import accelgate
 
 GROUP = "eks.amazonaws.com/nodegroup"
 GPU_NODE = node("gpu", "g5.xlarge", {GROUP: "ml"}, devices={GPU: "1"})

@@ -1,7 +1,8 @@
 import json
 
 from devcluster.objects import add_nodes, apply, settled_pods
-from tests.builders import GPU, accelgate, node, pod, pool
+from tests.builders import GPU, node, pod, pool
+from tests.in_process import accelgate
 
 
 def test_a_live_scan_uses_the_installed_policy_and_the_autoscalers_status(plane, enforcing):
