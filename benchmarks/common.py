@@ -1,21 +1,9 @@
 """Measuring and printing."""
 
-import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from devcluster import ROOT
 from devcluster.process import Process
-from devcluster.server import ACCELGATE
-
-LAST_RELEASE = "3f920ab"
-
-
-def programs_to_compare(folder: Path) -> dict[str, list[str]]:
-    """The commands that run the last release and this tree."""
-    archive = subprocess.check_output(["git", "archive", LAST_RELEASE, "webhook"], cwd=ROOT)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return {name: ["env", "-C", str(tree), *ACCELGATE] for name, tree in ((LAST_RELEASE, folder), ("now", ROOT))}
 
 
 def resident_mib(process: Process, field: str = "VmRSS") -> float:

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import orjson
 
-from benchmarks.common import print_table, programs_to_compare, resident_mib
+from benchmarks.common import print_table, resident_mib
 from benchmarks.scan import PODS_A_NODE, autoscaler_status, synthetic_budget, synthetic_node, synthetic_pod
 from devcluster.process import wait_for
 from devcluster.server import Server
@@ -120,29 +120,26 @@ def _kubeconfig(folder: Path, port: int) -> Path:
     return folder / "kubeconfig"
 
 
-def _measure(program: list[str], folder: Path) -> tuple[float, list[str], Counter[str]]:
-    """The CPU seconds of a turn after the first, other figures, and the requests in those turns."""
+def _measure(folder: Path) -> tuple[list[str], Counter[str]]:
+    """Return the table's row, and the requests in the turns after the first."""
     with _StandIn() as api, contextlib.ExitStack() as stack:
         threading.Thread(target=api.serve_forever, daemon=True).start()
         stack.callback(api.shutdown)
         stack.callback(api.stopped.set)
         arguments = ["monitor", "--kubeconfig", _kubeconfig(folder, api.server_port), f"--interval={INTERVAL}s"]
-        monitor = api.monitor = stack.enter_context(Server(arguments, folder / "log", program=program))
+        monitor = api.monitor = stack.enter_context(Server(arguments, folder / "log"))
         wait_for(lambda: monitor.check_alive() and len(api.turns_began) > 1, "the first turn", 900)
         at_start = api.requests.copy()
         wait_for(lambda: monitor.check_alive() and len(api.turns_began) > 1 + TURNS, "more turns", 900)
         later, began = api.requests - at_start, api.turns_began
         findings = len(monitor.http.get("/report", timeout=300).raise_for_status().json()["findings"])
-        figures = [f"{findings:,}", f"{resident_mib(monitor, 'VmHWM'):.0f}", f"{began[1]:.0f}"]
-        return (began[1 + TURNS] - began[1]) / TURNS, figures, later
+        peak_mib = resident_mib(monitor, "VmHWM")
+        seconds_a_turn = (began[1 + TURNS] - began[1]) / TURNS
+        return [f"{findings:,}", f"{peak_mib:.0f}", f"{began[1]:.0f}", f"{seconds_a_turn:.1f}"], later
 
 
 def run(folder: Path) -> None:
-    rows, seconds = [], []
-    for name, program in programs_to_compare(folder).items():
-        used, figures, requests = _measure(program, folder)
-        seconds.append(used)
-        rows.append([name, *figures, f"{used:.1f} ({used / seconds[0]:.2f})"])
+    row, requests = _measure(folder)
     title = f"The monitor at {NODES:,} nodes and {NODES * PODS_A_NODE:,} pods, with {CHANGES_A_TURN:,} changes a turn"
-    print_table(title, ["version", "findings", "peak MiB", "CPU seconds to start", "CPU seconds a turn"], rows)
+    print_table(title, ["findings", "peak MiB", "CPU seconds to start", "CPU seconds a turn"], [row])
     print_table(f"Its requests in {TURNS} turns", ["request", "count"], sorted(requests.items()))

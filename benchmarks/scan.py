@@ -8,8 +8,9 @@ from pathlib import Path
 
 import orjson
 
-from benchmarks.common import print_table, programs_to_compare
+from benchmarks.common import print_table
 from benchmarks.workloads import pod_spec
+from devcluster.server import ACCELGATE
 from webhook.kube import Json
 
 PODS_A_NODE = 30
@@ -115,21 +116,22 @@ def _write_dump(path: Path, items: Iterable[Json]) -> None:
         file.write(b"]}")
 
 
-def _measure(program: list[str], dump: Path) -> tuple[float, list[str]]:
+def _measure(dump: Path) -> list[str]:
+    """Scan the dump, and return the findings, the nodes saved, the peak MiB and the CPU seconds."""
     output = dump.with_name("report.json")
-    used = subprocess.check_output(
-        [sys.executable, "-c", _METER, output, *program, "scan", "--from", dump, "-o", "json"]
-    )
+    scan = [*ACCELGATE, "scan", "--from", str(dump), "-o", "json"]
+    used = subprocess.check_output([sys.executable, "-c", _METER, output, *scan])
     cpu_seconds, peak_mib = map(float, used.split())
     report = orjson.loads(output.read_bytes())
-    saved = sum(len(saving["nodes"]) for saving in report.get("savings", ()))
-    return cpu_seconds, [f"{len(report['findings']):,}", str(saved), f"{peak_mib:.0f}"]
+    saved = sum(len(saving["nodes"]) for saving in report["savings"])
+    return [f"{len(report['findings']):,}", str(saved), f"{peak_mib:.0f}", f"{cpu_seconds:.1f}"]
 
 
 def run(folder: Path) -> None:
-    dump, programs, rows = folder / "dump.json", programs_to_compare(folder), []
+    dump = folder / "dump.json"
+    rows = []
     for nodes in (500, 5_000):
-        pods, seconds = nodes * PODS_A_NODE, []
+        pods = nodes * PODS_A_NODE
         # Pods first is the hard order: none can be dropped for being on a CPU node.
         kinds = (
             (synthetic_pod, pods),
@@ -138,10 +140,6 @@ def run(folder: Path) -> None:
             (autoscaler_status, 1),
         )
         _write_dump(dump, itertools.chain.from_iterable(map(make, range(count)) for make, count in kinds))
-        sizes = [f"{nodes:,}", f"{pods:,}", f"{dump.stat().st_size / 1e6:.0f} MB"]
-        for name, program in programs.items():
-            used, figures = _measure(program, dump)
-            seconds.append(used)
-            rows.append([*sizes, name, *figures, f"{used:.1f} ({used / seconds[0]:.2f})"])
-    header = ["nodes", "pods", "size", "version", "findings", "nodes saved", "peak MiB", "CPU seconds"]
+        rows.append([f"{nodes:,}", f"{pods:,}", f"{dump.stat().st_size / 1e6:.0f} MB", *_measure(dump)])
+    header = ["nodes", "pods", "size", "findings", "nodes saved", "peak MiB", "CPU seconds"]
     print_table("Scan of a JSON dump", header, rows)

@@ -1,4 +1,4 @@
-"""Runs accelgate as a pod would: python container.py SOURCE_TREE ACCOUNT_FOLDER API_PORT ARGUMENTS...
+"""Runs accelgate as a pod would: python -P container.py ACCOUNT_FOLDER API_PORT ARGUMENTS...
 
 Only root could put a ServiceAccount's files where Kubernetes mounts them, so the client is told of another folder.
 """
@@ -9,8 +9,7 @@ import sys
 from kubernetes.config import incluster_config
 
 if __name__ == "__main__":
-    tree, account, port, *sys.argv[1:] = sys.argv[1:]
-    sys.path[0] = tree
+    account, port, *sys.argv[1:] = sys.argv[1:]
     os.environ |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": port}
     incluster_config.SERVICE_TOKEN_FILENAME = f"{account}/token"
     incluster_config.SERVICE_CERT_FILENAME = f"{account}/ca.crt"

@@ -30,17 +30,13 @@ class Release:
         self.replicas: list[Server] = []
         self._port = free_port()  # 443 would need root
 
-    def upgrade(self, values: Json, *flags: str, tree: Path = ROOT) -> str:
+    def upgrade(self, values: Json, *flags: str) -> str:
         given = json.dumps({"service": {"port": self._port}} | values)
-        arguments = [NAME, tree / CHART.relative_to(ROOT), "-n", NAMESPACE, "--create-namespace", "-f", "-", *flags]
+        arguments = [NAME, CHART, "-n", NAMESPACE, "--create-namespace", "-f", "-", *flags]
         try:  # no kubelet would run a hook
             return self.plane.tool("helm", "upgrade", "--install", "--no-hooks", *arguments, stdin=given)
         finally:
             self.mount()
-
-    def roll_back(self) -> None:
-        self.plane.tool("helm", "rollback", NAME, "-n", NAMESPACE)
-        self.mount()
 
     def uninstall(self) -> None:
         self.plane.tool("helm", "uninstall", NAME, "-n", NAMESPACE, "--ignore-not-found")
@@ -78,29 +74,29 @@ class Release:
         data: Json = wait_for(lambda: self.plane.http.get(path).json().get("data"), f"the Secret {secret}", 120)
         return {name: base64.b64decode(text) for name, text in data.items()}
 
-    def start_replica(self, *more: str, tree: Path = ROOT) -> Server:
+    def start_replica(self, *more: str) -> Server:
         """With the rendered arguments and the chart's own token. The first replica listens on the Service's address."""
         spec = self.pod_spec
         arguments = [each.replace("=/etc/", f"={self.plane.folder}/etc/") for each in spec["containers"][0]["args"]]
         service_ip = self.plane.call("GET", f"/api/v1/namespaces/{NAMESPACE}/services/{NAME}")["spec"]["clusterIP"]
         address = ("127.0.0.1", free_port()) if self.replicas else (service_ip, self._port)
-        log, program = self.plane.folder / f"replica-{free_port()}.log", self.in_pod(spec["serviceAccountName"], tree)
+        log, program = self.plane.folder / f"replica-{free_port()}.log", self.in_pod(spec["serviceAccountName"])
         self.replicas.append(self._stack.enter_context(Server([*arguments, *more], log, address, program)))
         return self.replicas[-1]
 
-    def in_pod(self, service_account: str, tree: Path = ROOT) -> list[object]:
+    def in_pod(self, service_account: str) -> list[object]:
         """The accelgate command, with the credentials that --in-cluster finds."""
         folder = self.plane.folder / f"account-{service_account}"
         folder.mkdir(exist_ok=True)
         (folder / "ca.crt").write_bytes((self.plane.folder / "ca.crt").read_bytes())
         (folder / "token").write_text(self.plane.token_of(NAMESPACE, service_account))
-        return [sys.executable, Path(__file__).with_name("container.py"), tree, folder, self.plane.http.base_url.port]
+        return [sys.executable, "-P", Path(__file__).with_name("container.py"), folder, self.plane.http.base_url.port]
 
-    def restart(self, tree: Path = ROOT) -> Server:
-        """Replace every replica with one that runs this source tree."""
+    def restart(self) -> Server:
+        """Replace all the replicas with one new one."""
         while self.replicas:
             self.replicas.pop().kill()
-        self.start_replica(tree=tree).wait_until_ready()
+        self.start_replica().wait_until_ready()
         return self.replicas[0]
 
     def wait_until_called(self, namespace: str) -> None:
@@ -143,11 +139,11 @@ class Release:
 
 
 @contextlib.contextmanager
-def installed(plane: Plane, values: Json, replicas: int = 1, tree: Path = ROOT) -> Iterator[Release]:
+def installed(plane: Plane, values: Json, replicas: int = 1) -> Iterator[Release]:
     with contextlib.ExitStack() as stack:
         release = Release(plane, stack)
         stack.callback(release.uninstall)
-        release.upgrade(values, tree=tree)
-        for server in [release.start_replica(tree=tree) for _ in range(replicas)]:
+        release.upgrade(values)
+        for server in [release.start_replica() for _ in range(replicas)]:
             server.wait_until_ready()
         yield release

@@ -1,5 +1,5 @@
 import os
-import subprocess
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -44,23 +44,12 @@ def prometheus():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no Prometheus: {error}")
 
 
-def _source_tree(commit, folder):
-    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {commit}; fetch the whole history")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """The source tree of the first release."""
-    return _source_tree("0e0df89", tmp_path_factory.mktemp("released"))
-
-
-@pytest.fixture(scope="session")
-def last_release(tmp_path_factory):
-    return _source_tree("3f920ab", tmp_path_factory.mktemp("last-release"))
+@pytest.fixture
+def chart_with_old_defaults(tmp_path):
+    """A copy of the chart whose values.yaml is that of the first release."""
+    chart = shutil.copytree(ROOT / "charts" / "accelgate", tmp_path / "chart")
+    shutil.copy(ROOT / "tests" / "first-chart-values.yaml", chart / "values.yaml")
+    return chart
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """Generated pods that the API server accepts, and the clusters that they are judged against."""
 
+import copy
+
 from hypothesis import strategies as st
 
 from tests.builders import CORE, EFA, GPU, NEURON, PRESENT, container, need, node, pod, pool, required
@@ -135,3 +137,24 @@ def pods(draw):
 
 
 pool_sets = st.lists(st.sampled_from(POOLS), unique_by=lambda each: each["name"])
+steerings = st.sampled_from(["open", "declared"])
+
+
+@st.composite
+def sized_pods(draw):
+    """Pods that ask for up to 40 CPUs. Half are made into plain pods that could drift onto any node."""
+    raw = draw(pods())
+    if draw(st.booleans()):
+        raw = pod(tolerations=[{"operator": "Exists"}], affinity=raw["spec"].get("affinity"))
+    resources = raw["spec"]["containers"][0].setdefault("resources", {"requests": {}})
+    resources["requests"]["cpu"] = draw(st.sampled_from(["100m", "3", "12", "40"]))
+    return raw
+
+
+@st.composite
+def sized_cpu_nodes(draw):
+    """The CPU nodes, each with as many CPUs as its instance type has or fewer."""
+    nodes = copy.deepcopy(CPU_NODES)
+    for cpu_node, sizes in zip(nodes, (["1", "2"], ["2", "8", "32", "72"]), strict=True):
+        cpu_node["status"]["allocatable"]["cpu"] = draw(st.sampled_from(sizes))
+    return nodes

@@ -8,7 +8,6 @@ from tests.builders import (
     EVERYTHING,
     GPU,
     GPU_TOLERATION,
-    MANIFESTS,
     ROOT,
     container,
     discovered,
@@ -39,7 +38,6 @@ from tests.scanned import (
 from webhook.kube.selectors import INSTANCE_TYPE
 from webhook.pending.explain import explain, explanation_json, find_pod
 
-CASES = MANIFESTS.parent / "cases"
 FULL = "0/2 nodes are available: 2 Insufficient nvidia.com/gpu."
 NO_CAPACITY = "creating instance, insufficient capacity, with fleet error(s), InsufficientInstanceCapacity"
 
@@ -392,17 +390,47 @@ def test_bad_input_is_one_clear_line(arguments, objects, words):
     assert (done.returncode, done.stderr.count("\n"), words in done.stderr) == (2, 1, True), done.stderr
 
 
-@pytest.mark.skipif(not CASES.exists(), reason="the public reports' clusters are not here")
-@pytest.mark.parametrize(
-    ("case", "words"),
-    [
-        ("gpu-fraction", "Karpenter sees no GPU request"),
-        ("launch-fails", "VcpuLimitExceeded"),
-        ("pool-has-no-type", "no instance type is left for it by NodePool big-gpu"),
-        ("too-many-gpus", "can't hold 2 nvidia.com/gpu"),
-    ],
-)
-def test_the_public_reports(case, words):
-    objects = json.loads((CASES / f"pending-{case}.json").read_text())["items"]
-    objects[-1]["metadata"]["name"] = "job"
-    assert words in explained(*objects)["cause"]
+QUOTA = "creating instance, insufficient capacity, with fleet error(s), VcpuLimitExceeded: the limit is 0"
+FEW_CPUS = need("karpenter.k8s.aws/instance-cpu", "In", "4", "8", "16")
+# Pending pods of the kinds that people have asked about in public. The cluster, and words of the cause.
+PUBLIC_REPORTS = {
+    "half a GPU under KAI": (
+        [
+            waiting({}, "no node has enough GPUs", annotations={"gpu-fraction": "0.5"}, schedulerName="kai-scheduler"),
+            gpu_nodepool(),
+        ],
+        "Karpenter sees no GPU request",
+    ),
+    "a quota of zero in Auto Mode": (
+        [
+            waiting(),
+            nodepool("gpu", need("eks.amazonaws.com/instance-family", "In", "g5", "g6"), taints=[TAINT]),
+            claim("Launched", "VCPULimitExceeded", QUOTA),
+            event("InsufficientCapacityError", QUOTA, "NodeClaim", "gpu-abcde"),
+        ],
+        "VcpuLimitExceeded",
+    ),
+    "a limit on CPUs that was copied to a pool of large types": (
+        [
+            waiting({GPU: 8}, "1 node(s) didn't match Pod's node affinity/selector.", nodeSelector={"size": "large"}),
+            nodepool("small", families("g5"), FEW_CPUS, taints=[TAINT], labels={"size": "small"}),
+            nodepool("large", families("p4d"), FEW_CPUS, taints=[TAINT], labels={"size": "large"}),
+        ],
+        "no instance type is left for it by NodePool large",
+    ),
+    "two GPUs from a pool whose types have one": (
+        [
+            waiting(containers=[container({GPU: 2}, requests={"cpu": "17"})], nodeSelector={"team": "ml"}),
+            nodepool(
+                "ml", need(INSTANCE_TYPE, "In", "g4dn.2xlarge", "g4dn.4xlarge"), taints=[TAINT], labels={"team": "ml"}
+            ),
+        ],
+        "can't hold 2 nvidia.com/gpu",
+    ),
+}
+
+
+@pytest.mark.parametrize("report", PUBLIC_REPORTS)
+def test_the_public_reports(report):
+    objects, words = PUBLIC_REPORTS[report]
+    assert words in explained(CPU, nodepool("cpu", families("m5")), *objects)["cause"]

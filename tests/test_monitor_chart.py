@@ -1,7 +1,6 @@
 """What the chart renders for the monitor. tests/cluster runs it with these rights."""
 
 import json
-import shutil
 import subprocess
 
 import pytest
@@ -56,13 +55,11 @@ def test_nothing_of_the_webhooks_selects_the_monitor_and_it_has_the_same_fence(r
     assert monitor["spec"]["serviceAccountName"] != webhook["spec"]["serviceAccountName"]
 
 
-def test_it_renders_with_the_values_of_the_released_chart(render, released, tmp_path):
+def test_it_renders_with_the_values_of_the_released_chart(render, chart_with_old_defaults):
     """As under `helm upgrade --reuse-values`, which leaves out the new defaults."""
-    chart = shutil.copytree(CHART, tmp_path / "chart")
-    shutil.copy(released / "charts/accelgate/values.yaml", chart)
     old_defaults = {"host": "0.0.0.0", "resources": {"requests": {"memory": "128Mi"}}}
     for values in ({}, EVERYTHING_ON):
-        assert render(values, chart) == render(values | old_defaults)
+        assert render(values, chart_with_old_defaults) == render(values | old_defaults)
 
 
 @pytest.mark.parametrize("prices", [{"g5.xlarge": 0.5}, "instance_type,usd_per_hour\ng5.xlarge,0.5\n"])

@@ -135,9 +135,8 @@ def test_one_engine(server, raw):
     [report] = server.http.post("/mutate", content=yaml.dump(raw)).json()["results"]
     [checked] = json.loads(in_process.accelgate("check", "-", "-o", "json", stdin=yaml.dump(raw)).stdout)["results"]
     assert report == checked | {"source": "request"}
-    [saved] = json.loads(in_process.accelgate("check", "-", "-o", "json", stdin=json.dumps(review(raw))).stdout)[
-        "results"
-    ]
+    done = in_process.accelgate("check", "-", "-o", "json", stdin=json.dumps(review(raw)))
+    [saved] = json.loads(done.stdout)["results"]
     dry, real = post(server, "/mutate", raw), post(server, "/mutate/enforce", raw)
     assert patch_of(dry) == patch_of(real) == saved["patch"]
     assert dry["allowed"] == post(server, "/validate/enforce", raw)["allowed"] == (saved["verdict"] != "rejected")

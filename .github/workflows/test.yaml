@@ -12,8 +12,6 @@ jobs:
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0  # the compatibility tests run the released commit
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"

@@ -91,9 +91,22 @@ def test_no_renewal_fails_a_pod_even_while_cainjector_is_down(plane, cainjector)
         assert stream.wrong == []
 
 
-def test_a_self_signed_certificate_does_fail_pods_there(plane, cainjector, last_release):
+@pytest.fixture
+def self_signed(plane):
+    """The values for a serving certificate that signs itself, with no CA."""
+    issuer = {
+        "apiVersion": "cert-manager.io/v1",
+        "kind": "Issuer",
+        "metadata": {"name": "self-signed"},
+        "spec": {"selfSigned": {}},
+    }
+    plane.call("POST", f"/apis/cert-manager.io/v1/namespaces/{NAMESPACE}/issuers", issuer)
+    return VALUES | {"tls": {"mode": "cert-manager", "issuerRef": {"name": "self-signed"}}}
+
+
+def test_a_self_signed_certificate_does_fail_pods_there(plane, cainjector, self_signed):
     """This is why the chart has a CA, and it shows that the stream notices a gap."""
-    with installed(plane, VALUES, tree=last_release) as release:
+    with installed(plane, self_signed) as release:
         release.wait_until_called(TEAM)
         cainjector.kill()
         with stream_of_pods(plane) as stream:
@@ -102,8 +115,8 @@ def test_a_self_signed_certificate_does_fail_pods_there(plane, cainjector, last_
         assert "unknown authority" in str(stream.wrong)
 
 
-def test_an_upgrade_from_the_self_signed_certificate_fails_no_pod(plane, cainjector, last_release):
-    with installed(plane, VALUES, tree=last_release) as release:
+def test_an_upgrade_from_the_self_signed_certificate_fails_no_pod(plane, cainjector, self_signed):
+    with installed(plane, self_signed) as release:
         release.wait_until_called(TEAM)
         with stream_of_pods(plane) as stream:
             release.upgrade(VALUES)
@@ -112,11 +125,6 @@ def test_an_upgrade_from_the_self_signed_certificate_fails_no_pod(plane, cainjec
         print(f"{stream.sent} pods")
         assert stream.wrong == []
         served(release.replicas[0]).verify_directly_issued_by(stored(plane, ISSUER))
-
-        plane.tool("kubectl", "delete", "-l", "app.kubernetes.io/name=accelgate", SWITCHED_OFF)
-        release.roll_back()
-        release.restart(last_release)
-        release.wait_until_called(TEAM)
 
 
 def test_the_example_of_an_own_issuer_works(plane, cainjector):
