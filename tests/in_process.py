@@ -13,6 +13,7 @@ from webhook.cli import main
 
 
 def accelgate(*arguments, stdin=""):
+    """Run the command, and return its exit status and output as `subprocess.run` would."""
     command = ["accelgate", *map(str, arguments)]
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     with (

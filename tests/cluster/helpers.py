@@ -7,8 +7,8 @@ import yaml
 from devcluster.objects import pods_in
 from devcluster.process import wait_for
 from devcluster.release import NAME, NAMESPACE
-from tests.builders import CORE, EVERYTHING, EXAMPLES, GPU_TOLERATION, NEURON, pod
-from tests.in_process import accelgate
+from tests import in_process
+from tests.builders import CORE, EVERYTHING, EXAMPLES, GPU_TOLERATION, NEURON, accelgate, pod
 from webhook.registration.objects import MUTATING, VALIDATING
 from webhook.tls.certificates import from_pem
 from webhook.tls.shared_ca import bundle_of, secret_field
@@ -112,7 +112,7 @@ def scan(plane, *arguments):
     live = accelgate("scan", *common)
     kinds = "pods,nodes,daemonsets,pdb,namespaces,mutatingwebhookconfigurations,configmaps"
     dump = plane.tool("kubectl", "get", kinds, "-A", "-o", "yaml")
-    from_dump = accelgate("scan", "--from", "-", *common, stdin=dump)
+    from_dump = in_process.accelgate("scan", "--from", "-", *common, stdin=dump)
     report, same = json.loads(live.stdout), json.loads(from_dump.stdout)
     assert all(report[key] == same[key] for key in ("nodes", "totals")), from_dump.stdout + live.stdout
     # Only a live scan can be sure that accelgate is not installed, which is a step of some fixes.

@@ -5,9 +5,8 @@ import pytest
 from devcluster.objects import CRDS, add_nodepool_kind, add_nodes, apply
 from devcluster.process import wait_for
 from devcluster.release import FAIL_CLOSED, installed
-from tests.builders import GPU, families, need, node, nodepool, pod, pool
+from tests.builders import GPU, accelgate, families, need, node, nodepool, pod, pool
 from tests.cluster.helpers import MODES, behaviour, dry_run
-from tests.in_process import accelgate
 
 TAINT = f"{GPU}:NoSchedule"
 

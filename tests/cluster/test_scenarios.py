@@ -6,9 +6,8 @@ import shlex
 
 from devcluster.objects import add_nodes, apply, clear_namespace, load, pods_in, settled_pods
 from devcluster.process import wait_for
-from tests.builders import EFA, EVERYTHING, EXAMPLES, GPU, container, node, pod, workload
+from tests.builders import EFA, EVERYTHING, EXAMPLES, GPU, accelgate, container, node, pod, workload
 from tests.cluster.helpers import bound_to, create, dry_run, policy_file, scan, wait_for_snapshot
-from tests.in_process import accelgate
 from webhook.kube.pods import owned_by_daemonset
 
 
