@@ -1,4 +1,8 @@
-"""Fills a snapshot with the Nodes, NodePools, claims and volumes that stand among a user's manifests."""
+"""Fills a snapshot with the Nodes, NodePools, claims and volumes that stand among a user's manifests.
+
+These objects change the verdicts of others. So a fault in one is reported, where a kind that nothing reads would be
+passed over.
+"""
 
 import contextlib
 import copy
@@ -13,49 +17,60 @@ from webhook.kube.schema import METADATA, SNAPSHOT_KINDS, conform
 from webhook.kube.snapshot import Snapshot
 from webhook.text import nearest
 
-
-def _misspelt_kind(each: Object) -> str | None:
-    """Passing over a Node or a NodePool would change the verdicts of other objects, with no sign of why."""
-    meant = {"v1": "Node", "karpenter.sh/v1": "NodePool"}.get(str(each.raw.get("apiVersion")))
-    written = normalize("NFKC", each.kind)
-    return nearest(written, [meant], cutoff=0.85) if meant and each.kind != meant else None
+_CAPACITY_KIND_BY_API_VERSION = {"v1": "Node", "karpenter.sh/v1": "NodePool"}
 
 
 def add_to_snapshot(snapshot: Snapshot, inputs: Inputs, namespace: str = "default") -> set[str]:
-    """Returns the kinds that it found."""
-    known = [
-        each
-        for each in inputs.objects
-        if each.kind in snapshot.kinds and each.group in ("", snapshot.kinds[each.kind].group)
-    ]
-    for each in inputs.objects:
-        if meant := _misspelt_kind(each):
-            inputs.errors.append(str(each.error(f"kind: there is no such kind; did you mean {meant}?")))
-    for each in known:
-        if each.kind == "DaemonSet":
-            _add_daemonset(snapshot, each)
+    """Add the objects whose kinds the snapshot holds, and return those kinds. Faults go to `inputs.errors`.
+
+    `namespace` is for objects that name none.
+    """
+    for obj in inputs.objects:
+        if meant := _misspelt_kind(obj):
+            inputs.errors.append(str(obj.error(f"kind: there is no such kind; did you mean {meant}?")))
+
+    found_kinds = set()
+    for obj in inputs.objects:
+        kind = snapshot.kinds.get(obj.kind)
+        if kind is None or obj.group not in ("", kind.group):
             continue
-        try:
-            each.conform(SNAPSHOT_KINDS.get(each.kind, {"metadata": METADATA}))
-        except InputError as error:
-            inputs.errors.append(str(error))
-            continue
-        if each.kind in ("Node", "NodePool") and not dig(each.raw, "metadata", "name"):
-            inputs.errors.append(str(each.error("metadata.name is missing; add it")))
-            continue
-        if each.kind == "NodePool" and (problem := checked_nodepool(read_nodepool(each.raw)).problem):
-            inputs.errors.append(str(each.error(problem)))
-        metadata = each.raw.get("metadata") or {}
-        snapshot.put(
-            each.kind, each.raw | {"metadata": metadata | {"namespace": metadata.get("namespace") or namespace}}
-        )
-    return {each.kind for each in known}
+        found_kinds.add(obj.kind)
+        if obj.kind == "DaemonSet":
+            _add_daemonset(snapshot, obj)
+        else:
+            _add_object(snapshot, obj, namespace, inputs.errors)
+    return found_kinds
+
+
+def _misspelt_kind(obj: Object) -> str | None:
+    """Return "Node" or "NodePool" if the object's kind is nearly that."""
+    meant = _CAPACITY_KIND_BY_API_VERSION.get(str(obj.raw.get("apiVersion")))
+    if meant is None or obj.kind == meant:
+        return None
+    return nearest(normalize("NFKC", obj.kind), [meant], cutoff=0.85)
+
+
+def _add_object(snapshot: Snapshot, obj: Object, namespace: str, errors: list[str]) -> None:
+    try:
+        obj.conform(SNAPSHOT_KINDS.get(obj.kind, {"metadata": METADATA}))
+    except InputError as error:
+        errors.append(str(error))
+        return
+    if obj.kind in ("Node", "NodePool") and not dig(obj.raw, "metadata", "name"):
+        errors.append(str(obj.error("metadata.name is missing; add it")))
+        return
+    if obj.kind == "NodePool":
+        problem = checked_nodepool(read_nodepool(obj.raw)).problem
+        if problem:  # it is added all the same, as the webhook's watch would add it
+            errors.append(str(obj.error(problem)))
+
+    metadata = dict(obj.raw.get("metadata") or {})
+    metadata["namespace"] = metadata.get("namespace") or namespace
+    snapshot.put(obj.kind, obj.raw | {"metadata": metadata})
 
 
 def _add_daemonset(snapshot: Snapshot, daemonset: Object) -> None:
-    """It is judged as a workload too, and that says what is wrong with it."""
+    """Add a copy of the DaemonSet, if it is well formed. It is judged as a workload too, which reports its faults."""
     with contextlib.suppress(InputError):
-        snapshot.put(
-            "DaemonSet",
-            conform(copy.deepcopy(daemonset.raw), SNAPSHOT_KINDS["DaemonSet"], unquoted=lambda _field: None),
-        )
+        raw = conform(copy.deepcopy(daemonset.raw), SNAPSHOT_KINDS["DaemonSet"], unquoted=lambda _field: None)
+        snapshot.put("DaemonSet", raw)

@@ -1,4 +1,8 @@
-"""Finds and reads the files that a command was given. A repository has much that is no manifest."""
+"""Finds and reads the files that a command was given.
+
+A file that the user names must be readable. A folder is often a whole repository, which has much that is no manifest,
+such as templates and values files. A `Search` passes over those, and notes each so that the command can say so.
+"""
 
 import os
 import re
@@ -11,21 +15,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from webhook.documents.reader import Document, read_bytes, read_documents
+from webhook.documents.templates import is_chart_template, is_due_to_a_template
 from webhook.errors import InputError
 from webhook.text import counted
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
-# Helm, Jinja and Terraform directives on a line of their own, and unquoted values.
-_DIRECTIVE = re.compile(rb"^[ \t]*(?:- )?(?:\{\{|\{%|%\{|\$\{)", re.MULTILINE)
-_UNQUOTED_VALUE = re.compile(rb"""^[^#"'\n]*(?:\{\{|[\[{][^#"'\n]*\$\{)""", re.MULTILINE)
-# A line that opens a block of text, or a quoted text that it doesn't close.
-_OPENS_A_TEXT = re.compile(rb"""[:-] (?:[|>][-+0-9]*\s*(?:#.*)?|"[^"]*|'[^']*)$""")
+# A key that marks a Kubernetes object, Terraform's JSON or an EKS node group.
 _MEANT_FOR_US = re.compile(rb"""\b(?:kind|apiVersion|format_version|nodegroupName)["']?\s*:""")
-_ERROR_LINE = re.compile(r":([0-9]+): ")
+_LINE_AFTER_THE_PATH = re.compile(r":([0-9]+): ")
 
 
 class Skip(StrEnum):
+    """Why a path was passed over."""
+
     TEMPLATE = "unrendered template"
     NO_MANIFEST = "values or other file"
     EXCLUDED = "excluded path"
@@ -39,98 +42,125 @@ class File(NamedTuple):
 
 @dataclass
 class Search:
-    exclude: Sequence[str] = ()
+    exclude: Sequence[str] = ()  # the patterns of --exclude
     passed_over: dict[str, Skip] = field(default_factory=dict)
-    in_folders: set[str] = field(default_factory=set)
+    in_folders: set[str] = field(default_factory=set)  # the files that were found in folders
     warnings: dict[str, list[str]] = field(default_factory=dict)  # by file
 
     @property
     def summary(self) -> str:
+        """How many paths were passed over for each reason, in words. It is empty if none was."""
         counts = Counter(self.passed_over.values())
-        parts = [counted(counts[why], why) for why in Skip if counts[why]]
+        parts = [counted(counts[reason], reason) for reason in Skip if counts[reason]]
         return f"passed over {', '.join(parts)}" if parts else ""
 
     @property
     def warnings_of_used_files(self) -> list[str]:
-        return [each for path, found in self.warnings.items() if path not in self.passed_over for each in found]
+        used = []
+        for path, warnings in self.warnings.items():
+            if path not in self.passed_over:
+                used += warnings
+        return used
 
     def read(self, names: Iterable[str], resolve: Callable[[str], Any], errors: list[str]) -> Iterator[File]:
-        """A bad file costs only its own documents."""
+        """Yield these files, and those in these folders. A bad file adds to `errors`, and the others are still read.
+
+        `resolve` gives an unquoted YAML value its type.
+        """
         for name in names:
-            if name == "-" or not os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
-                paths, in_folder = [] if self._excludes(Path(name), Path()) else [name], False
+            in_folder = name != "-" and os.path.isdir(name)  # noqa: PTH112 - Path.is_dir raises on a very long name
+            if in_folder:
+                paths = self._search_folder(name, errors)
+            elif self._pass_over_if_excluded(Path(name), Path()):
+                continue
             else:
-                before, paths, in_folder = len(self.passed_over), self.files_under(Path(name), SUFFIXES), True
-                self.in_folders.update(paths)
-                if not paths and len(self.passed_over) == before:
-                    errors.append(f"{name}: the folder has no .yaml, .yml or .json file")
+                paths = [name]
+
             for path in paths:
                 try:
-                    data = read_bytes(path)
+                    file = self._read_file(path, resolve, in_folder)
                 except InputError as error:
                     errors.append(str(error))
                     continue
-                documents, fault = self._parse(data, path, resolve)
-                if in_folder and (why := _reason_to_skip(Path(path), data.replace(b"\0", b""), fault)):
-                    self.passed_over[path] = why
-                elif fault:
-                    errors.append(fault)
-                else:
-                    yield File(path, documents, in_folder)
+                if file:
+                    yield file
 
-    def _parse(self, data: bytes, path: str, resolve: Callable[[str], Any]) -> tuple[list[Document], str]:
-        source, warnings = "<stdin>" if path == "-" else path, self.warnings.setdefault(path, [])
+    def _search_folder(self, name: str, errors: list[str]) -> list[str]:
+        passed_over_before = len(self.passed_over)
+        paths = self.files_under(Path(name), SUFFIXES)
+        self.in_folders.update(paths)
+        has_excluded_paths = len(self.passed_over) > passed_over_before
+        if not paths and not has_excluded_paths:
+            errors.append(f"{name}: the folder has no .yaml, .yml or .json file")
+        return paths
+
+    def _read_file(self, path: str, resolve: Callable[[str], Any], in_folder: bool) -> File | None:
+        """Return the file's documents, or None if it is passed over. A bad file raises an InputError."""
+        data = read_bytes(path)
+        source = "<stdin>" if path == "-" else path
+        warnings = self.warnings.setdefault(path, [])
+        documents, parse_error = [], None
         try:
-            return read_documents(data, source, resolve, warnings=warnings), ""
+            documents = read_documents(data, source, resolve, warnings=warnings)
         except InputError as error:
-            return [], str(error)
+            parse_error = error
+
+        reason = _reason_to_skip(Path(path), data, parse_error) if in_folder else None
+        if reason:
+            self.passed_over[path] = reason
+            return None
+        if parse_error:
+            raise parse_error
+        return File(path, documents, in_folder)
 
     def files_under(self, folder: Path, suffixes: tuple[str, ...]) -> list[str]:
-        found = []
-        for parent, folders, files in os.walk(folder):
-            folders[:] = [it for it in folders if it[0] != "." and not self._excludes(Path(parent, it), folder)]
-            paths = (Path(parent, it) for it in files if it[0] != "." and it.lower().endswith(suffixes))
-            found += [str(path) for path in paths if not self._excludes(path, folder)]
-        return sorted(found)
+        """Return the files with these suffixes at any depth, in order, without hidden and excluded paths."""
 
-    def _excludes(self, path: Path, folder: Path) -> bool:
-        """A pattern fits the path as it is printed, or any run of its parts below the folder."""
-        parts = path.parts[len(folder.parts) :]
-        runs = ["/".join(parts[start:end]) for end in range(len(parts) + 1) for start in range(end)]
-        patterns = (Path(each).as_posix().removeprefix("**/").removesuffix("/**") for each in self.exclude)
-        if fits := any(fnmatchcase(text, pattern) for pattern in patterns for text in (path.as_posix(), *runs)):
+        def is_wanted(path: Path) -> bool:
+            return not path.name.startswith(".") and not self._pass_over_if_excluded(path, folder)
+
+        paths = []
+        for parent, subfolders, files in os.walk(folder):
+            subfolders[:] = [name for name in subfolders if is_wanted(Path(parent, name))]  # the walk enters only these
+            for name in files:
+                path = Path(parent, name)
+                if name.lower().endswith(suffixes) and is_wanted(path):
+                    paths.append(str(path))
+        return sorted(paths)
+
+    def _pass_over_if_excluded(self, path: Path, folder: Path) -> bool:
+        """Return whether a pattern excludes the path, and note it if so."""
+        is_excluded = any(_matches(pattern, path, folder) for pattern in self.exclude)
+        if is_excluded:
             self.passed_over[str(path)] = Skip.EXCLUDED
-        return fits
+        return is_excluded
 
 
-def _reason_to_skip(path: Path, data: bytes, fault: str) -> Skip | None:
-    charts = (
-        [folder for folder in path.absolute().parents if (folder / "Chart.yaml").is_file()] if b"{{" in data else []
-    )
-    if any(path.absolute().is_relative_to(chart / "templates") for chart in charts):
+def _matches(pattern: str, path: Path, folder: Path) -> bool:
+    """Return whether the pattern fits the path as it is printed, or any run of its parts below the folder."""
+    pattern = Path(pattern).as_posix().removeprefix("**/").removesuffix("/**")
+    parts = path.parts[len(folder.parts) :]
+    candidates = [path.as_posix()]
+    for end in range(len(parts) + 1):
+        candidates += ["/".join(parts[start:end]) for start in range(end)]
+    return any(fnmatchcase(candidate, pattern) for candidate in candidates)
+
+
+def _reason_to_skip(path: Path, data: bytes, parse_error: InputError | None) -> Skip | None:
+    """Return why a file in a folder is passed over, or None if it is to be used or its error reported."""
+    data = data.replace(b"\0", b"")  # so that the patterns match in UTF-16 too
+    if is_chart_template(path, data):
         return Skip.TEMPLATE
-    if not fault:
+    if parse_error is None:
         return None
-    if _is_due_to_a_template(_without_long_texts(data.split(b"\n")), fault.removeprefix(str(path))):
+    if is_due_to_a_template(data, _line_of(parse_error, path)):
         return Skip.TEMPLATE
-    return Skip.NO_MANIFEST if path.stem.startswith("values") or not _MEANT_FOR_US.search(data) else None
+    if path.stem.startswith("values") or not _MEANT_FOR_US.search(data):
+        return Skip.NO_MANIFEST
+    return None
 
 
-def _without_long_texts(lines: list[bytes]) -> list[bytes]:
-    """Scripts and chat templates have {{ }} too, and that must not hide a fault elsewhere in the file."""
-    kept, key_column = [], None
-    for line in lines:
-        if key_column is not None and not line[: key_column + 1].strip():
-            kept.append(b"")
-            continue
-        kept.append(line)
-        key = line.lstrip(b" -")
-        is_list_item = key[:1] in (b"|", b">")  # its text need only be deeper than its dash
-        key_column = len(line) - len(key) - 2 * is_list_item if _OPENS_A_TEXT.search(line) else None
-    return kept
-
-
-def _is_due_to_a_template(lines: list[bytes], fault: str) -> bool:
-    """A parser may stumble well after a directive, but at once after a value."""
-    end = int(match[1]) if (match := _ERROR_LINE.match(fault)) else len(lines)
-    return any(map(_DIRECTIVE.search, lines[:end])) or any(map(_UNQUOTED_VALUE.search, lines[max(0, end - 2) : end]))
+def _line_of(parse_error: InputError, path: Path) -> int | None:
+    """Return the line of an error that starts with `path:line: `."""
+    match = _LINE_AFTER_THE_PATH.match(str(parse_error).removeprefix(str(path)))
+    return int(match[1]) if match else None

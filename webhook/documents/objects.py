@@ -1,4 +1,8 @@
-"""Kubernetes objects from files, folders and Lists."""
+"""Reads Kubernetes objects from files, folders and Lists.
+
+Each `Object` remembers its file and line, so that an error can name them. Faults are collected beside the objects
+and not raised, so that a command can report them all at once.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -24,7 +28,10 @@ class Object(NamedTuple):
 
     @property
     def group(self) -> str:
-        return str(self.raw.get("apiVersion") or "").rpartition("/")[0]
+        """Its API group, which is empty for the core group and for an object without an apiVersion."""
+        api_version = str(self.raw.get("apiVersion") or "")
+        group, _, _ = api_version.rpartition("/")
+        return group
 
     @property
     def name(self) -> str:
@@ -35,10 +42,14 @@ class Object(NamedTuple):
         return str(metadata_of(self.raw).get("namespace") or "")
 
     def error(self, cause: object) -> InputError:
+        """Return an error that names the object and where it is."""
         return InputError(f"{self.source}:{self.line}: {brief(self.kind)} {brief(self.name)}: {cause}")
 
     def conform(self, schema: Json) -> None:
-        """For objects that are only read, where an unquoted `true` can only mean the text."""
+        """Raise an error if a field has another type than the schema says.
+
+        It is for objects that are only read, so an unquoted `true` where text belongs is taken as that text.
+        """
         try:
             conform(self.raw, schema, unquoted=lambda _field: None)
         except InputError as error:
@@ -51,24 +62,35 @@ class Inputs(NamedTuple):
 
 
 def objects_in(documents: Iterable[Document], *, strict: bool = True) -> Inputs:
-    """Unless `strict`, documents that are no Kubernetes objects are passed over."""
-    found = Inputs([], [])
+    """Return the objects in these documents, and an error for each value that is none.
+
+    Unless `strict`, only a value that looks like an object without its kind is an error.
+    """
+    inputs = Inputs([], [])
     for document in documents:
-        for raw in _flatten(document.value, ""):
-            if isinstance(raw, dict) and isinstance(raw.get("kind"), str):
-                found.objects.append(Object(document.source, document.line, raw))
-            elif strict or (isinstance(raw, dict) and "apiVersion" in raw and "spec" in raw):
-                found.errors.append(f"{document.place}: not a Kubernetes object; it needs apiVersion and kind")
-    return found
+        for value in _flatten(document.value, implied_kind=""):
+            if isinstance(value, dict) and isinstance(value.get("kind"), str):
+                inputs.objects.append(Object(document.source, document.line, value))
+            elif strict or _looks_like_an_object(value):
+                inputs.errors.append(f"{document.place}: not a Kubernetes object; it needs apiVersion and kind")
+    return inputs
+
+
+def _looks_like_an_object(value: Any) -> bool:
+    return isinstance(value, dict) and "apiVersion" in value and "spec" in value
 
 
 def _flatten(value: Any, implied_kind: str) -> Iterator[Any]:
+    """Yield the items of arrays and Lists, at any depth, and any other value as it is.
+
+    The items of a PodList or the like have no kind of their own, so they get the one that their list implies.
+    """
     kind = dig(value, "kind")
     if isinstance(value, list):
         for item in value:
             yield from _flatten(item, implied_kind)
     elif isinstance(kind, str) and kind.endswith("List") and "items" in value:
-        yield from _flatten(value["items"] or [], kind.removesuffix("List"))  # a PodList's items have no kind
+        yield from _flatten(value["items"] or [], kind.removesuffix("List"))
     elif isinstance(value, dict) and implied_kind and not kind:
         yield {"kind": implied_kind, **value}
     else:
@@ -78,14 +100,20 @@ def _flatten(value: Any, implied_kind: str) -> Iterator[Any]:
 def read_objects(
     names: Iterable[str], resolve: Callable[[str], Any] = as_kubectl_reads, search: Search | None = None
 ) -> Inputs:
-    """`search` can exclude paths, and is told what was passed over."""
-    found, search = Inputs([], []), search or Search()
-    for file in search.read(names, resolve, found.errors):
+    """Return the objects in these files and folders. `search` can exclude paths, and is told what was passed over."""
+    search = search or Search()
+    inputs = Inputs([], [])
+    for file in search.read(names, resolve, inputs.errors):
         objects, errors = objects_in(file.documents, strict=not file.in_folder)
-        if file.in_folder:  # a chart's values can have a key `kind` too
-            objects = [each for each in objects if not each.raw.keys().isdisjoint(("apiVersion", "metadata", "spec"))]
+        if file.in_folder:
+            objects = [obj for obj in objects if _has_more_than_a_kind(obj)]
             if not objects and not errors:
                 search.passed_over[file.name] = Skip.NO_MANIFEST
-        found.objects.extend(objects)
-        found.errors.extend(errors)
-    return found
+        inputs.objects.extend(objects)
+        inputs.errors.extend(errors)
+    return inputs
+
+
+def _has_more_than_a_kind(obj: Object) -> bool:
+    """Return whether it has another key of a Kubernetes object. A chart's values can have a key `kind` too."""
+    return any(key in obj.raw for key in ("apiVersion", "metadata", "spec"))

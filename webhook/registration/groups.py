@@ -1,10 +1,15 @@
-"""The ConfigMap of remembered groups: the server keeps it up, and the commands read it."""
+"""Keeps the ConfigMap of remembered node groups up to date, so that a group at zero nodes outlasts a restart.
+
+Each replica watches the ConfigMap, loads it into its `Memory`, and writes back what it has learnt since. Each group
+has its own key, and a merge patch touches no other, so two replicas that write at once lose nothing.
+"""
 
 import threading
 
 from webhook.capacity.remembered import Memory
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.watch import Watch
+from webhook.kube import Json
 from webhook.kube.store import Kind, Store
 from webhook.log import log
 from webhook.registration.objects import CALL_SECONDS
@@ -16,6 +21,7 @@ _EFFECT = "node groups at zero nodes may be forgotten when this replica restarts
 
 
 def record_name(service: str) -> str:
+    """Return the name of the ConfigMap, given that of the webhook's Service."""
     return f"{service}-groups"
 
 
@@ -23,13 +29,20 @@ def record_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{namespace}/configmaps/{name}"
 
 
-class RecordKeeper:
-    """Each group has its own key, and a merge patch touches no other. So two writes at once lose nothing."""
+def _data_of(config_map: Json) -> Json:
+    return config_map.get("data") or {}
 
+
+class RecordKeeper:
     def __init__(self, cluster: Cluster, namespace: str, name: str, memory: Memory, stop: threading.Event) -> None:
-        self._cluster, self._memory, self._path = cluster, memory, record_path(namespace, name)
-        self._key, self._said, self._retry_at = f"{namespace}/{name}", set[str](), 0.0
-        kind = Kind("ConfigMap", "", "configmaps", lambda raw: raw.get("data") or {}, True, namespace, name)
+        self._cluster = cluster
+        self._memory = memory
+        self._path = record_path(namespace, name)
+        self._key = f"{namespace}/{name}"
+        self._logged_problems: set[str] = set()
+        self._next_write_at = 0.0
+
+        kind = Kind("ConfigMap", "", "configmaps", _data_of, namespaced=True, only_in=namespace, only_named=name)
         self._store = Store([kind])
         self._store.listeners.append(lambda _kind, _old, data: memory.load(data or {}))
         self._watch = Watch(cluster, kind, self._store, stop)
@@ -37,34 +50,36 @@ class RecordKeeper:
 
     @property
     def has_read(self) -> bool:
-        """A record that turns out to be missing counts as read."""
+        """Whether the record has been read once. One that turns out to be missing counts as read."""
         return self._watch.ready
 
     def keep_groups(self) -> None:
-        if not self._watch.in_step:  # the watch has said why
+        """Write what the memory knows and the ConfigMap lacks, unless the last write was too recent."""
+        if not self._watch.in_step:  # the watch has logged why
             return
         if self._store.get("ConfigMap", self._key) is None:
-            self._say_once("the ConfigMap is missing; upgrade the chart to get it back")
+            self._log_once("the ConfigMap is missing; upgrade the chart to get it back")
             return
         if damaged := self._memory.stored.damaged:
-            self._say_once(f"can't read {listed(damaged)}; remove that key")
+            self._log_once(f"can't read {listed(damaged)}; remove that key")
+
         now = self._cluster.now().timestamp()
-        if now < self._retry_at:
+        if now < self._next_write_at:
             return
         changes = self._memory.changes(now)
         if self._memory.is_full:
-            self._say_once("it is full, so groups are left out, those seen longest ago first")
+            self._log_once("it is full, so groups are left out, those seen longest ago first")
         if not changes:
             return
         try:
             # The watch brings the result. The answer to this call could be older than what the watch has seen.
             self._cluster.call("PATCH", self._path, {"data": changes}, CALL_SECONDS)
-            self._retry_at = now + _ECHO_SECONDS
+            self._next_write_at = now + _ECHO_SECONDS
         except ClusterError as error:
-            self._retry_at = now + _RETRY_SECONDS
-            self._say_once(f"can't write it: HTTP {error.status}" if error.status else "can't reach the cluster")
+            self._next_write_at = now + _RETRY_SECONDS
+            self._log_once(f"can't write it: HTTP {error.status}" if error.status else "can't reach the cluster")
 
-    def _say_once(self, problem: str) -> None:
-        if problem not in self._said:
-            self._said.add(problem)
+    def _log_once(self, problem: str) -> None:
+        if problem not in self._logged_problems:
+            self._logged_problems.add(problem)
             log("warning", "group-record-failed", record=self._key, error=problem, effect=_EFFECT)

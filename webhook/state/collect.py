@@ -1,4 +1,8 @@
-"""Fills a store from a dump or a live cluster, and chooses the policy to judge it by."""
+"""Fills a store with a cluster's objects, from a dump or from the API server.
+
+Objects are read one at a time, and the store keeps only a summary of each, so a large cluster never has to fit into
+memory whole. A dump is a user's file, so its objects are checked. Those from the API server are well formed.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +18,7 @@ from webhook.kube.schema import METADATA
 from webhook.kube.store import Kind, Store
 from webhook.state.kinds import KINDS, SCHEMAS
 
+# Is told now and then which kind is being read, and how many objects have been.
 Progress = Callable[[str, int], None]
 
 DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,pdb,namespaces,events,pvc,pv,sc -A -o json"
@@ -22,20 +27,22 @@ _REPORT_EVERY = 500
 
 @dataclass
 class Collected:
-    source: str
+    source: str  # the name of the dump or of the cluster
     store: Store = field(default_factory=lambda: Store(KINDS))
     live: bool = False
     known: set[str] = field(default_factory=set)  # the kinds that were listed, or of which a dump has some
-    forbidden: set[str] = field(default_factory=set)
+    forbidden: set[str] = field(default_factory=set)  # the kinds that we may not list
     remembered: Record = field(default_factory=lambda: read_record({}))
 
 
 def read_dump(name: str) -> Iterator[Object]:
+    """Yield the objects of a file, a folder, or standard input for "-". The first fault ends it with an InputError."""
     if os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
         yield from _all_or_error(read_objects([name]))
         return
+    source = "<stdin>" if name == "-" else name
     with opened(name) as file:
-        for document in stream_documents(file, "<stdin>" if name == "-" else name):
+        for document in stream_documents(file, source):
             yield from _all_or_error(objects_in([document]))
 
 
@@ -46,53 +53,62 @@ def _all_or_error(inputs: Inputs) -> list[Object]:
 
 
 def collect_dump(source: str, objects: Iterable[Object], progress: Progress) -> Collected:
-    found = Collected(source)
-    for count, each in enumerate(objects):
+    """Collect the objects of a dump, and pass over the kinds that no rule reads."""
+    collected = Collected(source)
+    for count, obj in enumerate(objects):
         if count % _REPORT_EVERY == 0:
-            progress(each.kind, count)
-        if is_the_record(each.raw):
-            found.remembered = read_record(each.raw.get("data") or {})
-        elif (kind := found.store.kinds.get(each.kind)) and _is_wanted(each, kind):
-            _put(found.store, each)
-            found.known.add(kind.name)
-    return found
+            progress(obj.kind, count)
+        if is_the_record(obj.raw):
+            collected.remembered = read_record(obj.raw.get("data") or {})
+            continue
+        kind = collected.store.kinds.get(obj.kind)
+        if kind and _is_wanted(obj, kind):
+            _check_and_put(collected.store, obj)
+            collected.known.add(kind.name)
+    return collected
 
 
-def _is_wanted(each: Object, kind: Kind) -> bool:
+def _is_wanted(obj: Object, kind: Kind) -> bool:
+    """Return whether a list of this kind would have the object. Another API group may use the same kind's name."""
     if kind.only_named:
-        return each.name == kind.only_named
-    return each.group in ("", kind.group)
+        return obj.name == kind.only_named
+    return obj.group in ("", kind.group)
 
 
-def _put(store: Store, each: Object) -> None:
-    schema = SCHEMAS.get(each.kind, {"metadata": METADATA})
-    if each.kind != "Pod":  # a pod's summary checks only what it keeps, once for all replicas
-        each.conform(schema)
+def _check_and_put(store: Store, obj: Object) -> None:
+    schema = SCHEMAS.get(obj.kind, {"metadata": METADATA})
+    if obj.kind != "Pod":  # a pod's summary checks only what it keeps, once for all replicas
+        obj.conform(schema)
     try:
-        store.put(each.kind, each.raw)
+        store.put(obj.kind, obj.raw)
     except (AttributeError, TypeError, InputError) as error:
-        each.conform(schema)  # to name the field
-        raise each.error(f"can't be read: {error}") from None
+        obj.conform(schema)  # its error names the field, if a wrong type is the cause
+        raise obj.error(f"can't be read: {error}") from None
 
 
 def collect_live(cluster: Cluster, progress: Progress, kinds: Iterable[Kind] = KINDS) -> Collected:
-    """A kind that we may not list is noted, and left out."""
-    found = Collected(cluster.name, live=True, remembered=installed_record(cluster))
+    """List these kinds in a live cluster. A kind that we may not list is noted, and left out."""
+    collected = Collected(cluster.name, live=True, remembered=installed_record(cluster))
     for kind in kinds:
         try:
-            path = cluster.path_of(kind)
-            for count, raw in enumerate(cluster.items(path, **kind.selectors) if path else ()):
-                if count % _REPORT_EVERY == 0:
-                    progress(kind.name, count)
-                found.store.put(kind.name, raw)
+            _list_into(collected.store, cluster, kind, progress)
         except ClusterError as error:
             if error.status == 401:
-                raise InputError(
-                    f"{cluster.name}: no node could be read; check who you are signed in as: {error}"
-                ) from None
+                message = f"{cluster.name}: no node could be read; check who you are signed in as: {error}"
+                raise InputError(message) from None
             if error.status != 403:
                 raise
-            found.forbidden.add(kind.name)
+            collected.forbidden.add(kind.name)
         else:
-            found.known.add(kind.name)
-    return found
+            collected.known.add(kind.name)
+    return collected
+
+
+def _list_into(store: Store, cluster: Cluster, kind: Kind, progress: Progress) -> None:
+    path = cluster.path_of(kind)
+    if not path:  # the cluster doesn't have the kind
+        return
+    for count, raw in enumerate(cluster.items(path, **kind.selectors)):
+        if count % _REPORT_EVERY == 0:
+            progress(kind.name, count)
+        store.put(kind.name, raw)

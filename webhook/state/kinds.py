@@ -1,4 +1,8 @@
-"""The kinds that the scan reads, and what it keeps of each. A dump, a list and a watch all fill the same store."""
+"""The kinds that the scan reads, and what it keeps of each.
+
+A dump, a list and a watch all fill the same store from `KINDS`. Each kind has a function that turns an object into
+the summary that is kept, or into None if it is of no use. `SCHEMAS` has the types that a dump's objects must have.
+"""
 
 from typing import NamedTuple
 
@@ -47,34 +51,43 @@ def plural_of(kind: str) -> str:
 
 
 class Budget(NamedTuple):
+    """A PodDisruptionBudget."""
+
     name: str
     selector: Json | None
-    allowed: int
+    allowed: int  # how many of its pods may be disrupted now
     lets_unready_go: bool
 
 
-def _budget(raw: Json) -> Budget:
+def _read_budget(raw: Json) -> Budget:
     return Budget(
-        dig(raw, "metadata", "name") or "",
-        dig(raw, "spec", "selector"),
-        dig(raw, "status", "disruptionsAllowed") or 0,
-        dig(raw, "spec", "unhealthyPodEvictionPolicy") == "AlwaysAllow",
+        name=dig(raw, "metadata", "name") or "",
+        selector=dig(raw, "spec", "selector"),
+        allowed=dig(raw, "status", "disruptionsAllowed") or 0,
+        lets_unready_go=dig(raw, "spec", "unhealthyPodEvictionPolicy") == "AlwaysAllow",
     )
 
 
-def _keeps_nodes_up(buffer: Json) -> bool | None:
-    return dig(buffer, "status", "replicas") != 0 or None
+def _read_capacity_buffer(raw: Json) -> bool | None:
+    """Return True for a buffer that may keep nodes up. One with no replicas is not kept."""
+    if dig(raw, "status", "replicas") == 0:
+        return None
+    return True
+
+
+def _read_labels(raw: Json) -> Json:
+    return dig(raw, "metadata", "labels") or {}
 
 
 POD_KIND = Kind("Pod", "", "pods", pod_summary.summarise_pod, namespaced=True, page_size=250)
 KINDS = (
     *snapshot.KINDS,
     Kind("NodeClaim", "karpenter.sh", "nodeclaims", read_nodeclaim),
-    Kind("Namespace", "", "namespaces", lambda raw: dig(raw, "metadata", "labels") or {}),
-    Kind("PodDisruptionBudget", "policy", "poddisruptionbudgets", _budget, namespaced=True),
+    Kind("Namespace", "", "namespaces", _read_labels),
+    Kind("PodDisruptionBudget", "policy", "poddisruptionbudgets", _read_budget, namespaced=True),
     STATUS,
-    Kind("CapacityBuffer", "autoscaling.x-k8s.io", "capacitybuffers", _keeps_nodes_up, True),
-    Kind("Event", "", "events", read_event, True, page_size=500, fields=FEWER_EVENTS),
+    Kind("CapacityBuffer", "autoscaling.x-k8s.io", "capacitybuffers", _read_capacity_buffer, namespaced=True),
+    Kind("Event", "", "events", read_event, namespaced=True, page_size=500, fields=FEWER_EVENTS),
     objects.REGISTRATION,
     POD_KIND,
 )
