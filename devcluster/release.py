@@ -14,7 +14,7 @@ from devcluster.plane import Plane
 from devcluster.process import free_port, wait_for
 from devcluster.server import Server
 from webhook.cluster.client import Cluster
-from webhook.installation.verify import probe
+from webhook.installation.probe import probe
 from webhook.kube import Json
 
 CHART = ROOT / "charts" / "accelgate"

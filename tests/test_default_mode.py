@@ -10,7 +10,7 @@ from devcluster.process import clean_environment
 from devcluster.release import CHART
 from tests.scanned import state_of
 from webhook.decision.result import MODE_LABEL, MODES
-from webhook.installation.verify import unknown_mode
+from webhook.installation.diagnosis import unknown_mode
 from webhook.kube.selectors import label_selector_matches
 
 NO_MODES = ("off", "Off", "disabled", "enforced", "")

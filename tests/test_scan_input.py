@@ -17,13 +17,14 @@ import yaml
 from devcluster.process import clean_environment
 from devcluster.server import ACCELGATE
 from tests import in_process
-from tests.builders import accelgate, container, owned_by, pod
+from tests.builders import GPU_TOLERATION, accelgate, container, owned_by, pod
 from tests.scanned import CPU, gpu_node, running
 from webhook.capacity.prices import load_prices
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.documents.objects import objects_in
 from webhook.documents.reader import stream_documents
 from webhook.errors import InputError
+from webhook.registration.objects import MUTATING, VALIDATING
 
 PODS = [running(containers=[container(args=["}\n{ é" * 150])]) for _ in range(1200)]
 OBJECTS = [*PODS, gpu_node(), CPU]
@@ -156,11 +157,20 @@ def serving(tmp_path):
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
 
+        def do_POST(self):
+            """Admit the object as it is, with the server's warnings."""
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(201)
+            for warning in self.server.warnings:
+                self.send_header("Warning", f"299 - {json.dumps(warning)}")
+            self.end_headers()
+            self.wfile.write(body)
+
         def log_message(self, *_):
             pass
 
-    def start(answer, **more):
-        server.answer = answer
+    def start(answer, warnings=(), **more):
+        server.answer, server.warnings = answer, warnings
         return kubeconfig(tmp_path / "config", "strained", f"http://127.0.0.1:{server.server_port}", **more)
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -236,3 +246,62 @@ def test_a_command_leaves_the_cycle_collector_on(command):
     done = in_process.accelgate(*command, "--from", "-", stdin=as_list([gpu_node(), running()]))
     assert done.stdout or "there is no pod no-such-pod" in done.stderr
     assert gc.isenabled()
+
+
+POLICY = "version: 1\n"
+WEBHOOK = {"name": "enforce.accelgate.io", "clientConfig": {"service": {"namespace": "guard", "name": "gate"}}}
+
+
+def installed_cluster(policy=POLICY, stray=None):
+    """Return the answers of a cluster with accelgate in the namespace `guard`. It has no API group but the core one."""
+    namespace = {"metadata": {"name": "guard"}}
+    registrations = {"items": [{"metadata": {"name": "gate"}, "webhooks": [WEBHOOK]}]}
+    objects = {
+        MUTATING: registrations,
+        VALIDATING: registrations,
+        "/api/v1/nodes": {"items": [gpu_node(), CPU]},
+        "/api/v1/namespaces": {"items": [namespace]},
+        "/api/v1/namespaces/guard": namespace,
+        "/api/v1/namespaces/guard/configmaps/gate": {"data": {"policy.yaml": policy}},
+        "/api/v1/pods": {"items": [stray] if stray else []},
+        "/api/v1/namespaces/guard/pods/stray": stray,
+    }
+    return lambda path, _query: (200, objects.get(path, {}))
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [(["scan"], "guard is an excluded namespace"), (["explain", "guard/stray"], '"verdict": "exempt"')],
+)
+def test_a_policy_file_exempts_the_webhooks_namespace_as_the_installed_policy_does(serving, tmp_path, command, words):
+    stray = running(namespace="guard", tolerations=[GPU_TOLERATION])
+    stray["metadata"]["name"] = "stray"
+    config = serving(installed_cluster(stray=stray))
+    (tmp_path / "policy.yaml").write_text(POLICY)
+
+    def report(*options):
+        return json.loads(in_process.accelgate(*command, "--kubeconfig", config, "-o", "json", *options).stdout)
+
+    installed, from_file = report(), report("--policy", tmp_path / "policy.yaml")
+    assert words in json.dumps(from_file)
+    assert installed.pop("policy") == "ConfigMap guard/gate"
+    assert from_file.pop("policy") == str(tmp_path / "policy.yaml")
+    assert from_file == installed
+
+
+@pytest.mark.parametrize(("policy", "status", "label"), [(POLICY, 0, "waiting"), ("version: [", 1, "problem")])
+def test_verify_waits_for_a_replica_with_a_bad_policy_file_only_if_the_installed_one_is_good(
+    serving, policy, status, label
+):
+    # As a replica of release 0.2.0 words them.
+    problem = "the last good policy stays in use: its file is bad; the log says why"
+    warnings = [
+        "accelgate: mutate was called in mode enforce",
+        "accelgate: validate was called in mode enforce",
+        f"accelgate: problem: {problem}",
+    ]
+    done = in_process.accelgate("verify", "--kubeconfig", serving(installed_cluster(policy), warnings=warnings))
+    lines = done.stdout.splitlines()
+    assert lines[0] == "ok          guard: both webhooks are called, in mode enforce"
+    assert [line.split()[0] for line in lines if line.endswith(problem)] == [label]
+    assert done.returncode == status

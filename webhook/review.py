@@ -17,11 +17,11 @@ from webhook.policy.model import Policy
 API_VERSION = "admission.k8s.io/v1"
 # A dry-run pod with this annotation gets a warning from each webhook, which shows the call even in `audit`.
 PROBE_ANNOTATION = "accelgate.io/verify"
-# It also gets one that starts like this for each thing that is wrong with the replica.
-PROBLEM = "accelgate: problem: "
-CAN_RESCUE = "accelgate: rescue is ready"  # and this one, while that holds
-BAD_POLICY_FILE = "the last good policy stays in use: "  # how one problem starts
-
+# It gets the warnings below too. `installation/probe.py` parses them, also from replicas of earlier releases, so
+# their wording is a format and must not change.
+CAN_RESCUE = "accelgate: rescue is ready"
+PROBLEM = "accelgate: problem: "  # starts a warning for each thing that is wrong with the replica
+BAD_POLICY_FILE = "the last good policy stays in use: "  # follows PROBLEM if the replica has refused its policy file
 
 _WORKLOADS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Job", "CronJob")
 

@@ -15,7 +15,7 @@ from tests.cluster.helpers import dry_run
 from tests.scanned import AUTOSCALER, DO_NOT_DISRUPT, GROUP, SAFE, TAINT
 from webhook.capacity.prices import load_prices
 from webhook.cluster.client import Cluster
-from webhook.installation.verify import probe
+from webhook.installation.probe import probe
 from webhook.monitor.cycle import CompletedCycle, Monitor, Settings
 from webhook.monitor.in_flight import LEASE
 

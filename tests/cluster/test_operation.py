@@ -30,7 +30,7 @@ from tests.cluster.helpers import (
 )
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.watch import Watch
-from webhook.installation.verify import probe
+from webhook.installation.probe import probe
 from webhook.kube import dig
 from webhook.kube.snapshot import NODE, Snapshot
 from webhook.registration.objects import MUTATING, VALIDATING

@@ -1,4 +1,11 @@
-"""The `accelgate` command. Each command imports what it needs when it runs, so that the others start quickly."""
+"""The `accelgate` command.
+
+Each command has a module, which parses its options, hands the work to a lower package, and prints the result. No
+command's module imports another's. What they share is in `options`, `billing`, `printing` and `exit_status`.
+
+All of these modules are loaded at every start. So a command imports its work and its `*_text` module only when it
+runs, which keeps `--help` quick and the server small.
+"""
 
 import functools
 import os
@@ -10,14 +17,16 @@ import typer
 
 from webhook import __version__
 from webhook.cli import check, explain, monitor, pools, scan, serve, verify
-from webhook.cli.common import BAD_INPUT, complain
+from webhook.cli.exit_status import BAD_INPUT, CLOSED_PIPE
+from webhook.cli.printing import complain
 from webhook.errors import InputError
-
-_CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE ended
 
 
 def _failing_cleanly(command: Callable[..., None]) -> Callable[..., None]:
-    """Python and Typer would exit with 1 on these, which means a finding."""
+    """Return the command, with a clean exit for when memory runs out or its output can't be written.
+
+    Python and Typer would exit with 1 on these, which means a finding.
+    """
 
     @functools.wraps(command)
     def run(**options: object) -> None:
@@ -31,7 +40,7 @@ def _failing_cleanly(command: Callable[..., None]) -> Callable[..., None]:
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again as it exits
             if isinstance(error, BrokenPipeError):
-                raise typer.Exit(_CLOSED_PIPE) from None
+                raise typer.Exit(CLOSED_PIPE) from None
             raise InputError(f"{error.filename or 'the output'}: {error.strerror or error}") from None
 
     return run

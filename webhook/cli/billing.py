@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from webhook.cli.options import read_duration
 from webhook.errors import InputError
 from webhook.kube.selectors import is_label_key
-from webhook.kube.times import parse_duration
 from webhook.text import brief
 
 if TYPE_CHECKING:
@@ -28,19 +28,22 @@ GroupBy = Annotated[
     str | None, typer.Option(metavar="LABEL", help="Name owners by this label of a pod, or else of its namespace.")
 ]
 
-_SHORTEST, _LONGEST = 10, 30 * 24 * 3600  # seconds
+_MONTH_SECONDS = 30 * 24 * 3600
 
 
 def read_billing(
     url: str | None, token_file: str | None, ca_file: str | None, unused_after: str, group_by: str | None
 ) -> "BillingOptions":
+    """Check the options, and return the settings of the bill."""
     from webhook.cost.prometheus import Prometheus
     from webhook.scan.report import BillingOptions
 
-    if not _SHORTEST <= (seconds := parse_duration(unused_after) or 0) <= _LONGEST:
-        raise InputError(f"--unused-after {brief(unused_after)}: write a duration such as 30m or 48h, from 10s to 720h")
+    seconds = read_duration(
+        "--unused-after", unused_after, "30m or 48h, from 10s to 720h", least=10, most=_MONTH_SECONDS
+    )
     if group_by and not is_label_key(group_by):
         raise InputError(f"--group-by {brief(group_by)}: write one label's key, such as team or example.com/team")
     if url is None and (token_file or ca_file):
         raise InputError("--prometheus-token-file and --prometheus-ca-file need a URL; give --prometheus too")
-    return BillingOptions(None if url is None else Prometheus(url, token_file, ca_file), seconds, group_by or "")
+    prometheus = None if url is None else Prometheus(url, token_file, ca_file)
+    return BillingOptions(prometheus, seconds, group_by or "")

@@ -1,40 +1,18 @@
-"""accelgate check"""
+"""`accelgate check`: judges the pods of manifests, or with `--live` those of a cluster, and prints the verdicts."""
 
-import difflib
-from dataclasses import replace
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from webhook.check.report import Assumptions, Result, judge_all, report_json
-from webhook.check.snapshot import add_to_snapshot
-from webhook.check.unrendered import pass_over_unrendered
-from webhook.check.write_back import write_back
-from webhook.cli.check_text import print_result, tally, title
-from webhook.cli.common import (
-    BAD_INPUT,
-    FINDING,
-    Context,
-    Kubeconfig,
-    PolicyFile,
-    complain,
-    print_json,
-    read_policy,
-    say,
-)
-from webhook.decision.result import Verdict
-from webhook.documents.files import Search
-from webhook.documents.objects import Inputs, read_objects
-from webhook.documents.writer import as_yaml
+from webhook.cli.exit_status import BAD_INPUT, FINDING, FINE
+from webhook.cli.options import Context, Exclude, Kubeconfig, PolicyFile, read_policy
+from webhook.cli.printing import complain, print_json
 from webhook.errors import InputError
-from webhook.kube.snapshot import Snapshot
-from webhook.policy.model import with_discovery
-from webhook.text import counted
 
-Exclude = Annotated[
-    list[str] | None, typer.Option(metavar="PATTERN", help="Files or folders to leave out. It can be repeated.")
-]
+if TYPE_CHECKING:
+    from webhook.check.live import Preflight
+    from webhook.check.manifests import CheckedFiles
 
 
 class Mode(StrEnum):
@@ -79,74 +57,81 @@ def check(
 ) -> None:
     """Show what accelgate would do with the pods of these files, or of a cluster. It changes nothing."""
     if live:
-        from webhook.cli.preflight import check_live
-        from webhook.cluster.client import Cluster
-
         if files or nodes or exclude or output in (Output.YAML, Output.DIFF):
             raise InputError("--live reads the cluster, so it takes no files, --nodes, --exclude, -o yaml or -o diff")
-        source = invocation.get_parameter_source("namespace")
-        only = namespace if source and source.name != "DEFAULT" else None
-        cluster = Cluster(kubeconfig, context)
-        raise typer.Exit(check_live(cluster, only, policy, toleration_plugin, mode.value, output is Output.JSON))
+        from webhook.check.live import preflight
+        from webhook.cluster.client import Cluster
+
+        only_namespace = namespace if _was_given(invocation, "namespace") else None
+        report = preflight(Cluster(kubeconfig, context), only_namespace, policy, toleration_plugin, mode.value)
+        _print_preflight(report, output)
+        raise typer.Exit(_status_of_preflight(report))
+
     if kubeconfig or context:
         raise InputError("--kubeconfig and --context choose the cluster for --live; add that, or leave them out")
     if not files:
         raise InputError("nothing to check; give files, folders, - for standard input, or --live for a cluster")
+    from webhook.check.manifests import check_files
+    from webhook.check.report import Assumptions
+    from webhook.kube.snapshot import Snapshot
+
     assume = Assumptions(read_policy(policy), Snapshot(), namespace, toleration_plugin, mode.value)
-    raise typer.Exit(_check_files(files, Search(exclude or ()), nodes, assume, output))
+    checked = check_files(files, exclude or (), nodes, assume)
+    _print_files(checked, output)
+    raise typer.Exit(_status_of_files(checked))
 
 
-def _check_files(files: list[str], search: Search, nodes: str | None, assume: Assumptions, output: Output) -> int:
-    inputs = read_objects(files, search=search)
-    pass_over_unrendered(inputs, search)
-    if not inputs.objects and not inputs.errors:  # it is what a failed export or render leaves
-        inputs.errors.append(f"{', '.join(files)}: no Kubernetes object found")
-    if nodes:
-        known = read_objects([nodes], search=(of_nodes := Search()))
-        if not add_to_snapshot(assume.snapshot, known) & {"Node", "NodePool"} and not known.errors:
-            known.errors.append(f"{nodes}: no Node or NodePool found; make it with: kubectl get nodes -o yaml")
-        inputs.errors.extend(known.errors)
-        search.warnings |= of_nodes.warnings
-        assume = replace(assume, policy=with_discovery(assume.policy, assume.snapshot))
-    results = list(judge_all(inputs, assume))
+def _was_given(invocation: typer.Context, parameter: str) -> bool:
+    source = invocation.get_parameter_source(parameter)
+    return source is not None and source.name != "DEFAULT"
+
+
+def _print_files(checked: "CheckedFiles", output: Output) -> None:
+    from webhook.check.manifests import checked_files_json
+    from webhook.cli.check_text import print_diff, print_verdicts, print_yaml
+
+    match output:
+        case Output.TEXT:
+            print_verdicts(checked)
+        case Output.JSON:
+            print_json(checked_files_json(checked))
+        case Output.YAML:
+            print_yaml(checked)
+        case Output.DIFF:
+            print_diff(checked)
+
+    if checked.search.summary and output is not Output.JSON:
+        complain(f"{checked.search.summary}; -o json lists them", "note")
+    for warning in checked.search.warnings_of_used_files:
+        complain(warning, "warning")
+    for error in checked.errors:
+        complain(error)
+
+
+def _status_of_files(checked: "CheckedFiles") -> int:
+    if checked.errors:
+        return BAD_INPUT
+    if any(result.fails for result in checked.results):
+        return FINDING
+    return FINE
+
+
+def _print_preflight(report: "Preflight", output: Output) -> None:
+    from webhook.check.live import preflight_json
+    from webhook.cli.preflight_text import print_preflight
 
     if output is Output.JSON:
-        passed_over = [{"source": name, "reason": why.value} for name, why in sorted(search.passed_over.items())]
-        print_json(
-            report_json(results, inputs.errors) | {"warnings": search.warnings_of_used_files, "passedOver": passed_over}
-        )
-    elif output is Output.TEXT:
-        _print_text(results, inputs)
+        print_json(preflight_json(report))
     else:
-        _print_objects(results, inputs, output)
-    if search.summary and output is not Output.JSON:
-        complain(f"{search.summary}; -o json lists them", "note")
-    for warning in search.warnings_of_used_files:
-        complain(warning, "warning")
-    for error in inputs.errors:
+        print_preflight(report)
+    for error in report.errors:
         complain(error)
-    return BAD_INPUT if inputs.errors else FINDING if any(result.fails for result in results) else 0
 
 
-def _print_text(results: list[Result], inputs: Inputs) -> None:
-    for result in results:
-        print_result(result, f"{result.object.source}:{result.object.line}")
-    if inputs.objects:
-        say((tally(f"{counted(len(results), 'pod')} in {counted(len(inputs.objects), 'object')}", results), "bold"))
-
-
-def _print_objects(results: list[Result], inputs: Inputs, output: Output) -> None:
-    before = [as_yaml(each.raw) for each in inputs.objects] if output is Output.DIFF else []
-    for result in results:
-        write_back(result)
-        # The objects can't show these.
-        for reason in result.reasons:
-            if reason.fix or result.verdict is Verdict.UNKNOWN:
-                complain(f"{result.object.source}: {title(result)}: {reason.field}: {reason.message}", result.verdict)
-    if output is Output.YAML:
-        print("---\n".join(as_yaml(each.raw) for each in inputs.objects), end="")
-        return
-    for each, old in zip(inputs.objects, before, strict=True):
-        name = f"{each.source} {each.kind}/{each.name}"
-        for line in difflib.unified_diff(old.splitlines(), as_yaml(each.raw).splitlines(), name, name, lineterm=""):
-            say((line, {"+": "green", "-": "red", "@": "cyan"}.get(line[0], "")))
+def _status_of_preflight(report: "Preflight") -> int:
+    """Return the exit status. Unlike with files, a rejection counts for more than what could not be read."""
+    if any(result.fails for result in report.results):
+        return FINDING
+    if report.forbidden or report.errors:
+        return BAD_INPUT
+    return FINE

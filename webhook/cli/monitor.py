@@ -1,4 +1,4 @@
-"""accelgate monitor"""
+"""`accelgate monitor`: checks its options, and runs the monitor until it is told to stop."""
 
 import re
 from typing import Annotated
@@ -6,31 +6,27 @@ from typing import Annotated
 import typer
 
 from webhook.cli.billing import CaFile, GroupBy, PrometheusUrl, TokenFile, UnusedAfter, read_billing
-from webhook.cli.common import Kubeconfig, PolicyFile, PricesFile, read_policy
+from webhook.cli.options import Kubeconfig, PolicyFile, PricesFile, read_duration, read_policy
 from webhook.errors import InputError
-from webhook.kube.times import parse_duration
 from webhook.text import brief
 
-_LONGEST = 365 * 24 * 3600
-_LABEL = "[a-z0-9][a-z0-9-]{0,62}"
+_YEAR_SECONDS = 365 * 24 * 3600
+_DNS_LABEL = "[a-z0-9][a-z0-9-]{0,62}"
 
 
-def _seconds(flag: str, text: str, least: float) -> float:
-    seconds = parse_duration(text)
-    if seconds is None or not least <= seconds <= _LONGEST:
-        raise InputError(f"{flag} {text}: write a duration such as 90s or 2h, from {least:g}s up to a year")
-    return seconds
+def _seconds(flag: str, text: str, least: float = 0) -> float:
+    return read_duration(flag, text, f"90s or 2h, from {least:g}s up to a year", least=least, most=_YEAR_SECONDS)
 
 
 def _namespace_and_name(text: str) -> tuple[str, str]:
-    if not re.fullmatch(f"{_LABEL}/[a-z0-9][a-z0-9.-]*", text):
+    if not re.fullmatch(f"{_DNS_LABEL}/[a-z0-9][a-z0-9.-]*", text):
         raise InputError(f"--tls-secret {brief(text)}: write NAMESPACE/NAME, such as accelgate/accelgate-monitor-tls")
     namespace, _, name = text.partition("/")
     return namespace, name
 
 
 def _service_name(text: str) -> str:
-    if not re.fullmatch(_LABEL, text):
+    if not re.fullmatch(_DNS_LABEL, text):
         raise InputError(f"--service {brief(text)}: write a Service's name, such as accelgate-monitor")
     return text
 
@@ -84,10 +80,19 @@ def monitor(
         raise InputError("--policy -: the policy is read again every turn; give a file")
     if not (trust_loopback or tls_secret):
         raise InputError("--no-trust-loopback: nobody could log in without TLS; give --tls-secret too")
-    pair = PairSettings(*_namespace_and_name(tls_secret), _service_name(service)) if tls_secret else None
+    pair = None
+    if tls_secret:
+        secret_namespace, secret_name = _namespace_and_name(tls_secret)
+        pair = PairSettings(secret_namespace, secret_name, _service_name(service))
     read_policy(policy)  # a bad file stops the start
-    after = None if evict_after is None else _seconds("--evict-after", evict_after, 0)
-    startup = _seconds("--startup-time", startup_time, 0)
-    billing = read_billing(prometheus, token_file, ca_file, unused_after, group_by)
-    settings = Settings(policy, load_prices(prices), _seconds("--interval", interval, 0.1), after, startup, billing)
-    run(Cluster(kubeconfig, in_cluster=in_cluster), settings, Listening(host, port, pair, tls_port, trust_loopback))
+
+    settings = Settings(
+        policy=policy,
+        evict_after=None if evict_after is None else _seconds("--evict-after", evict_after),
+        startup_seconds=_seconds("--startup-time", startup_time),
+        billing=read_billing(prometheus, token_file, ca_file, unused_after, group_by),
+        prices=load_prices(prices),
+        interval=_seconds("--interval", interval, least=0.1),
+    )
+    listening = Listening(host, port, pair, tls_port, trust_loopback)
+    run(Cluster(kubeconfig, in_cluster=in_cluster), settings, listening)

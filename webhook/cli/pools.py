@@ -1,12 +1,12 @@
-"""accelgate pools"""
+"""`accelgate pools`: reads node groups from files, and prints a policy for them or what a policy lacks."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from webhook.cli.check import Exclude
-from webhook.cli.common import BAD_INPUT, FINDING, complain, read_policy, say
-from webhook.documents.files import Search
+from webhook.cli.exit_status import BAD_INPUT, FINDING, FINE
+from webhook.cli.options import Exclude, read_policy
+from webhook.cli.printing import complain, say
 from webhook.documents.writer import as_yaml
 from webhook.policy.model import Policy
 from webhook.text import counted, listed
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from webhook.nodegroups.derive import Derived
 
 _SOURCES = "eksctl ClusterConfigs, NodePools, Nodes, `terraform show -json` or `aws eks describe-nodegroup`"
+_DIFF_STYLES = {"+": "green", "-": "red"}
 
 
 def pools(
@@ -25,39 +26,43 @@ def pools(
     exclude: Exclude = None,
 ) -> None:
     """Print a policy for the accelerator node groups in these files. Warnings go to standard error."""
-    from webhook.nodegroups.derive import derive
-    from webhook.nodegroups.sources import read_groups
+    from webhook.nodegroups.from_files import pools_from_files
 
     policy = read_policy(check)
-    # Without its pools, which would split and rename the groups of Nodes.
-    plain = Policy(policy.settings.model_copy(update={"pools": ()}))
-    groups, warnings, errors = read_groups(files, plain, search := Search(exclude or ()))
-    derived, lacking = derive(groups, policy.accelerators), False
-    errors += derived.errors
-    warnings += [*search.warnings_of_used_files, *derived.warnings]
+    derived, warnings, errors = pools_from_files(files, exclude or (), policy)
+
+    policy_lacks_something = False
     if not derived.understood:
-        errors = errors or [f"{', '.join(files)}: no node group was understood; give {_SOURCES}"]
+        if not errors:
+            errors.append(f"{', '.join(files)}: no node group was understood; give {_SOURCES}")
     elif check is not None:
-        lacking = _print_differences(derived, policy, check)
+        policy_lacks_something = _print_differences(derived, policy, check)
     else:
         print(as_yaml(derived.policy), end="")
-        warnings += [] if derived.pools else ["found no accelerator node group, so the policy declares no pool"]
+        if not derived.pools:
+            warnings.append("found no accelerator node group, so the policy declares no pool")
+
     for warning in warnings:
         complain(warning, "warning")
     for error in errors:
         complain(error)
-    raise typer.Exit(BAD_INPUT if errors else FINDING if lacking else 0)
+    if errors:
+        raise typer.Exit(BAD_INPUT)
+    raise typer.Exit(FINDING if policy_lacks_something else FINE)
 
 
-def _print_differences(derived: "Derived", policy: Policy, name: str) -> bool:
+def _print_differences(derived: "Derived", policy: Policy, policy_file: str) -> bool:
+    """Print what the policy lacks of the derived pools, and return whether it lacks anything."""
     from webhook.nodegroups.derive import differences
 
-    found = list(differences(derived, policy))
-    for message, lines in found:
+    lacking = list(differences(derived, policy))
+    for message, diff in lacking:
         say((message, "bold red"))
-        for line in lines:
-            say((line, {"+": "green", "-": "red"}.get(line[0], "dim")))
-    say((f"{name} has {len(derived.pools) - len(found)} of {counted(len(derived.pools), 'pool')} in full", "bold"))
+        for line in diff:
+            say((line, _DIFF_STYLES.get(line[0], "dim")))
+    complete = len(derived.pools) - len(lacking)
+    say((f"{policy_file} has {complete} of {counted(len(derived.pools), 'pool')} in full", "bold"))
     if derived.in_doubt:
-        say(f"The files don't say enough to check all of: {listed((it.name for it in derived.in_doubt), 20)}")
-    return bool(found)
+        names = [pool.name for pool in derived.in_doubt]
+        say(f"The files don't say enough to check all of: {listed(names, 20)}")
+    return bool(lacking)

@@ -1,9 +1,14 @@
-"""The scan's report, for a terminal."""
+"""Prints the scan's report as text.
 
+Money comes first: the bill, the savings and the owners. Then come the nodes, what holds them, and the findings by
+workload. Long lists are cut short, and `-o json` has the rest.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable
 
 from webhook.capacity.prices import dollars, rate
-from webhook.cli.common import say
+from webhook.cli.printing import aligned, print_table, say
 from webhook.cost.bill import CostCause, by_cause, by_owner
 from webhook.cost.saving import Saving
 from webhook.fixes import Finding, Fix
@@ -14,7 +19,12 @@ from webhook.scan.report import Report, Row
 from webhook.state.workload import Workload
 from webhook.text import counted, listed
 
-_COLOURS = {NodeState.BUSY: "green", NodeState.FREE: "cyan", NodeState.HELD: "bold red", NodeState.UNKNOWN: "magenta"}
+_STATE_STYLES = {
+    NodeState.BUSY: "green",
+    NodeState.FREE: "cyan",
+    NodeState.HELD: "bold red",
+    NodeState.UNKNOWN: "magenta",
+}
 _MEANINGS = {
     CostCause.REQUESTED: "a pod has the devices, and works or is not measured",
     CostCause.UNUSED: "a pod has the devices, and they show no activity",
@@ -24,10 +34,14 @@ _MEANINGS = {
     CostCause.WAITING: "the node is idle, and goes after its autoscaler's delay",
     CostCause.UNKNOWN: "the node is idle, and what becomes of it can't be seen",
 }
-_MOST_FIXES, _MOST_SAVINGS, _MOST_OWNERS, _MOST_STEPS = 3, 5, 10, 20
+_MOST_FIXES = 3
+_MOST_SAVINGS = 5
+_MOST_OWNERS = 10
+_MOST_STEPS = 20
 
 
 def print_report(report: Report) -> None:
+    were_nodes_read = not any(gap.kind == "Node" for gap in report.unchecked)
     if report.rows:
         _print_bill(report)
         _print_savings(report.savings)
@@ -36,9 +50,10 @@ def print_report(report: Report) -> None:
         _print_nodes(report.rows)
         _print_namespaces(report.held_cost_by_namespace)
         _print_exemptions(report.exemptions)
-    elif not any(gap.kind == "Node" for gap in report.unchecked):
+    elif were_nodes_read:
         say("No accelerator node is up.")
     _print_findings(report.findings)
+
     say("")
     say((counted(len(report.findings), "finding"), "bold"), f" in {report.cluster}. Policy: {report.policy}.")
     if report.rows:
@@ -47,25 +62,18 @@ def print_report(report: Report) -> None:
         say(("Note: ", "magenta"), gap.message)
 
 
-def _print_table(table: list[list[str]]) -> None:
-    header, *lines = aligned(table)
-    say((header, "bold"))
-    for line in lines:
-        say(line)
-
-
 def _print_bill(report: Report) -> None:
-    if not (priced := sum(row.hourly_cost is not None for row in report.rows)):
+    unpriced = sum(row.hourly_cost is None for row in report.rows)
+    priced = len(report.rows) - unpriced
+    if not priced:
         return
-    unpriced = len(report.rows) - priced
     left_out = f", without {counted(unpriced, 'node')} with no known price" if unpriced else ""
     say((f"The bill for {counted(priced, 'accelerator node')}: {rate(report.cost)}{left_out}.", "bold"))
     say("")
-    table = [
-        [cause, dollars(cost), f"{cost / report.cost:.0%}", _MEANINGS[cause]]
-        for cause, cost in by_cause(report.charges).items()
-    ]
-    _print_table([["CAUSE", "AN HOUR", "SHARE", "MEANING"], *table])
+    rows = []
+    for cause, cost in by_cause(report.charges).items():
+        rows.append([cause, dollars(cost), f"{cost / report.cost:.0%}", _MEANINGS[cause]])
+    print_table(["CAUSE", "AN HOUR", "SHARE", "MEANING"], rows)
     say("")
 
 
@@ -79,60 +87,59 @@ def _print_savings(savings: list[Saving]) -> None:
             say(f"    Fix: it has {len(saving.fix)} steps, which -o json lists.")
         say("")
     if rest := savings[_MOST_SAVINGS:]:
-        say(f"And {len(rest)} more, for {rate(sum(it.hourly_saving for it in rest))}, which -o json lists.")
+        total = sum(saving.hourly_saving for saving in rest)
+        say(f"And {len(rest)} more, for {rate(total)}, which -o json lists.")
         say("")
 
 
 def _print_owners(report: Report) -> None:
-    if not (owners := by_owner(report.charges)):
+    owners = by_owner(report.charges)
+    if not owners:
         return
     causes = list(by_cause(report.charges))
-    table = [
-        [owner or "(nobody)", *(dollars(it) if it else "-" for it in (sum(costs.values()), *map(costs.get, causes)))]
-        for owner, costs in owners.items()
-    ]
-    _print_table([["OWNER", "AN HOUR", *map(str.upper, causes)], *table[:_MOST_OWNERS]])
-    if len(table) > _MOST_OWNERS:
-        say(f"and {len(table) - _MOST_OWNERS} more, which -o json lists")
+    rows = []
+    for owner, costs in owners.items():
+        amounts = [sum(costs.values()), *(costs.get(cause) for cause in causes)]
+        cells = [dollars(amount) if amount else "-" for amount in amounts]
+        rows.append([owner or "(nobody)", *cells])
+    print_table(["OWNER", "AN HOUR", *(cause.upper() for cause in causes)], rows[:_MOST_OWNERS])
+    if len(rows) > _MOST_OWNERS:
+        say(f"and {len(rows) - _MOST_OWNERS} more, which -o json lists")
     say("")
 
 
 def _print_headline(report: Report) -> None:
     held = report.held
     unpriced = sum(row.hourly_cost is None for row in held)
+    unknown = sum(row.state is NodeState.UNKNOWN for row in report.rows)
     text = f"Idle and held: {len(held)} of {counted(len(report.rows), 'accelerator node')}"
     if len(held) > unpriced:
         text += f", at {rate(report.held_cost)}"
     if unpriced:
         text += f"; {counted(unpriced, 'node')} with no known price, which --prices can give"
-    if unknown := sum(row.state is NodeState.UNKNOWN for row in report.rows):
+    if unknown:
         text += f". {unknown} more may be"
     say((f"{text}.", "bold"))
     say("")
 
 
-def aligned(table: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
-    return ["".join(map(str.ljust, cells, widths)) for cells in table]
-
-
 def _print_nodes(rows: list[Row]) -> None:
     table = [["NODE", "POOL", "TYPE", "IN USE", "AN HOUR"]]
     for row in rows:
-        cost = "-" if row.hourly_cost is None else dollars(row.hourly_cost)
         in_use = f"{int(row.usage.used)}/{int(row.usage.offered)}"
-        table.append([row.name, row.pool or "-", row.instance_type or "-", in_use, cost])
+        table.append([row.name, row.pool or "-", row.instance_type or "-", in_use, _price_cell(row.hourly_cost)])
     header, *lines = aligned(table)
     say((f"{header}STATE", "bold"))
     for line, row in zip(lines, rows, strict=True):
-        say(
-            line,
-            (_state(row), _COLOURS[row.state]),
-            f"; idle since {written(row.idle_since)}" if row.idle_since else "",
-        )
+        idle_since = f"; idle since {written(row.idle_since)}" if row.idle_since else ""
+        say(line, (_state_in_words(row), _STATE_STYLES[row.state]), idle_since)
 
 
-def _state(row: Row) -> str:
+def _price_cell(hourly_cost: float | None) -> str:
+    return "-" if hourly_cost is None else dollars(hourly_cost)
+
+
+def _state_in_words(row: Row) -> str:
     match row.state:
         case NodeState.HELD:
             return f"held by {listed(row.held_by, 2)}"
@@ -140,68 +147,94 @@ def _state(row: Row) -> str:
             return f"busy with {listed(row.used_by, 2)}"
         case NodeState.UNKNOWN:
             return f"unknown: can't see {row.unseen[0]}"
-    return "free to go" + (f", after moving {counted(row.strays, 'pod')}" if row.strays else "")
+    if row.strays:
+        return f"free to go, after moving {counted(row.strays, 'pod')}"
+    return "free to go"
 
 
 def _print_namespaces(costs: dict[str, float]) -> None:
-    if costs:
-        table = [[name or "(the nodes' own settings)", rate(cost)] for name, cost in costs.items()]
-        say("")
-        _print_table([["HELD BY NAMESPACE", "COST"], *table])
+    if not costs:
+        return
+    rows = [[namespace or "(the nodes' own settings)", rate(cost)] for namespace, cost in costs.items()]
+    say("")
+    print_table(["HELD BY NAMESPACE", "COST"], rows)
 
 
 def _print_exemptions(exemptions: list[Exemption]) -> None:
-    table = [["EXEMPT, AND HOLDING A NODE", "NODES", "AN HOUR", "REASON"]]
-    for each in exemptions:
-        cost = "-" if each.hourly_cost is None else dollars(each.hourly_cost)
-        table.append([str(each.workload), listed(each.nodes, 2), cost, each.reason])
-    if exemptions:
-        header, *lines = aligned(table)
-        say("")
-        say((header, "bold"))
-        for line in lines:
-            say(line)
-
-
-def _cost(findings: Iterable[Finding]) -> float:
-    """A node counts once, however many rules hold it."""
-    parts = {
-        (it.node, it.code == "scale-down-blocked" or it.pod): it.hourly_cost or 0 for it in findings if it.hourly_cost
-    }
-    return sum(parts.values())
+    if not exemptions:
+        return
+    rows = []
+    for exemption in exemptions:
+        cost = _price_cell(exemption.hourly_cost)
+        rows.append([str(exemption.workload), listed(exemption.nodes, 2), cost, exemption.reason])
+    say("")
+    print_table(["EXEMPT, AND HOLDING A NODE", "NODES", "AN HOUR", "REASON"], rows)
 
 
 def _print_findings(findings: list[Finding]) -> None:
-    by_workload: dict[Workload | None, list[Finding]] = {}
+    """Print the findings by workload, with the costliest workload first."""
+    by_workload: dict[Workload | None, list[Finding]] = defaultdict(list)
     for finding in findings:
-        by_workload.setdefault(finding.workload, []).append(finding)
-    for workload, own in sorted(by_workload.items(), key=lambda item: -_cost(item[1])):
+        by_workload[finding.workload].append(finding)
+    for workload in sorted(by_workload, key=lambda workload: -_cost(by_workload[workload])):
         say("")
         say((str(workload or "Nodes"), "bold"))
-        alike: dict[tuple[str, str], list[Finding]] = {}
-        for finding in own:
-            alike.setdefault((finding.code, finding.message), []).append(finding)
-        said: set[Fix] = {()}
-        for (code, message), same in alike.items():
-            say("  ", (code, "yellow"), _where(same), message)
-            fixes = list(dict.fromkeys(it.fix for it in same if it.fix not in said))
-            said.update(fixes)
-            for fix in fixes[:_MOST_FIXES]:
-                _print_fix(fix)
-            if len(fixes) > _MOST_FIXES:
-                say(f"    and {len(fixes) - _MOST_FIXES} more, which -o json lists")
+        _print_findings_of_workload(by_workload[workload])
 
 
-def _where(same: list[Finding]) -> str:
-    pods, nodes = {it.pod for it in same} - {None}, listed((it.node for it in same if it.node), 3)
-    where = " on ".join(filter(None, [counted(len(pods), "pod") if pods else "", nodes]))
-    if cost := _cost(same):
-        where += f", {dollars(cost)} an hour"
-    return f" ({where}): " if where else ": "
+def _print_findings_of_workload(findings: list[Finding]) -> None:
+    """Print one line for findings that differ only in their pod or node, and each fix once."""
+    by_message: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        by_message[finding.code, finding.message].append(finding)
+
+    seen_fixes: set[Fix] = set()
+    for (code, message), alike in by_message.items():
+        extent = _extent_in_words(alike)
+        say("  ", (code, "yellow"), f" ({extent}): " if extent else ": ", message)
+        new_fixes = []
+        for finding in alike:
+            if finding.fix and finding.fix not in seen_fixes:
+                seen_fixes.add(finding.fix)
+                new_fixes.append(finding.fix)
+        for fix in new_fixes[:_MOST_FIXES]:
+            _print_fix(fix)
+        if len(new_fixes) > _MOST_FIXES:
+            say(f"    and {len(new_fixes) - _MOST_FIXES} more, which -o json lists")
+
+
+def _extent_in_words(findings: list[Finding]) -> str:
+    """Return the findings' pods, nodes and cost, as in "2 pods on gpu-a, $1.01 an hour"."""
+    pods = {finding.pod for finding in findings if finding.pod is not None}
+    nodes = [finding.node for finding in findings if finding.node]
+    parts = []
+    if pods:
+        parts.append(counted(len(pods), "pod"))
+    if nodes:
+        parts.append(listed(nodes, 3))
+    extent = " on ".join(parts)
+    if cost := _cost(findings):
+        extent += f", {dollars(cost)} an hour"
+    return extent
+
+
+def _cost(findings: Iterable[Finding]) -> float:
+    """Return what the findings cost an hour together.
+
+    A held node counts once, however many rules hold it. Any other cost counts once for its pod and node.
+    """
+    costs = {}
+    for finding in findings:
+        if not finding.hourly_cost:
+            continue
+        holds_the_node = finding.code == "scale-down-blocked"
+        pod = None if holds_the_node else finding.pod
+        costs[finding.node, holds_the_node, pod] = finding.hourly_cost
+    return sum(costs.values())
 
 
 def _print_fix(fix: Fix) -> None:
     for position, step in enumerate(fix):
-        say("         " if position else "    Fix: ", step.text)
+        say("    Fix: " if position == 0 else "         ", step.text)
         if step.words:
             say("           ", (step.command, "cyan"))

@@ -1,27 +1,25 @@
-"""accelgate serve"""
+"""`accelgate serve`: checks its options, and runs the webhook until it is told to stop.
+
+Each option can also be given as an environment variable, such as ACCELGATE_PORT.
+"""
 
 from datetime import timedelta
 from typing import Annotated, Any
 
 import typer
 
-from webhook.cli.common import PolicyFile
+from webhook.cli.options import PolicyFile, read_duration
 from webhook.errors import InputError
-from webhook.kube.times import parse_duration
-from webhook.text import brief
 
-_SHORTEST_LIFETIME = 6
-_LONGEST_LIFETIME = 100 * 365 * 24 * 3600
+_CENTURY_SECONDS = 100 * 365 * 24 * 3600
 
 
-def _option(name: str, text: str, **more: Any) -> Any:
-    return typer.Option(help=text, envvar=f"ACCELGATE_{name}", **more)
+def _option(variable: str, help_text: str, **more: Any) -> Any:
+    return typer.Option(help=help_text, envvar=f"ACCELGATE_{variable}", **more)
 
 
 def _lifetime(flag: str, text: str) -> timedelta:
-    seconds = parse_duration(text)
-    if seconds is None or not _SHORTEST_LIFETIME <= seconds <= _LONGEST_LIFETIME:
-        raise InputError(f"{flag} {text}: write a duration such as 24h, from {_SHORTEST_LIFETIME}s up to 100 years")
+    seconds = read_duration(flag, text, "24h, from 6s up to 100 years", least=6, most=_CENTURY_SECONDS)
     return timedelta(seconds=seconds)
 
 
@@ -68,24 +66,30 @@ def serve(
     drain_seconds: Annotated[int, _option("DRAIN_SECONDS", "Keep serving this long after SIGTERM.", min=0)] = 0,
 ) -> None:
     """Run the webhook. With no options: plain HTTP on 127.0.0.1:8080, and no cluster."""
+    has_cluster = bool(kubeconfig) or in_cluster
     if bool(tls_cert) != bool(tls_key):
         raise InputError("--tls-cert and --tls-key go together; give both")
-    if (ca_secret or board) and not (namespace and (kubeconfig or in_cluster)):
-        raise InputError(
-            f"{'--ca-secret' if ca_secret else '--board'} needs --namespace, and --kubeconfig or --in-cluster"
-        )
-    rescue_seconds = parse_duration(rescue_after) if rescue_after else None
-    if rescue_after and (rescue_seconds or 0) < 1:
-        raise InputError(f"--rescue-after {brief(rescue_after)}: write a duration such as 3m, of at least 1s")
-    if rescue_after and not board:
-        raise InputError("--rescue-after needs --board, as the chart sets it")
-    lifetimes = _lifetime("--ca-lifetime", ca_lifetime), _lifetime("--leaf-lifetime", leaf_lifetime)
+    for flag, value in (("--ca-secret", ca_secret), ("--board", board)):
+        if value and not (namespace and has_cluster):
+            raise InputError(f"{flag} needs --namespace, and --kubeconfig or --in-cluster")
+    rescue_seconds = None
+    if rescue_after:
+        rescue_seconds = read_duration("--rescue-after", rescue_after, "3m, of at least 1s", least=1)
+        if not board:
+            raise InputError("--rescue-after needs --board, as the chart sets it")
+    ca_lives = _lifetime("--ca-lifetime", ca_lifetime)
+    leaf_lives = _lifetime("--leaf-lifetime", leaf_lifetime)
 
     from webhook.cluster.client import Cluster
     from webhook.registration.keeper import KeeperSettings
     from webhook.server import run
     from webhook.tls.shared_ca import CaSettings
 
+    shared_ca, keeper = None, None
+    if namespace and ca_secret:
+        shared_ca = CaSettings(namespace, ca_secret, service, registration, ca_lives, leaf_lives)
+    if namespace and board:
+        keeper = KeeperSettings(namespace, board, registration, match_conditions, backstop)
     options = run.Options(
         host=host,
         port=port,
@@ -93,16 +97,13 @@ def serve(
         fallback_policy=fallback_policy,
         namespace=namespace,
         tls_files=(tls_cert, tls_key) if tls_cert and tls_key else None,
-        shared_ca=CaSettings(namespace, ca_secret, service, registration, *lifetimes)
-        if ca_secret and namespace
-        else None,
-        keeper=KeeperSettings(namespace, board, registration, match_conditions, backstop)
-        if board and namespace
-        else None,
+        shared_ca=shared_ca,
+        keeper=keeper,
         events=events,
         rescue_after=rescue_seconds,
         dry_run_route=dry_run_route,
         trust_loopback=trust_loopback,
         drain_seconds=drain_seconds,
     )
-    run.serve(options, Cluster(kubeconfig, in_cluster=in_cluster) if kubeconfig or in_cluster else None)
+    cluster = Cluster(kubeconfig, in_cluster=in_cluster) if has_cluster else None
+    run.serve(options, cluster)

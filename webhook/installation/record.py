@@ -1,20 +1,19 @@
-"""Reads the groups that the installed accelgate remembers."""
+"""Reads the node groups that the installed accelgate remembers, so that commands know of groups at zero nodes."""
 
 from webhook.capacity.remembered import Record, read_record
 from webhook.cluster.client import Cluster, ClusterError
+from webhook.installation.find import REFUSED, find_installation
 from webhook.kube import dig
 from webhook.registration.groups import record_name, record_path
-from webhook.registration.objects import MUTATING, our_webhooks
 
 
 def installed_record(cluster: Cluster) -> Record:
-    """Empty if there is none, or if we may not read it."""
+    """Return the record of groups. It is empty if there is none, or if we may not read it."""
+    config_map = None
     try:
-        webhooks = (webhook for registration in cluster.items(MUTATING) for webhook in our_webhooks(registration))
-        service = next(filter(None, (dig(webhook, "clientConfig", "service") for webhook in webhooks)), None)
-        found = service and cluster.get(record_path(service["namespace"], record_name(service["name"])))
+        if service := find_installation(cluster).service:
+            config_map = cluster.get(record_path(service.namespace, record_name(service.name)))
     except ClusterError as error:
-        if error.status not in (401, 403, 404):
+        if error.status not in REFUSED:
             raise
-        found = None
-    return read_record(dig(found, "data") or {})
+    return read_record(dig(config_map, "data") or {})

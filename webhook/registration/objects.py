@@ -1,6 +1,8 @@
-"""What the chart installed: where its objects are, and how the server writes its own fields into them."""
+"""The registrations that the chart installs: where they are, how to read them, and how to write into them.
 
-from typing import NamedTuple
+Helm owns these objects, and the replicas fill in a few fields, such as `caBundle` and `matchConditions`. Each write is
+a JSON Patch that fails if the object has changed since it was read, so replicas never undo each other or Helm.
+"""
 
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.kube import Json, dig
@@ -15,70 +17,38 @@ SECRET_ANNOTATION = "accelgate.io/tls-secret"
 MANAGER = "accelgate"
 CALL_SECONDS = 5
 
+# Each of accelgate's modes, with the selector of the namespaces that are in it.
+ModeSelectors = list[tuple[str, Json]]
+
 
 def registration_paths(name: str) -> tuple[str, str]:
+    """Return the paths of a release's mutating and validating registrations."""
     # Mutating registrations run in name order. Going last lets us see a GPU that another webhook adds.
     return f"{MUTATING}/zz-{name}", f"{VALIDATING}/{name}"
 
 
 def read_registrations(cluster: Cluster, name: str) -> dict[str, Json]:
-    """By path. The off switch deletes them, so either may be absent."""
-    return {path: found for path in registration_paths(name) if (found := cluster.get(path, CALL_SECONDS))}
-
-
-def write(cluster: Cluster, path: str, current: Json, patch: list[Json]) -> bool:
-    """Apply a JSON Patch unless the object has changed since it was read. Returns whether there was any."""
-    if patch:
-        current = _patch(cluster, path, current, patch)
-    # Helm 4 won't set a field that another manager owns, and a rollback or a change of tls.mode must set ours.
-    managers = enumerate(current["metadata"].get("managedFields") or ())
-    if own := [position for position, entry in managers if entry.get("manager") == MANAGER]:
-        _patch(cluster, path, current, [{"op": "remove", "path": f"/metadata/managedFields/{it}"} for it in own[::-1]])
-    return bool(patch)
-
-
-def _patch(cluster: Cluster, path: str, current: Json, patch: list[Json]) -> Json:
-    version = {"op": "replace", "path": "/metadata/resourceVersion", "value": current["metadata"]["resourceVersion"]}
-    try:
-        return cluster.call("PATCH", path, [version, *patch], CALL_SECONDS, fieldManager=MANAGER)
-    except ClusterError as error:
-        # A patch that no longer fits the object is refused as invalid before its version is looked at.
-        if (
-            error.status == 422
-            and dig(cluster.get(path, CALL_SECONDS), "metadata", "resourceVersion") != version["value"]
-        ):
-            error.status = 409
-        raise
-
-
-def changes(prefix: str, current: Json, wanted: Json) -> list[Json]:
-    """The operations that give these keys their wanted values. An empty value removes its key."""
-    return [
-        {"op": "add", "path": f"{prefix}/{key}", "value": value}
-        if value
-        else {"op": "remove", "path": f"{prefix}/{key}"}
-        for key, value in wanted.items()
-        if (current.get(key) or None) != (value or None)
-    ]
-
-
-class InstalledPolicy(NamedTuple):
-    source: str
-    namespace: str
-    text: bytes
+    """Return a release's registrations by path. The off switch deletes them, so either may be absent."""
+    registrations = {}
+    for path in registration_paths(name):
+        if registration := cluster.get(path, CALL_SECONDS):
+            registrations[path] = registration
+    return registrations
 
 
 def our_webhooks(registration: Json) -> list[Json]:
-    return [it for it in registration.get("webhooks") or () if (it.get("name") or "").endswith(".accelgate.io")]
-
-
-# Each of accelgate's modes, with the selector of the namespaces that are in it.
-ModeSelectors = list[tuple[str, Json]]
+    """Return the webhooks of a registration that are accelgate's."""
+    webhooks = registration.get("webhooks") or ()
+    return [webhook for webhook in webhooks if (webhook.get("name") or "").endswith(".accelgate.io")]
 
 
 def _mode_selectors(registration: Json) -> ModeSelectors | None:
-    webhooks = our_webhooks(registration)
-    return [(hook["name"].partition(".")[0], hook.get("namespaceSelector") or {}) for hook in webhooks] or None
+    """Return the selector of each mode, or None if the registration is not accelgate's."""
+    selectors = []
+    for webhook in our_webhooks(registration):
+        mode, _, _ = webhook["name"].partition(".")
+        selectors.append((mode, webhook.get("namespaceSelector") or {}))
+    return selectors or None
 
 
 REGISTRATION = Kind(
@@ -87,19 +57,53 @@ REGISTRATION = Kind(
 
 
 def mode_of(namespace_labels: Json, selectors: ModeSelectors) -> str:
-    return next((mode for mode, selector in selectors if label_selector_matches(selector, namespace_labels)), "off")
+    """Return the mode of the first webhook that selects the namespace, or "off" if none does."""
+    for mode, selector in selectors:
+        if label_selector_matches(selector, namespace_labels):
+            return mode
+    return "off"
 
 
-def installed_policy(cluster: Cluster, webhooks: list[Json]) -> InstalledPolicy | None:
-    """Its ConfigMap has the name of the webhooks' Service. None if there is none, or if we may not read it."""
-    service = next(filter(None, (dig(each, "clientConfig", "service") for each in webhooks)), None)
-    if not service:
-        return None
-    namespace, name = service["namespace"], service["name"]
+def changes(prefix: str, current: Json, wanted: Json) -> list[Json]:
+    """Return the patch that gives the keys under `prefix` their wanted values. An empty value removes its key."""
+    patch = []
+    for key, value in wanted.items():
+        if value and value != current.get(key):
+            patch.append({"op": "add", "path": f"{prefix}/{key}", "value": value})
+        elif not value and current.get(key):
+            patch.append({"op": "remove", "path": f"{prefix}/{key}"})
+    return patch
+
+
+def write(cluster: Cluster, path: str, current: Json, patch: list[Json]) -> bool:
+    """Apply a JSON Patch unless the object has changed since it was read. Return whether there was anything to do."""
+    if patch:
+        current = _patch(cluster, path, current, patch)
+    # Helm 4 won't set a field that another manager owns, and a rollback or a change of tls.mode must set ours.
+    if disowning := _disowning_patch(current):
+        _patch(cluster, path, current, disowning)
+    return bool(patch)
+
+
+def _disowning_patch(current: Json) -> list[Json]:
+    """Return the patch that removes our entries from managedFields, last first so that the positions stay true."""
+    patch: list[Json] = []
+    for position, entry in enumerate(current["metadata"].get("managedFields") or ()):
+        if entry.get("manager") == MANAGER:
+            patch.insert(0, {"op": "remove", "path": f"/metadata/managedFields/{position}"})
+    return patch
+
+
+def _patch(cluster: Cluster, path: str, current: Json, patch: list[Json]) -> Json:
+    """Return the patched object. If it has changed since it was read, raise a ClusterError with the status 409."""
+    version = current["metadata"]["resourceVersion"]
+    precondition = {"op": "replace", "path": "/metadata/resourceVersion", "value": version}
     try:
-        text = dig(cluster.get(f"/api/v1/namespaces/{namespace}/configmaps/{name}"), "data", "policy.yaml")
+        return cluster.call("PATCH", path, [precondition, *patch], CALL_SECONDS, fieldManager=MANAGER)
     except ClusterError as error:
-        if error.status != 403:
-            raise
-        return None
-    return None if text is None else InstalledPolicy(f"ConfigMap {namespace}/{name}", namespace, text.encode())
+        # A patch that no longer fits the object is refused as invalid before its version is looked at.
+        if error.status == 422:
+            latest = cluster.get(path, CALL_SECONDS)
+            if dig(latest, "metadata", "resourceVersion") != version:
+                error.status = 409
+        raise
