@@ -13,7 +13,7 @@ from webhook.cluster.client import Cluster
 from webhook.cluster.health import WatchMetrics
 from webhook.cost.activity import PROMETHEUS
 from webhook.errors import InputError
-from webhook.installation.policy import choose_policy
+from webhook.installation.policy import Origin, choose_policy
 from webhook.kube.times import written
 from webhook.log import log
 from webhook.monitor.blockers import Blocked, EvictionBlocker, eviction_blockers
@@ -87,7 +87,7 @@ class Monitor:
         settings = self.settings
         collected = self.watching.collected()
         started = time.monotonic()
-        policy, source = choose_policy(settings.policy, self._cluster)
+        policy, origin, source = choose_policy(settings.policy, self._cluster)
         state = ClusterState(collected, policy, settings.prices, time.time(), settings.startup_seconds, self._memory)
 
         self._idle_clock.observe(state)
@@ -97,7 +97,7 @@ class Monitor:
 
         self._evictor.notice_returns(state)
         blockers = eviction_blockers(state, self._evictor.returned)
-        if settings.policy is None and not policy.own_namespace:  # the default stands in, without its exemptions
+        if origin not in (Origin.FILE, Origin.INSTALLED):  # the default stands in, without its exemptions
             blockers = dict.fromkeys(state.accelerator_nodes, _NO_POLICY) | blockers
         if settings.evict_after is not None:
             blockers |= self._evict(blockers, settings.evict_after, state)

@@ -11,10 +11,10 @@ from webhook.cluster.client import Cluster, ClusterError
 from webhook.cluster.owners import read_controller, wanted_pods
 from webhook.decision.result import Verdict
 from webhook.errors import InputError
+from webhook.installation.find import find_installation
 from webhook.kube import Json, condition, dig
 from webhook.monitor.controllers import why_not_whole
 from webhook.pending.diagnosis import cause_of, unknown_cause
-from webhook.registration.objects import MUTATING, our_webhooks
 from webhook.state.cluster_state import ClusterState
 from webhook.state.pod import Pod
 from webhook.state.workload import Workload
@@ -52,8 +52,8 @@ class EvictionLease:
     def _path(self) -> str:
         """In the webhook's namespace, which every monitor agrees on wherever it runs."""
         if not self._namespace:
-            webhooks = (webhook for each in self._cluster.items(MUTATING) for webhook in our_webhooks(each))
-            self._namespace = dig(next(webhooks, None), "clientConfig", "service", "namespace")
+            service = find_installation(self._cluster).service
+            self._namespace = service.namespace if service else ""
         if not self._namespace:
             raise InputError("accelgate's webhook is not installed")
         return f"/apis/coordination.k8s.io/v1/namespaces/{self._namespace}/leases"

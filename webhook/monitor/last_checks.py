@@ -7,7 +7,7 @@ from webhook.cluster.client import Cluster
 from webhook.cluster.owners import read_controller, wanted_pods
 from webhook.decision.record import FENCE, SOFT_FENCE
 from webhook.decision.result import FENCING_MODES
-from webhook.installation.verify import probe
+from webhook.installation.probe import probe
 from webhook.kube import Json, dig
 from webhook.monitor.controllers import why_not_whole, workload_reference
 from webhook.monitor.move import Move
