@@ -1,6 +1,7 @@
 """The routes."""
 
 import traceback
+from functools import partial
 from typing import Annotated, Literal
 
 import orjson
@@ -20,10 +21,10 @@ from webhook.server.dry_run import DryRuns, Report
 from webhook.server.dry_run_process import Job
 from webhook.server.http import Uploads, check_size
 from webhook.server.logins import Logins
+from webhook.server.shortcuts import Shortcut
 from webhook.server.state import Metrics, State
 from webhook.text import printable
 
-ADMISSION_PATHS = {f"/{webhook}/{mode}": (webhook, mode) for webhook in (MUTATE, VALIDATE) for mode in MODES}
 _QUERY_TOO_LONG = JSONResponse({"detail": f"the query is longer than {limits.QUERY_BYTES:,} bytes"}, 414)
 _EXAMPLE_POD = {
     "apiVersion": "v1",
@@ -48,12 +49,17 @@ class App(FastAPI):
     def __init__(self, state: State) -> None:
         description = "The API server posts AdmissionReviews to `/mutate/{mode}` and `/validate/{mode}`."
         super().__init__(title="accelgate", version=__version__, description=description, redoc_url=None)
-        self._server_state = state
+        self._metrics = state.metrics
         self._uploads = Uploads()
+        self.admission_routes: dict[str, Shortcut] = {
+            f"/{webhook}/{mode}": partial(_answer_review, state, webhook, mode)
+            for webhook in (MUTATE, VALIDATE)
+            for mode in MODES
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route = ADMISSION_PATHS.get(scope.get("path", ""))
-        if route is None or scope["type"] != "http":
+        answer = self.admission_routes.get(scope.get("path", ""))
+        if answer is None or scope["type"] != "http":
             # FastAPI parses a query on the event loop, where reviews would wait for a long one.
             is_too_long = len(scope.get("query_string", b"")) > limits.QUERY_BYTES
             await (_QUERY_TOO_LONG if is_too_long else super().__call__)(scope, receive, send)
@@ -61,12 +67,19 @@ class App(FastAPI):
         status, body = 405, b'{"detail":"POST an AdmissionReview"}'
         if scope["method"] == "POST":
             try:
-                status, body = 200, admit(self._server_state, *route, await self._uploads.read(scope, receive))
+                status, body = answer(await self._uploads.read(scope, receive))
             except Exception as error:
-                status, body = _refusal(error, self._server_state.metrics)
+                status, body = _refusal(error, self._metrics)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
+
+
+def _answer_review(state: State, webhook: str, mode: str, body: bytes) -> tuple[int, bytes]:
+    try:
+        return 200, admit(state, webhook, mode, body)
+    except Exception as error:
+        return _refusal(error, state.metrics)
 
 
 def create_app(state: State, logins: Logins, *, dry_run_route: bool = True) -> App:

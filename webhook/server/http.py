@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Mapping
 from time import monotonic
 from typing import Any, cast
 
@@ -9,11 +10,11 @@ import orjson
 import uvicorn
 from fastapi import FastAPI
 from starlette.types import Receive, Scope
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from webhook import limits
 from webhook.errors import BusyError, InputError, LimitError
 from webhook.server.connections import Acceptor, Connections
+from webhook.server.shortcuts import Shortcut, ShortcutProtocol, json_response
 
 _CHECK_SECONDS = 0.25
 
@@ -34,7 +35,7 @@ def url_of(listener: socket.socket, scheme: str) -> str:
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
-def http_server(app: FastAPI, **settings: Any) -> uvicorn.Server:
+def http_server(app: FastAPI, shortcuts: Mapping[str, Shortcut] | None = None, **settings: Any) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         http=BoundedProtocol,
@@ -49,11 +50,15 @@ def http_server(app: FastAPI, **settings: Any) -> uvicorn.Server:
         timeout_keep_alive=limits.KEEP_ALIVE_SECONDS,
         **settings,
     )
-    return BoundedServer(config)
+    return BoundedServer(config, shortcuts or {})
 
 
 class BoundedServer(uvicorn.Server):
     """Accepts its connections itself, to keep their number within the limit."""
+
+    def __init__(self, config: uvicorn.Config, shortcuts: Mapping[str, Shortcut]) -> None:
+        super().__init__(config)
+        self._shortcuts = shortcuts
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets=[])
@@ -61,14 +66,16 @@ class BoundedServer(uvicorn.Server):
 
         def protocol_for(client: socket.socket) -> BoundedProtocol:
             protocol = BoundedProtocol(self.config, self.server_state, self.lifespan.state)
-            protocol.socket, protocol.all_connections = client, connections
+            protocol.socket = client
+            protocol.all_connections = connections
+            protocol.shortcuts = self._shortcuts
             return protocol
 
         acceptors = [Acceptor(listener, protocol_for, self.config.ssl, connections) for listener in sockets or ()]
         self.servers = cast(list[asyncio.Server], acceptors)  # uvicorn only closes them
 
 
-class BoundedProtocol(HttpToolsProtocol):
+class BoundedProtocol(ShortcutProtocol):
     """One timer a connection, and only while a request is incomplete: most arrive whole in one read."""
 
     socket: socket.socket
@@ -143,9 +150,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def _refuse(self, status: int, detail: str) -> None:
         if not self._owes_an_earlier_answer() and (self._in_headers or not self.cycle.response_started):
-            body = orjson.dumps({"detail": detail})
-            headers = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
-            self.transport.write(STATUS_LINE[status] + headers + body)
+            self.transport.write(json_response(status, orjson.dumps({"detail": detail}), keep_alive=False))
         self.transport.close()
 
 

@@ -91,8 +91,10 @@ def serve(options: Options, cluster: Cluster | None) -> None:
     if cluster and options.keeper:
         _rescue(state, cluster, options.keeper, options.rescue_after, built, stop)
 
+    app = create_app(state, Logins(cluster, trust_loopback=options.trust_loopback), dry_run_route=options.dry_run_route)
     server = http_server(
-        create_app(state, Logins(cluster, trust_loopback=options.trust_loopback), dry_run_route=options.dry_run_route),
+        app,
+        shortcuts=app.admission_routes,
         timeout_lame_duck=options.drain_seconds,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         ssl_context_factory=(lambda _config, _default: certificate.listening_context) if certificate else None,
