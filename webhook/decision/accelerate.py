@@ -68,7 +68,8 @@ def accelerate(pod: PodView, demand: Demand, policy: Policy, snapshot: Snapshot)
         required.append(placement.affinity)
     plan = Plan(amounts, taints, required, placement.preference, [*record, *placement.record])
     packing, limited = packing_for(pod, demand, plan, policy, snapshot)
-    return Judgement(Verdict.ACCELERATED, [*reasons, limited] if limited else reasons, plan._replace(packing=packing))
+    plan = Plan(amounts, taints, required, placement.preference, plan.record, packing=packing)
+    return Judgement(Verdict.ACCELERATED, [*reasons, limited] if limited else reasons, plan)
 
 
 def _taints(demand: Demand, placement: Placement) -> list[Taint]:

@@ -12,7 +12,7 @@ from webhook.decision import kueue
 from webhook.decision.plan import Amount
 from webhook.decision.result import Code, Reason, UnmetRequest, annotation_field
 from webhook.decision.view import PodView
-from webhook.kube.pods import SIDES, Ask, Container, claims_of, containers, extended_asks
+from webhook.kube.pods import SIDES, Ask, Container, claims_of, containers, extended_asks, names_extended_resource
 from webhook.kube.quantity import differ
 from webhook.kube.snapshot import Snapshot
 from webhook.policy.model import Policy
@@ -104,6 +104,8 @@ def read_demand(pod: PodView, policy: Policy, snapshot: Snapshot) -> Demand:
 
 def _possible_devices(pod: PodView, policy: Policy, snapshot: Snapshot) -> list[Ask]:
     """Return the pod's requests for what is or may be a device. Only an absurd pod has more than are read."""
+    if not names_extended_resource(pod.spec):
+        return []
     is_wanted = policy.derived(_device_matcher, snapshot.class_resources())
     return list(islice(extended_asks(pod.spec, is_wanted), limits.DEVICE_REQUESTS))
 

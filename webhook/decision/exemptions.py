@@ -144,7 +144,7 @@ def _follows_another_pod(pod: PodView) -> bool:
 def reason_to_stay(pod: PodView, effect: str) -> Reason | None:
     """Why a stray may need accelerator nodes after all. `effect` says what is therefore not done to it."""
     # Also with a pod that has the same labels: the steps of a workflow that share a node do.
-    if same_node_terms(pod):
+    if "affinity" in pod.spec and same_node_terms(pod):
         cause = f"the pod must share a node with another, which may use a device, {effect}"
         fix = "It may keep an accelerator node up; see that it ends when that pod does."
         return Reason(Code.TIED_TO_A_POD, POD_AFFINITY, cause, fix)

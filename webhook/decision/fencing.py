@@ -46,7 +46,7 @@ def fence(
         outlook = in_doubt(_SERVICE_WAS_DOWN)
 
     if outlook.fence is Strength.FIRM:
-        fenced = plan._replace(required=[affinity], record=[(FENCE, affinity.signature)])
+        fenced = Plan(plan.amounts, plan.taints, [affinity], record=[(FENCE, affinity.signature)])
     elif soft := _soft_affinity(pod, affinity, policy):
         record = [(SOFT_FENCE, soft.signature), *([(RESCUED, "true")] if is_rescued else [])]
         fenced = plan._replace(soft_fence=_preferences(pod, soft, policy), record=record)
@@ -56,7 +56,7 @@ def fence(
     opening = "Fenced" if outlook.fence is Strength.FIRM else "Softly fenced"
     fix = f"{opening} off accelerator nodes; to run there, request a device or {ask_to_be_allowed(policy)}."
     warnings = [outlook.warning] if outlook.warning else []
-    causes = [reason._replace(fix=fix) for reason in stray.reasons]
+    causes = [reason.with_fix(fix) for reason in stray.reasons]
     return Judgement(Verdict.FENCED, [*reasons, *warnings, *causes], fenced)
 
 

@@ -61,9 +61,9 @@ def _where_to_look(pod: PodView, reasons: list[Reason]) -> str:
 
 def find_stray(pod: PodView, demand: Demand, plan: Plan, policy: Policy, snapshot: Snapshot) -> Stray | None:
     reach = reach_of(pod, policy, snapshot)
-    by_selection = aimed_selection(pod, policy, snapshot)
-    # A remembered group may be gone, so it never causes a denial.
-    by_toleration = aimed_tolerations(pod, demand, reach.at_most & ~policy.index.remembered, policy)
+    chooses_nodes = pod.selection is not ANYWHERE or pod.spec.get("nodeName")
+    by_selection = aimed_selection(pod, policy, snapshot) if chooses_nodes else []
+    by_toleration = aimed_tolerations(pod, demand, reach.at_most, policy)
     if pod.is_too_long and not by_selection:  # what wasn't read may rule accelerator nodes out, or aim at them
         unread = Reason(Code.TOO_MANY_TERMS, "spec", "its selector and affinity were too long to read")
         return Stray([unread], aimed=False, reachable=reach.possibly)
@@ -153,6 +153,9 @@ def _aimed_by(field: str, need: Requirement) -> Reason:
 
 
 def aimed_tolerations(pod: PodView, demand: Demand, reach: Shapes, policy: Policy) -> list[Reason]:
+    if not pod.tolerations.name_any_of(policy.accelerators.by_taint_key):
+        return []
+    reach &= ~policy.index.remembered  # a remembered group may be gone, so it never causes a denial
     seen, reasons = set(), []
     for position, toleration in enumerate(pod.spec.get("tolerations") or ()):
         key = toleration.get("key", "")

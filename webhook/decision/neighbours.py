@@ -41,6 +41,9 @@ class Neighbours(NamedTuple):
 
     @classmethod
     def of(cls, spec: PodSpec) -> "Neighbours":
+        if "affinity" not in spec and "topologySpreadConstraints" not in spec:
+            ports = host_ports(spec)
+            return cls([], [], [], ports) if ports else _NO_NEIGHBOURS
         spreads = dig(spec, "topologySpreadConstraints") or ()
         return cls(
             affinity=dig(spec, "affinity", "podAffinity", REQUIRED) or [],
@@ -48,6 +51,9 @@ class Neighbours(NamedTuple):
             spreads=[spread for spread in spreads if spread.get("whenUnsatisfiable") != "ScheduleAnyway"],
             host_ports=host_ports(spec),
         )
+
+
+_NO_NEIGHBOURS = Neighbours([], [], [], frozenset())
 
 
 class CpuOffer(NamedTuple):

@@ -80,7 +80,8 @@ def patch_for(raw: Json, pod: PodView, plan: Plan) -> list[Json]:
         patch.set(("spec", container.group, container.position, "resources", side, resource), quantity)
     if plan.preferred:
         record["prefers"] = plan.preferred.key
-    _set_preferences(patch, pod, plan)
+    if plan.soft_fence or plan.preferred or "affinity" in pod.spec:
+        _set_preferences(patch, pod, plan)
     if plan.taints and (lacking := pod.tolerations.lacking(plan.taints)):
         patch.extend(("spec", "tolerations"), pod.spec.get("tolerations"), tolerations_of(lacking))
         record["tolerations"] = _keys(lacking, record.get("tolerations", ""))

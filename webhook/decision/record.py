@@ -10,7 +10,7 @@ from webhook import limits
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.schema import EXPRESSIONS, STRINGS, conform
-from webhook.kube.selectors import PREFERRED, Term, is_empty
+from webhook.kube.selectors import PREFERRED, Requirement, Term, is_empty
 from webhook.kube.wire import Expression, NodeSelectorTerm, PodSpec
 
 RECORD = "accelgate.io/applied"
@@ -167,7 +167,7 @@ class Affinity(NamedTuple):
     def added_to(self, terms: Sequence[NodeSelectorTerm] | None) -> list[NodeSelectorTerm]:
         """ANDed into each of the author's terms, keeping their order."""
         if terms is None:
-            return [{"matchExpressions": [need.expression() for need in each]} for each in self.alternatives]
+            return [{"matchExpressions": list(map(Requirement.expression, each))} for each in self.alternatives]
         return [
             {
                 **term,

@@ -104,6 +104,9 @@ class Reason(NamedTuple):
     def message(self) -> str:
         return f"{self.cause}. {self.fix}" if self.fix else self.cause
 
+    def with_fix(self, fix: str) -> "Reason":
+        return Reason(self.code, self.field, self.cause, fix)
+
 
 class Decision(NamedTuple):
     verdict: Verdict

@@ -26,8 +26,10 @@ def is_too_long(node_selector: dict[str, str], terms: list[NodeSelectorTerm] | N
 def steps_to_read(spec: PodSpec) -> int:
     """Return what it takes of a review's budget to work out the pod's needs, before any place is looked at."""
     items = len(spec.get("volumes") or ()) + len(spec.get("tolerations") or ())
-    items += len(dig(spec, "topologySpreadConstraints") or ())
-    items += len(dig(spec, "affinity", "podAntiAffinity", REQUIRED) or ())
+    if "topologySpreadConstraints" in spec:
+        items += len(dig(spec, "topologySpreadConstraints") or ())
+    if "affinity" in spec:
+        items += len(dig(spec, "affinity", "podAntiAffinity", REQUIRED) or ())
     for group in GROUPS:
         for container in spec.get(group) or ():
             resources = container.get("resources") or {}

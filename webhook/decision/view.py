@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+import orjson
+
 from webhook.capacity.budget import Budget
 from webhook.capacity.needs import Needs
 from webhook.decision.record import (
@@ -88,9 +90,13 @@ class PodView(NamedTuple):
 
     def likeness(self, *context: Hashable) -> int:
         """The same for pods that have the same `needs`."""
-        spec, selection = self.spec, "" if self.selection is ANYWHERE else repr(self.selection)
-        sizes = [[(it.get("resources"), it.get("restartPolicy")) for it in spec.get(group) or ()] for group in GROUPS]
-        return hash((repr([sizes, *map(spec.get, ("resources", "overhead", "os", "tolerations"))]), selection, context))
+        spec = self.spec
+        read = [spec.get("resources"), spec.get("overhead"), spec.get("os"), spec.get("tolerations")]
+        for group in GROUPS:
+            for container in spec.get(group) or ():
+                read.append((group, container.get("resources"), container.get("restartPolicy")))
+        selection = "" if self.selection is ANYWHERE else repr(self.selection)
+        return hash((orjson.dumps(read), selection, context))
 
     def needs(self, added: Iterable[tuple[str, float]] = (), tolerations: Tolerations | None = None) -> Needs:
         """With the requests that we add. Its volumes and its neighbours are left out."""
@@ -103,36 +109,48 @@ def view_of(raw: Json, namespace: str, requester: str | None, mode: str = ENFORC
     spec: PodSpec = raw["spec"]
     metadata: Metadata = raw.get("metadata") or {}
     annotations = metadata.get("annotations") or {}
-    record = parse_record(annotations[RECORD]) if annotations.get(RECORD) else {}
+    selector = spec.get("nodeSelector") or {}
+    terms = required_terms(spec)
+    preferences = (dig(spec, "affinity", "nodeAffinity", PREFERRED) or []) if "affinity" in spec else []
+    record: dict[str, str] = {}
+    rest_of_record = record
 
-    preferences = dig(spec, "affinity", "nodeAffinity", PREFERRED) or []
-    if signature := record.pop(SOFT_FENCE, None):
-        preferences = without_soft_fence(preferences, signature)
-        record.pop(RESCUED, None)
+    if RECORD in annotations or TAKEN_OUT in annotations:
+        record = parse_record(annotations.get(RECORD) or "")
+        if signature := record.pop(SOFT_FENCE, None):
+            preferences = without_soft_fence(preferences, signature)
+            record.pop(RESCUED, None)
+        selector, terms, rest_of_record = _as_written(spec, annotations, record)
 
-    selector, terms, rest_of_record = _as_written(spec, annotations, record)
-    too_long = bool(selector or terms) and is_too_long(selector, terms)
-    if too_long:  # then it is left exactly as it is stored
-        terms, rest_of_record = required_terms(spec), record
-        annotations = {key: value for key, value in annotations.items() if key != TAKEN_OUT}
+    selection, too_long = ANYWHERE, False
+    if selector or terms is not None:
+        too_long = is_too_long(selector, terms)
+        if too_long:  # then it is left exactly as it is stored
+            terms, rest_of_record = required_terms(spec), record
+            annotations = {key: value for key, value in annotations.items() if key != TAKEN_OUT}
+        else:
+            selection = Selection.of({"nodeSelector": selector}, terms)
 
+    # Anyone can write an ownerReference.
+    from_daemonset = requester in DAEMONSET_REQUESTERS and owned_by_daemonset(metadata)
+    tolerations = Tolerations(spec.get("tolerations") or ())
+    redirects = mode == REDIRECT
     return PodView(
-        namespace=namespace,
-        requester=requester,
-        metadata=metadata,
-        spec=spec,
-        annotations=annotations,
-        # Anyone can write an ownerReference.
-        from_daemonset=requester in DAEMONSET_REQUESTERS and owned_by_daemonset(metadata),
-        tolerations=Tolerations(spec.get("tolerations") or ()),
-        terms=terms,
-        selection=ANYWHERE if too_long else Selection.of({"nodeSelector": selector}, terms),
-        preferences=preferences,
-        record=rest_of_record,
-        redirects=mode == REDIRECT,
-        now=now,
-        is_too_long=too_long,
-        budget=Budget(),
+        namespace,
+        requester,
+        metadata,
+        spec,
+        annotations,
+        from_daemonset,
+        tolerations,
+        terms,
+        selection,
+        preferences,
+        rest_of_record,
+        redirects,
+        now,
+        too_long,
+        Budget(),
     )
 
 

@@ -21,24 +21,20 @@ class Patch:
 
     def __init__(self, root: Json) -> None:
         self._root = root
-        self._created: dict[Path, Json] = {}
+        self._created: dict[Path, Any] = {}
         self.operations: list[Json] = []
 
     def set(self, path: Path, value: object) -> None:
         """Set a key. Parents that are absent or null are created, once."""
         parent: Any = self._root
-        exists = True
-        for depth, step in enumerate(path[:-1], 1):
-            if not exists:
-                parent = parent.setdefault(step, {})
-            elif (child := parent[step] if isinstance(step, int) else parent.get(step)) or child == {}:
-                parent = child
-            else:
-                parent, exists = self._create(path[:depth]), False
-        if exists:
-            self.operations.append({"op": "add", "path": pointer(path), "value": value})
-        else:
-            parent[path[-1]] = value
+        depth = 0
+        for step in path[:-1]:
+            depth += 1
+            parent = parent[step] if isinstance(step, int) else parent.get(step)
+            if not parent and parent != {}:
+                self._set_in_new_parent(path, depth, value)
+                return
+        self.operations.append({"op": "add", "path": pointer(path), "value": value})
 
     def extend(self, path: Path, current: Sequence[object] | None, items: Sequence[object]) -> None:
         if current and len(items) <= _MOST_APPENDS:
@@ -57,8 +53,13 @@ class Patch:
         else:
             self.remove(path)
 
-    def _create(self, path: Path) -> Json:
-        if (created := self._created.get(path)) is None:
-            created = self._created[path] = {}
-            self.operations.append({"op": "add", "path": pointer(path), "value": created})
-        return created
+    def _set_in_new_parent(self, path: Path, depth: int, value: object) -> None:
+        """The first `depth` steps of the path lead to a parent that the object lacks."""
+        parent_path = path[:depth]
+        parent = self._created.get(parent_path)
+        if parent is None:
+            parent = self._created[parent_path] = {}
+            self.operations.append({"op": "add", "path": pointer(parent_path), "value": parent})
+        for step in path[depth:-1]:
+            parent = parent.setdefault(step, {})
+        parent[path[-1]] = value

@@ -58,6 +58,17 @@ def containers(spec: PodSpec) -> list[Container]:
     return [Container(group, position, raw) for group in GROUPS for position, raw in enumerate(spec.get(group) or ())]
 
 
+def names_extended_resource(spec: PodSpec) -> bool:
+    """Return whether `extended_asks` could yield anything. This is quicker, and for most pods the answer is no."""
+    for group in GROUPS:
+        for container in spec.get(group) or ():
+            resources = container.get("resources") or {}
+            for side in SIDES:
+                if "/" in "".join(resources.get(side) or ()):
+                    return True
+    return False
+
+
 def extended_asks(spec: PodSpec, is_wanted: Callable[[str], object] | None = None) -> Iterator[Ask]:
     """Yield every extended resource that the pod names, or only the wanted ones. Zero amounts are included."""
     for group in GROUPS:
@@ -106,13 +117,15 @@ def pod_requests(spec: PodSpec) -> dict[str, float]:
 
 def host_ports(spec: PodSpec) -> frozenset[int]:
     """Return the node's ports that the pod takes. On the host's network, that is every port that it lists."""
-    key = "containerPort" if dig(spec, "hostNetwork") else "hostPort"
-    ports = set()
+    raw = cast(Json, spec)  # `PodSpec` doesn't list these fields
+    key = "containerPort" if raw.get("hostNetwork") else "hostPort"
+    ports = []
     for group in GROUPS:
-        for container in spec.get(group) or ():
-            for port in dig(container, "ports") or ():
-                ports.add(port.get(key) or 0)
-    return frozenset(ports - {0})
+        for container in raw.get(group) or ():
+            for port in container.get("ports") or ():
+                if number := port.get(key):
+                    ports.append(number)
+    return frozenset(ports)
 
 
 def slim_spec(spec: Json) -> Json:
@@ -127,7 +140,9 @@ def slim_spec(spec: Json) -> Json:
 
 def claims_of(spec: PodSpec) -> list[tuple[str, str]]:
     """The kind and the name of each DRA claim or template that the pod uses."""
-    sources = [entry.get("source") or entry for entry in spec.get("resourceClaims") or ()]
+    if not spec.get("resourceClaims"):
+        return []
+    sources = [entry.get("source") or entry for entry in spec["resourceClaims"]]
     return [
         ("ResourceClaim", name)
         if (name := source.get("resourceClaimName"))

@@ -103,9 +103,10 @@ class Requirement(NamedTuple):
         return self.operator == other.operator == "NotIn" and set(self.values) >= set(other.values)
 
     def expression(self) -> Expression:
-        if self.values:
-            return {"key": self.key, "operator": self.operator, "values": list(self.values)}
-        return {"key": self.key, "operator": self.operator}
+        key, operator, values = self
+        if values:
+            return {"key": key, "operator": operator, "values": [*values]}
+        return {"key": key, "operator": operator}
 
     def __str__(self) -> str:
         words = f"{brief(self.key.removeprefix('field:'))} {brief(self.operator)} {listed(self.values, 2)}"
@@ -135,6 +136,8 @@ def is_empty(term: NodeSelectorTerm) -> bool:
 
 
 def required_terms(spec: PodSpec) -> list[NodeSelectorTerm] | None:
+    if "affinity" not in spec:
+        return None
     required = dig(spec, "affinity", "nodeAffinity", REQUIRED)
     return None if required is None else required.get("nodeSelectorTerms") or []
 

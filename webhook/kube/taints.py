@@ -9,6 +9,7 @@ from webhook.kube.selectors import Requirement
 from webhook.kube.wire import Toleration
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_ANY_VALUE_AND_EFFECT = (None, "")
 # Set for a while by Kubernetes, an autoscaler, a health check or a node agent that is starting.
 _TRANSIENT = re.compile(
     r"node\.(cloudprovider\.)?kubernetes\.io/|karpenter\.sh/|(ToBeDeletedBy|DeletionCandidateOf)ClusterAutoscaler"
@@ -80,6 +81,9 @@ class Tolerations:
     def __contains__(self, key: str) -> bool:
         return key in self._by_key
 
+    def name_any_of(self, keys: Iterable[str]) -> bool:
+        return not self._by_key.keys().isdisjoint(keys)
+
     def tolerate(self, taint: Taint) -> bool:
         key, value, effect = taint
         for rules in (self._by_key.get(key), self._by_key.get("")):
@@ -90,6 +94,8 @@ class Tolerations:
         )
 
     def lacking(self, taints: Iterable[Taint]) -> list[Taint]:
+        if _ANY_VALUE_AND_EFFECT in self._by_key.get("", ()):
+            return []
         mentioned, keyless = self._by_key, "" in self._by_key
         return [taint for taint in taints if not ((keyless or taint[0] in mentioned) and self.tolerate(taint))]
 
