@@ -312,3 +312,16 @@ def test_reviews_that_arrive_in_pieces_or_in_one_are_answered_in_order(server):
         (b"third", b""),
         (b"", b"ok"),
     ]
+
+
+@pytest.mark.parametrize("body", [json.dumps(review(DRIFTING)).encode(), b"{"], ids=["a review", "not JSON"])
+def test_a_small_a_large_and_a_chunked_body_get_the_same_answer(server, body):
+    contents = [body, b" " * 100_000 + body, iter([body[:1], body[1:]])]
+    answers = [server.http.post("/mutate/enforce", content=content) for content in contents]
+    assert len({(answer.status_code, answer.headers["content-type"]) for answer in answers}) == 1
+    assert len({answer.text.partition(": line")[0] for answer in answers}) == 1
+
+
+def test_a_review_that_asks_to_close_its_connection_is_answered_first(server):
+    answer = server.http.post("/mutate/enforce", json=review(ACCELERATED), headers={"connection": "close"})
+    assert (answer.headers["connection"], "patch" in answer.json()["response"]) == ("close", True)

@@ -157,8 +157,7 @@ def _utilization_blockers(
         return
     for pod in movable:
         if shares[pod]:
-            _, fix = move_off(pod, state)
-            yield Blocker(pod, rule, fix)
+            yield Blocker(pod, rule, move_off(pod, state).fix)
 
 
 def groups_of(node: Node, state: ClusterState) -> list[NodeGroup]:

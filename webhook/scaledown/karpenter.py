@@ -150,8 +150,7 @@ def _zero_budget_blocker(nodepool: NodePool, zeros: list[Json]) -> Blocker:
 
 def _pods_that_stay(pods: list[Pod], setting: str, state: ClusterState) -> Iterator[Blocker]:
     for pod in pods:
-        _, fix = move_off(pod, state)
-        yield Blocker(pod, f"{setting}, so it never moves the pod", fix)
+        yield Blocker(pod, f"{setting}, so it never moves the pod", move_off(pod, state).fix)
 
 
 def _patch(nodepool: NodePool, text: str, spec: Json) -> Fix:

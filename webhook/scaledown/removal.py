@@ -79,8 +79,7 @@ def shrink_group(status: ScaleDownStatus, simulation: Simulation, state: Cluster
 
 
 def _blocked_by(pod: Pod, rule: str, state: ClusterState) -> Blocker:
-    _, fix = move_off(pod, state)
-    return Blocker(pod, rule, fix)
+    return Blocker(pod, rule, move_off(pod, state).fix)
 
 
 def _why_no_new_node(node: AcceleratorNode, pod: Pod, launch: Launch | None, state: ClusterState) -> str | None:

@@ -41,7 +41,7 @@ def _later_blockers(status: ScaleDownStatus, staying: list[ScaleDownStatus], sta
     for pod in status.to_move:
         if not pod.selects_accelerators:
             continue
-        _, fix = move_off(pod, state)
+        fix = move_off(pod, state).fix
         if (pod, fix) in already_told:
             continue
         constraints = pod.constraints
