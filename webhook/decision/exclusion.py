@@ -1,7 +1,8 @@
 """Says "only these declared pools" in one required term, by naming the other places.
 
 Karpenter launches a node for the first of a pod's required terms that it can meet, whatever its NodePools' weights
-and prices. So pools that share no label key can't have a term each.
+and prices. So pools that share no label key can't have a term each. Instead, the one term lists the NodePools and the
+instance types that are not theirs.
 """
 
 from collections.abc import Sequence
@@ -9,11 +10,10 @@ from collections.abc import Sequence
 from webhook.capacity.fit import Why, fit
 from webhook.capacity.instances import names_of
 from webhook.capacity.karpenter import narrowed
-from webhook.capacity.needs import Needs
 from webhook.capacity.pools import NodeTemplate, Pool, Source
+from webhook.decision.fence import any_pod_selecting
 from webhook.kube.nodepools import NODEPOOL_LABEL
-from webhook.kube.selectors import INSTANCE_TYPE, Requirement, Selection, Term
-from webhook.kube.taints import Tolerations
+from webhook.kube.selectors import INSTANCE_TYPE, Requirement, Term
 from webhook.policy.model import Policy
 
 
@@ -46,7 +46,7 @@ def off_other_places(policy: Policy, pools: Sequence[Pool], terms: Sequence[Term
 
 
 def rules_out(policy: Policy, needs: Term, pool: Pool) -> bool:
-    """Whether these requirements are known to keep a pod off the pool."""
+    """Return whether these requirements are known to keep a pod off the pool."""
     term = _term_of(pool)
     return bool(_places_meeting(policy, term)) and not _places_meeting(policy, [*term, *needs])
 
@@ -61,7 +61,7 @@ def known_types(policy: Policy, pool: Pool) -> set[str]:
 
 def _places_meeting(policy: Policy, term: Term) -> list[NodeTemplate]:
     """Return the places whose nodes may have the labels that a term asks for, whether or not they can grow now."""
-    any_pod = Needs({}, Selection((), [term]), Tolerations([{"operator": "Exists"}]))
+    any_pod = any_pod_selecting((term,))
     return [place for place in _seen_places(policy) if fit(any_pod, place).code not in (Why.SELECTOR, Why.NO_TYPE)]
 
 

@@ -1,4 +1,9 @@
-"""Finds strays: pods that request no accelerator but are aimed at accelerator nodes, or could drift there."""
+"""Finds strays: pods that request no accelerator, but could run on accelerator nodes.
+
+A stray is *aimed* if its author sent it there, by a node's name, a selector or the toleration of an accelerator's
+taint. It *drifts* if nothing keeps it away, as when it tolerates every taint or a pool has none. The policy says which
+of the two is denied, and which is fenced.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,15 +11,14 @@ from typing import NamedTuple
 from webhook.capacity.accelerators import Accelerator, is_on
 from webhook.capacity.index import Shapes
 from webhook.capacity.instances import HARDWARE_KEYS
-from webhook.capacity.pools import Source
 from webhook.decision.demand import Demand
 from webhook.decision.exemptions import ask_to_be_allowed
 from webhook.decision.plan import Plan
+from webhook.decision.reach import pinned_nodes, reach_of
 from webhook.decision.result import Code, Reason
 from webhook.decision.view import PodView
-from webhook.kube import dig
-from webhook.kube.selectors import ANYWHERE, HOSTNAME, NODE_NAME, TERMS_FIELD, Requirement, Selection, Term
-from webhook.kube.snapshot import Node, Snapshot
+from webhook.kube.selectors import ANYWHERE, TERMS_FIELD, Requirement, Selection, Term
+from webhook.kube.snapshot import Snapshot
 from webhook.kube.taints import Tolerations, tolerations_of
 from webhook.kube.wire import Toleration
 from webhook.policy.model import Policy
@@ -23,6 +27,8 @@ from webhook.text import brief, listed
 TRY_REDIRECT = "The mode redirect would send it to CPU nodes."
 
 _FARGATE_SCHEDULER = "fargate-scheduler"  # it gives each pod a node of its own
+# The API server merges a RuntimeClass's and a namespace's values into these before any webhook sees the pod.
+_MERGED_FIELDS = ("spec.nodeSelector", "spec.tolerations[")
 
 IsAim = Callable[[Requirement, Policy, Snapshot], bool]
 
@@ -30,75 +36,88 @@ IsAim = Callable[[Requirement, Policy, Snapshot], bool]
 class Stray(NamedTuple):
     reasons: list[Reason]
     aimed: bool
-    reachable: Shapes  # none where a fence can't work: it would leave the pod nowhere to go
+    reachable: Shapes  # what a fence must rule out; none where a fence would leave the pod nowhere to go
 
     def must_reject(self, policy: Policy) -> bool:
         guard = policy.settings.guard
         if self.aimed:
             return guard.aimed == "reject" or not self.reachable
-        # Otherwise one new untainted NodePool would have every plain pod in the cluster denied.
+        # Discovered pools don't count, or one new untainted NodePool would have every plain pod in the cluster denied.
         return guard.drifting == "reject" and bool(self.reachable & ~policy.index.discovered)
 
     def denials(self, pod: PodView, policy: Policy) -> list[Reason]:
-        first = "select other nodes" if self.reasons[0].code is Code.UNTAINTED_POOL else "remove this field"
-        fix = f"The pod requests no accelerator: {first}, request a device, or {ask_to_be_allowed(policy)}."
-        if self.reasons[0].code is not Code.UNTAINTED_POOL:
+        """Return its reasons, each with the ways to get the pod admitted."""
+        code = self.reasons[0].code
+        has_a_field_at_fault = code is not Code.UNTAINTED_POOL
+        first_way = "remove this field" if has_a_field_at_fault else "select other nodes"
+        fix = f"The pod requests no accelerator: {first_way}, request a device, or {ask_to_be_allowed(policy)}."
+        if has_a_field_at_fault:
             fix += _where_to_look(pod, self.reasons)
-        if self.aimed and self.reasons[0].code is not Code.AIMED_NODE:
+        if self.aimed and code is not Code.AIMED_NODE:
             fix += f" {TRY_REDIRECT}"
-        return [reason._replace(fix=fix) for reason in self.reasons]
+        return [reason.with_fix(fix) for reason in self.reasons]
 
 
 def _where_to_look(pod: PodView, reasons: list[Reason]) -> str:
-    written = " ".join(map(brief, pod.workload)) if pod.workload else ""
-    if not any(reason.field.startswith(("spec.nodeSelector", "spec.tolerations[")) for reason in reasons):
-        return f" Look for it in {written}." if written else ""
-    # The API server merges these into a pod before any webhook sees it.
-    runtime = f"RuntimeClass {brief(name)} or " if (name := pod.spec.get("runtimeClassName")) else ""
-    opening = f"Look for it in {written}; if it isn't there" if written else "If you didn't write it"
-    return f" {opening}, see {runtime}the namespace's annotations."
+    """Return a sentence that says where the fields at fault may have been written, after a space."""
+    workload = " ".join(map(brief, pod.workload)) if pod.workload else ""
+    may_be_merged_in = any(reason.field.startswith(_MERGED_FIELDS) for reason in reasons)
+    if not may_be_merged_in:
+        return f" Look for it in {workload}." if workload else ""
+
+    opening = f"Look for it in {workload}; if it isn't there" if workload else "If you didn't write it"
+    sources = "the namespace's annotations"
+    if runtime_class := pod.spec.get("runtimeClassName"):
+        sources = f"RuntimeClass {brief(runtime_class)} or {sources}"
+    return f" {opening}, see {sources}."
 
 
 def find_stray(pod: PodView, demand: Demand, plan: Plan, policy: Policy, snapshot: Snapshot) -> Stray | None:
+    """Return how a pod that requests no accelerator could get onto accelerator nodes, or None if it can't."""
     reach = reach_of(pod, policy, snapshot)
-    chooses_nodes = pod.selection is not ANYWHERE or pod.spec.get("nodeName")
-    by_selection = aimed_selection(pod, policy, snapshot) if chooses_nodes else []
-    by_toleration = aimed_tolerations(pod, demand, reach.at_most, policy)
-    if pod.is_too_long and not by_selection:  # what wasn't read may rule accelerator nodes out, or aim at them
-        unread = Reason(Code.TOO_MANY_TERMS, "spec", "its selector and affinity were too long to read")
-        return Stray([unread], aimed=False, reachable=reach.possibly)
+    by_selection = aimed_selection(pod, policy, snapshot)
+    by_toleration = _aimed_tolerations(pod, demand, reach.at_most, policy)
     if by_selection:
         return Stray(by_selection + by_toleration, aimed=True, reachable=0)
-    reachable = reach.possibly & policy.index.tolerated(_tolerations_after(plan, pod))
+    if pod.is_too_long:  # what wasn't read may rule accelerator nodes out, or aim at them
+        unread = Reason(Code.TOO_MANY_TERMS, "spec", "its selector and affinity were too long to read")
+        return Stray([unread], aimed=False, reachable=reach.possibly)
+
+    tolerations = _tolerations_after(plan, pod) if plan.taints else pod.tolerations
+    reachable = reach.possibly & policy.index.tolerated(tolerations)
     if by_toleration:
         # A toleration that opens no pool leaves nothing to fence, and is harmless unless the policy rejects it.
-        harmless = policy.settings.guard.aimed == "fence" and not reachable
-        return None if harmless else Stray(by_toleration, True, reachable)
-    if not reachable or dig(pod.spec, "schedulerName") == _FARGATE_SCHEDULER:
+        if not reachable and policy.settings.guard.aimed == "fence":
+            return None
+        return Stray(by_toleration, aimed=True, reachable=reachable)
+
+    if not reachable or pod.spec.get("schedulerName") == _FARGATE_SCHEDULER:
         return None
-    return Stray([_why_it_drifts(pod, demand, reachable, policy)], False, reachable)
+    return Stray([_why_it_drifts(pod, demand, reachable, policy)], aimed=False, reachable=reachable)
 
 
 def _tolerations_after(plan: Plan, pod: PodView) -> Tolerations:
-    if not plan.taints:
-        return pod.tolerations
-    return Tolerations([*(pod.spec.get("tolerations") or ()), *tolerations_of(plan.taints)])
+    own = pod.spec.get("tolerations") or ()
+    return Tolerations([*own, *tolerations_of(plan.taints)])
 
 
 def unjudged_pin(pod: PodView, snapshot: Snapshot) -> list[Reason]:
-    if not (name := pod.spec.get("nodeName")) or snapshot.node(name):
+    """Return a note if the pod's nodeName is that of a node which we don't know."""
+    name = pod.spec.get("nodeName")
+    if not name or snapshot.node(name):
         return []
     return [Reason(Code.UNKNOWN_NODE, "spec.nodeName", f"node {brief(name)} is not known, so the pin was not judged")]
 
 
 def _why_it_drifts(pod: PodView, demand: Demand, reachable: Shapes, policy: Policy) -> Reason:
+    """Return the first toleration that lets the pod in, or else the pools that have no taint."""
     for position, toleration in enumerate(pod.spec.get("tolerations") or ()):
         key = toleration.get("key")
         if not key and toleration.get("effect") in (None, "", "NoSchedule"):
             return Reason(Code.TOLERATES_EVERYTHING, f"spec.tolerations[{position}]", "tolerates every taint")
         if key in policy.accelerators.by_taint_key:
             field = f"spec.tolerations[{position}]"
-            if added_for_zero(toleration, demand):
+            if _may_be_added_for_zero(toleration, demand):
                 # Nothing shows whether its author wrote the toleration or the API server added it.
                 cause = f"tolerates the accelerator taint {key}, as a pod that names {key}: 0 does on EKS anyway"
                 return Reason(Code.ZERO_REQUEST, field, cause)
@@ -112,18 +131,23 @@ def _no_taint_stops_it(policy: Policy, shapes: Shapes) -> Reason:
 
 
 def only_accelerator_nodes_meet(need: Requirement, policy: Policy, snapshot: Snapshot) -> bool:
+    """Return whether it is certain that no CPU node meets this requirement."""
     if need.operator == "In" and need.values:
-        if (nodes := pinned_nodes(need, snapshot)) is not None:
+        nodes = pinned_nodes(need, snapshot)
+        if nodes is not None:
             return all(node and policy.accelerator_of(node) for node in nodes)
         return all(_marks_accelerator(need.key, value, policy) for value in set(need.values))
     if need.operator == "Exists" and need.key.endswith(".present") and need.key in policy.pool_labels:
         return True
+    if need.operator == "Lt" and need.accepts("0"):  # a CPU node may count its devices as 0
+        return False
     if need.operator in ("Exists", "Gt", "Lt"):
-        return policy.accelerators.of_label(need.key) is not None and not (need.operator == "Lt" and need.accepts("0"))
+        return policy.accelerators.of_label(need.key) is not None
     return False
 
 
 def _marks_accelerator(key: str, value: str, policy: Policy) -> bool:
+    """Return whether only accelerator nodes have this label."""
     if value in policy.pool_labels.get(key, ()):
         return True
     if key in HARDWARE_KEYS:
@@ -134,17 +158,27 @@ def _marks_accelerator(key: str, value: str, policy: Policy) -> bool:
 def aimed_selection(
     pod: PodView, policy: Policy, snapshot: Snapshot, is_aim: IsAim = only_accelerator_nodes_meet
 ) -> list[Reason]:
-    def first_aimed(term: Term) -> Requirement | None:
+    """Return a reason for each of nodeName, nodeSelector and node affinity that leaves only accelerator nodes."""
+    node_name = pod.spec.get("nodeName")
+    node = snapshot.node(node_name) if node_name else None
+    if node:
+        if not policy.accelerator_of(node):
+            return []
+        return [Reason(Code.AIMED_NODE, "spec.nodeName", f"{brief(node_name)} is an accelerator node")]
+    if pod.selection is ANYWHERE:
+        return []
+
+    def first_aim(term: Term) -> Requirement | None:
         return next((need for need in term if is_aim(need, policy, snapshot)), None)
 
-    if (name := pod.spec.get("nodeName")) and (node := snapshot.node(name)):
-        aimed = Reason(Code.AIMED_NODE, "spec.nodeName", f"{brief(name)} is an accelerator node")
-        return [aimed] if policy.accelerator_of(node) else []
     reasons = []
-    if pod.selection.selector and (need := first_aimed(pod.selection.selector)):
-        reasons.append(_aimed_by("spec.nodeSelector", need))
-    if pod.terms and (needs := list(map(first_aimed, pod.selection.terms))) and all(needs) and needs[0]:
-        reasons.append(_aimed_by(TERMS_FIELD, needs[0]))
+    if aim := first_aim(pod.selection.selector):
+        reasons.append(_aimed_by("spec.nodeSelector", aim))
+    if pod.terms:
+        # A node must meet only one of the terms, so the pod is aimed only if each of them is.
+        aims = [first_aim(term) for term in pod.selection.terms]
+        if aims and aims[0] and all(aims):
+            reasons.append(_aimed_by(TERMS_FIELD, aims[0]))
     return reasons
 
 
@@ -152,93 +186,46 @@ def _aimed_by(field: str, need: Requirement) -> Reason:
     return Reason(Code.AIMED_SELECTOR, field, f"only accelerator nodes have {need}")
 
 
-def aimed_tolerations(pod: PodView, demand: Demand, reach: Shapes, policy: Policy) -> list[Reason]:
-    if not pod.tolerations.name_any_of(policy.accelerators.by_taint_key):
+def _aimed_tolerations(pod: PodView, demand: Demand, reach: Shapes, policy: Policy) -> list[Reason]:
+    """Return a reason for each accelerator's taint that the author tolerates by its key."""
+    by_taint_key = policy.accelerators.by_taint_key
+    if not pod.tolerations.name_any_of(by_taint_key):
         return []
     reach &= ~policy.index.remembered  # a remembered group may be gone, so it never causes a denial
-    seen, reasons = set(), []
+
+    reasons = []
+    seen_keys = set()
     for position, toleration in enumerate(pod.spec.get("tolerations") or ()):
         key = toleration.get("key", "")
-        accelerator = policy.accelerators.by_taint_key.get(key)
-        if accelerator and key not in seen and not added_for_zero(toleration, demand):
-            seen.add(key)
-            # A selection that rules out the accelerator's pools has said enough.
-            if reach & (policy.expected_shapes(accelerator) or policy.index.all) and not _avoids(
-                pod.selection, accelerator
-            ):
-                cause = f"tolerates the accelerator taint {key}"
-                reasons.append(Reason(Code.AIMED_TOLERATION, f"spec.tolerations[{position}]", cause))
+        accelerator = by_taint_key.get(key)
+        if not accelerator or key in seen_keys or _may_be_added_for_zero(toleration, demand):
+            continue
+        seen_keys.add(key)
+        # A selection that rules out the accelerator's pools has said enough.
+        expected = policy.expected_shapes(accelerator) or policy.index.all
+        if reach & expected and not _tries_to_avoid(pod.selection, accelerator):
+            cause = f"tolerates the accelerator taint {key}"
+            reasons.append(Reason(Code.AIMED_TOLERATION, f"spec.tolerations[{position}]", cause))
     return reasons
 
 
-def added_for_zero(toleration: Toleration, demand: Demand) -> bool:
-    """The ExtendedResourceToleration plugin adds exactly this for any amount, zero too."""
-    exact = toleration.get("operator") == "Exists" and toleration.get("effect") == "NoSchedule"
-    return exact and toleration.get("key") in demand.named
+def _may_be_added_for_zero(toleration: Toleration, demand: Demand) -> bool:
+    """Return whether this is what the ExtendedResourceToleration plugin adds. It does so for an amount of zero too."""
+    has_the_plugins_form = toleration.get("operator") == "Exists" and toleration.get("effect") == "NoSchedule"
+    return has_the_plugins_form and toleration.get("key") in demand.named
 
 
-def _avoids(selection: Selection, accelerator: Accelerator) -> bool:
-    """The author tried to stay off these nodes. That may not be enough, but then a fence is the answer."""
+def _tries_to_avoid(selection: Selection, accelerator: Accelerator) -> bool:
+    """Return whether the author tried to stay off these nodes. If that isn't enough, a fence is the answer."""
+
+    def excludes_its_label(need: Requirement) -> bool:
+        if not accelerator.is_label(need.key):
+            return False
+        if need.operator in ("In", "NotIn"):
+            return not need.accepts("true")
+        return need.operator == "DoesNotExist"
 
     def stays_off(term: Term) -> bool:
-        return any(
-            accelerator.is_label(need.key)
-            and (need.operator == "DoesNotExist" or (need.operator in ("In", "NotIn") and not need.accepts("true")))
-            for need in term
-        )
+        return any(map(excludes_its_label, term))
 
     return stays_off(selection.selector) or all(map(stays_off, selection.terms))
-
-
-class Reach(NamedTuple):
-    possibly: Shapes
-    # Also those that it reaches if a node that it is pinned to, and that we don't know, is an accelerator node.
-    # Such a pin is never fenced: the pod would stay Pending with no word of why.
-    at_most: Shapes
-
-
-_NOWHERE = Reach(0, 0)
-
-
-def pinned_nodes(need: Requirement, snapshot: Snapshot) -> list[Node | None] | None:
-    """The nodes that a requirement names, with None for each that we don't know."""
-    if need.operator != "In" or need.key not in (HOSTNAME, NODE_NAME):
-        return None
-    return list(map(snapshot.node if need.key == NODE_NAME else snapshot.node_by_hostname, dict.fromkeys(need.values)))
-
-
-def reach_of(pod: PodView, policy: Policy, snapshot: Snapshot) -> Reach:
-    index, selection = policy.index, pod.selection
-    if name := pod.spec.get("nodeName"):
-        node = snapshot.node(name)
-        return _NOWHERE if node and not policy.accelerator_of(node) else Reach(0, index.selected(selection).possibly)
-    if selection is ANYWHERE:
-        anywhere = index.selected(ANYWHERE).possibly
-        return Reach(anywhere, anywhere)
-
-    possibly = at_most = 0
-    for term in selection.terms:
-        reach = _reach_of_term(term, policy, snapshot)
-        possibly, at_most = possibly | reach.possibly, at_most | reach.at_most
-    selector, named = _reach_of_term(selection.selector, policy, snapshot), ~index.unnamed_hyperpod(selection)
-    return Reach(possibly & selector.possibly & named, at_most & selector.at_most & named)
-
-
-def _reach_of_term(term: Term, policy: Policy, snapshot: Snapshot) -> Reach:
-    shapes, unknown_pin = policy.index.meeting(term).possibly, False
-    for need in term:
-        nodes = pinned_nodes(need, snapshot)
-        if nodes is not None and not any(node and policy.accelerator_of(node) for node in nodes):
-            if all(nodes):
-                return _NOWHERE
-            unknown_pin = True
-        elif need.operator == "In" and (ours := policy.pool_labels.get(need.key)) and ours.isdisjoint(need.values):
-            shapes &= ~policy.derived(_conventional_with_pool_label, need.key)  # role=cpu, where pools have role=gpu
-    return Reach(0 if unknown_pin else shapes, shapes)
-
-
-def _conventional_with_pool_label(policy: Policy, key: str) -> Shapes:
-    """An accelerator's pools speak for its other nodes too, unless they are only the groups that have nodes now."""
-    pools = [pool for pool in policy.pools if key in pool.labels and pool.source is not Source.NODES]
-    accelerators = [policy.accelerators.by_name[pool.accelerator] for pool in pools]
-    return policy.index.of(accelerators) & policy.index.conventional

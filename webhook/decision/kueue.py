@@ -1,4 +1,8 @@
-"""What a pod shows of Kueue: whether it waits in a queue, what the queue was charged, and who chose its node."""
+"""What a pod shows of Kueue: whether it waits in a queue, what the queue was charged, and who chose its node.
+
+Kueue holds a workload back until its queue has quota. It then picks a flavor, and gives the pods that flavor's selector
+and tolerations. A Job is held before its pods exist, and a plain pod behind a scheduling gate.
+"""
 
 from webhook.decision.view import PodView
 
@@ -25,21 +29,27 @@ def is_admitted(pod: PodView) -> bool:
 
 
 def waits_in_a_queue(pod: PodView) -> bool:
-    """Kueue will choose a flavor for it, and add that flavor's selector in an update."""
+    """Return whether Kueue has yet to choose a flavor for the pod. It will add that flavor's selector in an update."""
     return _has_gate(pod, ADMISSION_GATE)
 
 
 def has_a_topology(pod: PodView) -> bool:
-    """Kueue then picks the very nodes, and counts their room as taken."""
+    """Return whether Kueue picks the pod's very nodes, and counts their room as taken."""
+    asks_for_topology = any(key in pod.annotations for key in _TOPOLOGY_ANNOTATIONS)
     if waits_in_a_queue(pod):  # each such pod has the topology gate, whether it will need it or not
-        return any(key in pod.annotations for key in _TOPOLOGY_ANNOTATIONS)
-    return is_admitted(pod) and (
-        _has_gate(pod, _TOPOLOGY_GATE) or any(key in pod.annotations for key in _TOPOLOGY_ANNOTATIONS)
-    )
+        return asks_for_topology
+    return is_admitted(pod) and (asks_for_topology or _has_gate(pod, _TOPOLOGY_GATE))
 
 
 def misses_added_devices(pod: PodView) -> bool:
-    """Whether its queue would not be charged for a device that we add. Only a pod that waits alone is read after us."""
+    """Return whether the pod's queue would not be charged for a device that we add.
+
+    Kueue reads a pod after us only if that pod is queued on its own.
+    """
+    if is_admitted(pod):
+        return True
     keys = {*(pod.metadata.get("labels") or ()), *pod.annotations}
-    is_alone = keys.isdisjoint(_CHARGED_ELSEWHERE) and pod.annotations.get(PARENT_ANNOTATION) in (None, "deployment")
-    return is_admitted(pod) or not is_alone
+    if not keys.isdisjoint(_CHARGED_ELSEWHERE):
+        return True
+    # A Deployment's pods are queued one by one.
+    return pod.annotations.get(PARENT_ANNOTATION) not in (None, "deployment")

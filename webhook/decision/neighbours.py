@@ -1,7 +1,8 @@
 """Rules that tie a pod to other pods: affinity, anti-affinity, topology spread and host ports.
 
 Admission doesn't see the other pods. So it can only ask whether such a rule might be met on accelerator nodes alone.
-If it might, the rule is a doubt, and the pod gets a soft fence.
+If it might, the pod's place on CPU nodes is unknown, and it gets a soft fence. A domain is one value of a rule's
+topology key, such as one zone.
 """
 
 from collections.abc import Iterator
@@ -23,10 +24,12 @@ _AFFINITY_FIELD = f"spec.affinity.podAffinity.{REQUIRED}"
 _ANTI_AFFINITY_FIELD = f"spec.affinity.podAntiAffinity.{REQUIRED}"
 _SPREAD_FIELD = "spec.topologySpreadConstraints"
 _STEPS_A_KEY = 100
-_MOST_DOMAINS = 32  # of one topology key; a key with more is a doubt without a closer look
+_MOST_DOMAINS = 32  # of one topology key; with more, they all count as unmet without a closer look
 
 
-class Doubt(NamedTuple):
+class Unknown(NamedTuple):
+    """Why it isn't sure that a pod has a place on CPU nodes."""
+
     field: str
     need: str  # a clause that names what no CPU place is known to meet
 
@@ -42,7 +45,7 @@ class Neighbours(NamedTuple):
     @classmethod
     def of(cls, spec: PodSpec) -> "Neighbours":
         if "affinity" not in spec and "topologySpreadConstraints" not in spec:
-            ports = host_ports(spec)
+            ports = host_ports(spec)  # most pods have no rules, and this is the quick way to tell
             return cls([], [], [], ports) if ports else _NO_NEIGHBOURS
         spreads = dig(spec, "topologySpreadConstraints") or ()
         return cls(
@@ -64,32 +67,43 @@ class CpuOffer(NamedTuple):
     launching: list[NodeTemplate]  # the NodePools among them that can launch one more node now
 
 
-def doubts_about(neighbours: Neighbours, offer: CpuOffer, policy: Policy, snapshot: Snapshot) -> Iterator[Doubt]:
+def unknowns_about(neighbours: Neighbours, offer: CpuOffer, policy: Policy, snapshot: Snapshot) -> Iterator[Unknown]:
+    """Yield each way in which the pod's rules about other pods might be met only on accelerator nodes."""
     if neighbours.affinity:
-        yield Doubt(_AFFINITY_FIELD, "the pods that it must be near may be where there are only accelerator nodes")
+        yield Unknown(_AFFINITY_FIELD, "the pods that it must be near may be where there are only accelerator nodes")
 
     if neighbours.host_ports and not _can_launch_with_free_ports(neighbours.host_ports, offer):
         ports = listed(map(str, sorted(neighbours.host_ports)))
-        yield Doubt("spec.containers", f"its host port {ports} may be taken on every CPU node")
+        yield Unknown("spec.containers", f"its host port {ports} may be taken on every CPU node")
 
-    if neighbours.anti_affinity and not offer.launching:
-        yield Doubt(_ANTI_AFFINITY_FIELD, "its anti-affinity may need more CPU nodes than there can be")
-    for key in _topology_keys(neighbours.anti_affinity):
+    yield from _unknowns_of_anti_affinity(neighbours.anti_affinity, offer, policy, snapshot)
+    yield from _unknowns_of_spreads(neighbours.spreads, offer, policy, snapshot)
+
+
+def _unknowns_of_anti_affinity(
+    terms: list[Json], offer: CpuOffer, policy: Policy, snapshot: Snapshot
+) -> Iterator[Unknown]:
+    if terms and not offer.launching:
+        yield Unknown(_ANTI_AFFINITY_FIELD, "its anti-affinity may need more CPU nodes than there can be")
+    for key in _topology_keys(terms):
         if key == HOSTNAME:
             continue
-        if domains := _domains_without_cpu_place(key, offer, policy, snapshot):
-            yield Doubt(_ANTI_AFFINITY_FIELD, f"its anti-affinity may need {_only_on_accelerators(key, domains)}")
-        elif domain := _unseen_domain(key, offer, policy):
-            yield Doubt(_ANTI_AFFINITY_FIELD, f"its anti-affinity may need {domain}")
+        domains = _domains_without_cpu_place(key, offer, policy, snapshot)
+        if domain := _domain_in_words(key, domains, offer, policy):
+            yield Unknown(_ANTI_AFFINITY_FIELD, f"its anti-affinity may need {domain}")
 
-    for spread in neighbours.spreads:
+
+def _unknowns_of_spreads(spreads: list[Json], offer: CpuOffer, policy: Policy, snapshot: Snapshot) -> Iterator[Unknown]:
+    for spread in spreads:
         if (spread.get("minDomains") or 1) > 1:
-            yield Doubt(_SPREAD_FIELD, "CPU nodes may be in fewer domains than its spread's minDomains")
+            yield Unknown(_SPREAD_FIELD, "CPU nodes may be in fewer domains than its spread's minDomains")
         if spread.get("nodeAffinityPolicy") == "Ignore":
-            yield Doubt(_SPREAD_FIELD, "its spread has nodeAffinityPolicy: Ignore, and so counts accelerator nodes")
-    for key in _topology_keys(neighbours.spreads) if policy.inventory.seen else ():
+            yield Unknown(_SPREAD_FIELD, "its spread has nodeAffinityPolicy: Ignore, and so counts accelerator nodes")
+    if not policy.inventory.seen:
+        return
+    for key in _topology_keys(spreads):
         if need := _unmet_spread(key, offer, policy, snapshot):
-            yield Doubt(_SPREAD_FIELD, need)
+            yield Unknown(_SPREAD_FIELD, need)
 
 
 def _topology_keys(terms: list[Json]) -> list[str]:
@@ -100,14 +114,14 @@ def _can_launch_with_free_ports(ports: frozenset[int], offer: CpuOffer) -> bool:
     return any(ports.isdisjoint(nodepool.daemons.host_ports) for nodepool in offer.launching)
 
 
-def _unmet_spread(key: str, offer: CpuOffer, policy: Policy, snapshot: Snapshot) -> str:
+def _unmet_spread(key: str, offer: CpuOffer, policy: Policy, snapshot: Snapshot) -> str | None:
     """Say why a hard spread over this key might stop a fenced pod, if it might.
 
     A domain that counts, and that the pod can't enter, stays empty. That caps every other domain at maxSkew pods.
     """
     if key == HOSTNAME:
         if offer.launching or not _has_a_closed_cpu_node(offer.needs, policy, snapshot):
-            return ""
+            return None
         return "its spread counts CPU nodes that can't take it, and so may need accelerator nodes"
 
     if not _is_offered(Requirement(key, "Exists"), offer):
@@ -116,28 +130,40 @@ def _unmet_spread(key: str, offer: CpuOffer, policy: Policy, snapshot: Snapshot)
     # The scheduler counts only the nodes that pass the fence. Karpenter counts the domains of every NodePool.
     if not policy.inventory.karpenter:
         domains = [domain for domain in domains if _has_a_cpu_node(key, domain, policy, snapshot)]
-    domain = _only_on_accelerators(key, domains) if domains else _unseen_domain(key, offer, policy)
-    return f"its spread may need {domain}" if domain else ""
+    domain = _domain_in_words(key, domains, offer, policy)
+    return f"its spread may need {domain}" if domain else None
 
 
-def _unseen_domain(key: str, offer: CpuOffer, policy: Policy) -> str:
-    """Describe a domain that only an accelerator NodePool may offer, and that no node has shown yet.
+def _domain_in_words(key: str, unmet: list[str], offer: CpuOffer, policy: Policy) -> str | None:
+    """Describe the unmet domains, or else one that no node has shown yet. Return None if there is neither."""
+    if unmet:
+        return f"{brief(key)}={listed(unmet, 2)}, where only accelerator nodes are known to take it"
+    if nodepool := _nodepool_with_unseen_domains(key, offer, policy):
+        return f"a value of {brief(key)} that only the NodePool {brief(nodepool.name, 40)} offers, as that lists none"
+    return None
+
+
+def _nodepool_with_unseen_domains(key: str, offer: CpuOffer, policy: Policy) -> NodeTemplate | None:
+    """Return an accelerator NodePool that may offer the pod a domain which no node has shown yet.
 
     A NodePool that doesn't list its zones launches nodes in any that has its types, and that may have no CPU type.
     """
     if is_custom_label(key):  # a NodePool lists the values of these
-        return ""
+        return None
     nodepools = [place for place in policy.inventory.places if place.accelerator and place.karpenter]
-    unlisted = [pool.name for pool in nodepools if not _listed_values(key, pool.requirements.get(canonical(key), ()))]
-    if not unlisted:
-        return ""
+    unlisted = [pool for pool in nodepools if not _listed_values(key, pool.requirements.get(canonical(key), ()))]
+    if not unlisted or _keeps_to_offered_domains(key, offer):
+        return None
+    return unlisted[0]
 
-    own_choices = [_listed_values(key, term) for term in offer.needs.terms]
-    if all(own_choices):
-        selected = (Requirement(key, "In", (value,)) for values in own_choices for value in values)
-        if all(_is_offered(need, offer) for need in selected):
-            return ""
-    return f"a value of {brief(key)} that only the NodePool {brief(unlisted[0], 40)} offers, as that lists none"
+
+def _keeps_to_offered_domains(key: str, offer: CpuOffer) -> bool:
+    """Return whether each of the pod's terms lists its domains, and a CPU place takes the pod in all of those."""
+    values_by_term = [_listed_values(key, term) for term in offer.needs.terms]
+    if not all(values_by_term):
+        return False
+    selected = [value for values in values_by_term for value in values]
+    return all(_is_offered(Requirement(key, "In", (value,)), offer) for value in selected)
 
 
 def _listed_values(key: str, term: Term) -> list[str]:
@@ -145,12 +171,8 @@ def _listed_values(key: str, term: Term) -> list[str]:
     return [value for need in on_the_key if need.operator == "In" for value in need.values]
 
 
-def _only_on_accelerators(key: str, domains: list[str]) -> str:
-    return f"{brief(key)}={listed(domains, 2)}, where only accelerator nodes are known to take it"
-
-
 def _has_a_closed_cpu_node(needs: Needs, policy: Policy, snapshot: Snapshot) -> bool:
-    """Whether the pod selects a CPU node that is tainted against it, too small for it, or cordoned."""
+    """Return whether the pod selects a CPU node that is tainted against it, too small for it, or cordoned."""
     if any(fit(needs, place).code in (Why.TAINT, Why.TOO_LARGE) for place in policy.cpu_places):
         return True
     return any(node.is_cordoned and not policy.accelerator_of(node) for node in snapshot.nodes())
@@ -163,8 +185,9 @@ def _has_a_cpu_node(key: str, domain: str, policy: Policy, snapshot: Snapshot) -
 
 def _domains_without_cpu_place(key: str, offer: CpuOffer, policy: Policy, snapshot: Snapshot) -> list[str]:
     """Return the values of a topology key that accelerator nodes have, and no CPU place that takes the pod."""
-    if offer.needs.budget and not offer.needs.budget.spend(len(snapshot.karpenter_samples()) + _STEPS_A_KEY):
-        return []  # the spent budget is the doubt
+    budget = offer.needs.budget
+    if budget and not budget.spend(len(snapshot.karpenter_samples()) + _STEPS_A_KEY):
+        return []  # the spent budget makes the fence soft
     domains = _accelerator_domains(key, policy, snapshot)
     if len(domains) > _MOST_DOMAINS:
         return domains
@@ -190,12 +213,16 @@ def _accelerator_domains(key: str, policy: Policy, snapshot: Snapshot) -> list[s
 
 
 def _is_selectable(need: Requirement, needs: Needs) -> bool:
-    """Whether the pod's own choice of nodes leaves any that meet this requirement."""
-    return any(can_all_hold([need, *(own for own in term if own.key == need.key)]) for term in needs.terms)
+    """Return whether the pod's own choice of nodes leaves any that meet this requirement."""
+    for term in needs.terms:
+        on_the_same_key = [own for own in term if own.key == need.key]
+        if can_all_hold([need, *on_the_same_key]):
+            return True
+    return False
 
 
 def _is_offered(need: Requirement, offer: CpuOffer) -> bool:
-    """Whether a CPU place that takes the pod also meets this requirement."""
+    """Return whether a CPU place that takes the pod also meets this requirement."""
     selection = offer.needs.selection
     narrowed = offer.needs._replace(selection=Selection([*selection.selector, need], selection.terms))
     return any(fit(narrowed, place).is_sure_but_for_room for place in offer.places)

@@ -1,20 +1,28 @@
-"""The mode `redirect`: an aimed stray is sent to the CPU nodes instead of being denied."""
+"""The mode `redirect`: an aimed stray is sent to the CPU nodes instead of being denied.
+
+The requirements that aim it at accelerator nodes are taken out, and kept in an annotation. What is left, the *freed*
+pod, gets a fence like any other stray. If anything suggests that it needs those nodes, or that no CPU node would take
+it, the pod stays as it is and its author gets a warning.
+"""
 
 import re
 from collections.abc import Callable, Mapping
 
 from webhook.capacity.fit import fit
 from webhook.capacity.groups import SPEAKS_OF_ACCELERATORS
+from webhook.capacity.index import Shapes
 from webhook.capacity.instances import FACT_OF
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import GROUP_LABELS, NodeTemplate, Source
 from webhook.capacity.volumes import volumes_of
-from webhook.decision import guard, kueue
+from webhook.decision import kueue
 from webhook.decision.demand import Demand
 from webhook.decision.exemptions import ask_to_be_allowed, reason_to_stay
 from webhook.decision.fence import cpu_places_within
 from webhook.decision.fencing import fence
+from webhook.decision.guard import Stray, aimed_selection, only_accelerator_nodes_meet
 from webhook.decision.plan import Judgement, Plan
+from webhook.decision.reach import pinned_nodes, reach_of
 from webhook.decision.record import KEPT, Affinity, TakenOut, has_room
 from webhook.decision.result import Code, Reason, Verdict
 from webhook.decision.view import PodView
@@ -29,45 +37,66 @@ _BINDS_ANY_POD = re.compile(r"/(arch|os|windows-build|hostname|compute-type)$|to
 _ARCHITECTURES = ("amd64", "arm64")
 # Every node meets this. It fills a term that has lost all its expressions, since an empty term matches no node.
 _ANY_NODE = Requirement("accelgate.io/no-such-label", "DoesNotExist")
+
 _STAYS = "so it was not redirected"
 _MAY_HOLD_A_NODE = "It may keep an accelerator node up"
-
+_ADD_CPU_NODES = f"{_MAY_HOLD_A_NODE}; add CPU nodes that fit it."
 _HAS_A_TOPOLOGY = Reason(
-    Code.KUEUE,
-    "metadata.annotations",
-    f"Kueue assigns this pod its nodes by topology, {_STAYS}",
-    f"{_MAY_HOLD_A_NODE}; cover cpu with a flavor that has no topology.",
+    code=Code.KUEUE,
+    field="metadata.annotations",
+    cause=f"Kueue assigns this pod its nodes by topology, {_STAYS}",
+    fix=f"{_MAY_HOLD_A_NODE}; cover cpu with a flavor that has no topology.",
+)
+_AWAITS_A_FLAVOR = Reason(
+    code=Code.KUEUE,
+    field="spec.affinity",
+    cause=f"Kueue has yet to choose a flavor that meets this pod's affinity, {_STAYS}",
+    fix="Use a nodeSelector.",
 )
 _NO_ROOM = Reason(
-    Code.ANNOTATIONS_FULL, "metadata.annotations", f"have no room for a record, {_STAYS}", "Make them smaller."
+    code=Code.ANNOTATIONS_FULL,
+    field="metadata.annotations",
+    cause=f"have no room for a record, {_STAYS}",
+    fix="Make them smaller.",
 )
 
 
-def aims_of(pod: PodView, stray: guard.Stray, policy: Policy, known: Snapshot) -> list[Reason]:
-    """How the stray is aimed at accelerator nodes. Nothing if it only drifts."""
+def aims_of(pod: PodView, stray: Stray, policy: Policy, snapshot: Snapshot) -> list[Reason]:
+    """Return how the stray is aimed at accelerator nodes, which is nothing if it only drifts."""
     if pod.selection is ANYWHERE:
         return stray.reasons if stray.aimed else []
     by_toleration = [reason for reason in stray.reasons if reason.code is Code.AIMED_TOLERATION]
-    return guard.aimed_selection(pod, policy, known, _no_cpu_node_meets) + by_toleration
+    return aimed_selection(pod, policy, snapshot, _no_known_cpu_node_meets) + by_toleration
 
 
-def _no_cpu_node_meets(need: Requirement, policy: Policy, known: Snapshot) -> bool:
-    """A denial needs certainty, since there may be a CPU group that was never seen. Redirecting a pod doesn't."""
-    if guard.only_accelerator_nodes_meet(need, policy, known):
+def _no_known_cpu_node_meets(need: Requirement, policy: Policy, snapshot: Snapshot) -> bool:
+    """Return whether, of the known pools, only those with accelerators meet this requirement.
+
+    A denial needs more certainty, since there may be a CPU group that was never seen. Redirecting a pod doesn't.
+    """
+    if only_accelerator_nodes_meet(need, policy, snapshot):
         return True
-    seen = policy.derived(_labels_of_discovered_pools).get(need.key)
-    if not seen or need.operator not in ("In", "Exists") or not seen.issuperset(need.values):
+    if need.operator not in ("In", "Exists"):
         return False
-    each_value = [need._replace(values=(value,)) for value in need.values] or [need._replace(values=())]
-    return all(policy.derived(_no_cpu_place_meets, each) for each in each_value)
+    seen_values = policy.derived(_labels_of_discovered_pools).get(need.key)
+    if not seen_values or not seen_values.issuperset(need.values):
+        return False
+    if not need.values:
+        return policy.derived(_no_cpu_place_meets, need._replace(values=()))
+    # Value by value, so that the answers that the policy keeps are few.
+    return all(policy.derived(_no_cpu_place_meets, need._replace(values=(value,))) for value in need.values)
 
 
 def _labels_of_discovered_pools(policy: Policy) -> Mapping[str, set[str]]:
+    """Return, for each label key, the values that discovered accelerator pools have."""
     labels: dict[str, set[str]] = {}
-    for pool in (it for it in policy.inventory.places if it.accelerator and it.source is not Source.POLICY):
-        for key, needs in pool.requirements.items():
+    for template in policy.inventory.places:
+        if not template.accelerator or template.source is Source.POLICY:
+            continue
+        for key, needs in template.requirements.items():
             if not _BINDS_ANY_POD.search(key):
-                labels.setdefault(key, set()).update(*(need.values for need in needs if need.operator == "In"))
+                values = [value for need in needs if need.operator == "In" for value in need.values]
+                labels.setdefault(key, set()).update(values)
     return labels
 
 
@@ -76,9 +105,18 @@ def _no_cpu_place_meets(policy: Policy, need: Requirement) -> bool:
 
 
 def redirect(
-    pod: PodView, demand: Demand, aims: list[Reason], reasons: list[Reason], plan: Plan, policy: Policy, known: Snapshot
+    pod: PodView,
+    demand: Demand,
+    aims: list[Reason],
+    reasons: list[Reason],
+    plan: Plan,
+    policy: Policy,
+    snapshot: Snapshot,
 ) -> Judgement:
-    """Add to the reasons and the plan so far what moves the pod, or else why it stays as it is."""
+    """Return the judgement that moves the pod to CPU nodes, or that says why it stays as it is.
+
+    `reasons` and `plan` are what the pod has got so far.
+    """
 
     def unchanged(why: Reason, verdict: Verdict = Verdict.UNTOUCHED) -> Judgement:
         return Judgement(verdict, [*reasons, *aims, why], plan)
@@ -86,71 +124,130 @@ def redirect(
     if kueue.has_a_topology(pod):
         return unchanged(_HAS_A_TOPOLOGY, Verdict.EXEMPT)
 
-    def is_aim(need: Requirement) -> bool:
-        is_pin = guard.pinned_nodes(need, known) is not None
-        return not is_pin and _is_about_accelerators(need, policy) and _no_cpu_node_meets(need, policy, known)
-
-    freed, taken_out = _without(pod, is_aim)
-    reach = guard.reach_of(freed, policy, known).possibly
-    if why := _pin(freed, reach, policy, known) or reason_to_stay(pod, _STAYS) or _other_aim(freed, policy, known):
+    freed, taken_out = _take_out(pod, lambda need: _can_be_taken_out(need, policy, snapshot))
+    reach = reach_of(freed, policy, snapshot).possibly
+    if why := _why_it_must_stay(pod, freed, taken_out, reach, policy, snapshot):
         return unchanged(why)
-    if any(taken_out) and (why := _first_user_of_a_volume(pod, policy, known)):
-        return unchanged(why)
-    if not has_room(pod.annotations, len(taken_out.text().encode()) + _REST_OF_A_RECORD):
-        return unchanged(_NO_ROOM)
 
-    kept = _architecture_to_keep(pod, freed, policy) if any(taken_out) else []
+    kept = [] if taken_out.is_empty else _architecture_to_keep(pod, freed, policy)
     if kept:
-        freed = freed._replace(selection=Selection([*freed.selection.selector, *kept], freed.selection.terms))
+        selector, terms = freed.selection
+        freed = freed._replace(selection=Selection([*selector, *kept], terms))
+
     # Where no taint lets it in, the fence is not needed. It still fills the terms that were emptied.
-    reachable = reach & policy.index.tolerated(pod.tolerations) or policy.index.all
-    verdict, warnings, fenced = fence(freed, demand, guard.Stray([], True, reachable), [], plan, policy, known)
+    reachable = (reach & policy.index.tolerated(pod.tolerations)) or policy.index.all
+    stray = Stray(reasons=[], aimed=True, reachable=reachable)
+    verdict, warnings, fenced = fence(freed, demand, stray, [], plan, policy, snapshot)
     if verdict is not Verdict.FENCED or not fenced:
-        return unchanged(_no_fence(warnings))
-    if fenced.soft_fence and taken_out.expressions and not kept:
+        return unchanged(_why_no_fence(warnings))
+    if fenced.soft_fence and taken_out.expressions and not kept:  # a soft fence fills no term
         kept = [_ANY_NODE]
     if kept:
-        affinity = Affinity.of(kept)
-        fenced = fenced._replace(
-            required=[*fenced.required, affinity], record=[*fenced.record, (KEPT, affinity.signature)]
-        )
+        fenced = _also_requiring(fenced, Affinity.of(kept))
 
     if kueue.waits_in_a_queue(pod):
         # A fence would rule out the queue's flavor, so it comes with the update in which Kueue admits the pod.
         # No update may take anything out of the author's selector, so that is done now.
         if taken_out.expressions:
-            cause = f"Kueue has yet to choose a flavor that meets this pod's affinity, {_STAYS}"
-            return unchanged(Reason(Code.KUEUE, "spec.affinity", cause, "Use a nodeSelector."), Verdict.EXEMPT)
+            return unchanged(_AWAITS_A_FLAVOR, Verdict.EXEMPT)
         fenced = plan
+
     fix = f"Redirected to CPU nodes; to run on accelerator nodes, request a device or {ask_to_be_allowed(policy)}."
-    aims = [reason._replace(fix=fix) for reason in aims]
-    return Judgement(
-        Verdict.REDIRECTED,
-        [*reasons, *warnings, *_unchecked_labels(freed, policy), *aims],
-        fenced._replace(taken_out=taken_out),
-    )
+    explained_aims = [aim.with_fix(fix) for aim in aims]
+    all_reasons = [*reasons, *warnings, *_unchecked_labels(freed, policy), *explained_aims]
+    return Judgement(Verdict.REDIRECTED, all_reasons, fenced._replace(taken_out=taken_out))
+
+
+def _also_requiring(plan: Plan, kept: Affinity) -> Plan:
+    return plan._replace(required=[*plan.required, kept], record=[*plan.record, (KEPT, kept.signature)])
+
+
+def _can_be_taken_out(need: Requirement, policy: Policy, snapshot: Snapshot) -> bool:
+    if pinned_nodes(need, snapshot) is not None:
+        return False
+    return _is_about_accelerators(need, policy) and _no_known_cpu_node_meets(need, policy, snapshot)
 
 
 def _is_about_accelerators(need: Requirement, policy: Policy) -> bool:
-    """Whether a requirement only chooses accelerator nodes. A pod may have a use for a label such as pci=true."""
+    """Return whether a requirement is there only to choose accelerator nodes. A label such as pci=true may not be."""
     if need.key in FACT_OF or need.key in GROUP_LABELS or policy.accelerators.of_label(need.key):
         return True
     if any(need.key in pool.labels for pool in policy.declared_pools):
         return True
-    return all(SPEAKS_OF_ACCELERATORS.search(f"{need.key}={value}") for value in need.values or [""])
+    values = need.values or [""]
+    return all(SPEAKS_OF_ACCELERATORS.search(f"{need.key}={value}") for value in values)
 
 
-def _other_aim(freed: PodView, policy: Policy, known: Snapshot) -> Reason | None:
-    """The pod still selects accelerator nodes, by something that can't be taken out."""
-    if not (aims := guard.aimed_selection(freed, policy, known, _no_cpu_node_meets)):
+def _take_out(pod: PodView, is_aim: Callable[[Requirement], bool]) -> tuple[PodView, TakenOut]:
+    """Return the pod without the requirements that aim it, and those requirements."""
+
+    def without_aims(term: Term) -> Term:
+        return [need for need in term if not is_aim(need)]
+
+    selector, terms = pod.selection
+    labels = {need.key: need.values[0] for need in selector if is_aim(need)}
+
+    # One term that allows CPU nodes is the author's own answer, so the others must not be opened up.
+    expressions = []
+    every_term_is_aimed = all(any(map(is_aim, term)) for term in terms)
+    if every_term_is_aimed:
+        terms = [without_aims(term) for term in terms]
+        for number, written in enumerate(pod.terms or ()):
+            for position, expression in enumerate(written.get("matchExpressions") or ()):
+                if is_aim(Requirement.of(expression)):
+                    expressions.append((number, position, expression))
+
+    freed = pod._replace(selection=Selection(without_aims(selector), terms))
+    return freed, TakenOut(labels, expressions)
+
+
+def _why_it_must_stay(
+    pod: PodView, freed: PodView, taken_out: TakenOut, reach: Shapes, policy: Policy, snapshot: Snapshot
+) -> Reason | None:
+    """Return the first reason not to redirect the pod. `reach` is that of the freed pod."""
+    if reason := _pin(freed, reach, policy, snapshot):
+        return reason
+    if reason := reason_to_stay(pod, _STAYS):
+        return reason
+    if reason := _remaining_aim(freed, policy, snapshot):
+        return reason
+    if not taken_out.is_empty:
+        reason = _first_user_of_a_volume(pod, policy, snapshot)
+        if reason:
+            return reason
+    if not has_room(pod.annotations, len(taken_out.text().encode()) + _REST_OF_A_RECORD):
+        return _NO_ROOM
+    return None
+
+
+def _pin(pod: PodView, reach: Shapes, policy: Policy, snapshot: Snapshot) -> Reason | None:
+    """Return a reason if the pod names a node that is or may be an accelerator node. It has a reason to be there."""
+    if pod.spec.get("nodeName"):
+        field = "spec.nodeName"
+    else:
+        names_a_node = any(pinned_nodes(need, snapshot) is not None for need in pod.selection.requirements)
+        # A pin to a node that we don't know leaves it no reach.
+        if not names_a_node or (reach and not aimed_selection(pod, policy, snapshot)):
+            return None
+        field = "spec"
+    return Reason(Code.PINNED, field, f"the pod is pinned to a node, {_STAYS}", f"{_MAY_HOLD_A_NODE}; remove the pin.")
+
+
+def _remaining_aim(freed: PodView, policy: Policy, snapshot: Snapshot) -> Reason | None:
+    """Return a reason if the pod still selects accelerator nodes, by something that can't be taken out."""
+    aims = aimed_selection(freed, policy, snapshot, _no_known_cpu_node_meets)
+    if not aims:
         return None
     cause = f"{aims[0].cause}, which the pod may need for another reason than their devices, {_STAYS}"
-    return Reason(Code.NO_CPU_NODES, aims[0].field, cause, f"{_MAY_HOLD_A_NODE}; add CPU nodes that fit it.")
+    return Reason(Code.NO_CPU_NODES, aims[0].field, cause, _ADD_CPU_NODES)
 
 
-def _first_user_of_a_volume(pod: PodView, policy: Policy, known: Snapshot) -> Reason | None:
-    """Its volume would be made near a CPU node, perhaps where the later pods that share it find no device."""
-    for volume in volumes_of(pod.spec, pod.namespace, known):
+def _first_user_of_a_volume(pod: PodView, policy: Policy, snapshot: Snapshot) -> Reason | None:
+    """Return a reason if a volume will be made where this pod runs.
+
+    It would be made near a CPU node, perhaps where the later pods that share it find no device.
+    """
+    for volume in volumes_of(pod.spec, pod.namespace, snapshot):
         if volume.awaits_first_user and policy.inventory.seen:
             cause = f"the volume of the claim {quoted(volume.name)} will be made where this pod runs, {_STAYS}"
             fix = f"{_MAY_HOLD_A_NODE}; a pod that finds the claim bound is redirected."
@@ -159,63 +256,47 @@ def _first_user_of_a_volume(pod: PodView, policy: Policy, known: Snapshot) -> Re
 
 
 def _architecture_to_keep(pod: PodView, freed: PodView, policy: Policy) -> Term:
-    """Its images may be built only for the nodes that it was aimed at. Return the requirement that keeps it on such."""
-    accelerator_places = [place for place in policy.inventory.places if place.accelerator]
-    before = _architectures(pod, accelerator_places)
+    """Return the requirement that keeps the pod on the architecture that it was aimed at, if it could get another.
+
+    Its images may be built only for that one.
+    """
+    accelerator_templates = [template for template in policy.inventory.places if template.accelerator]
+    before = _architectures(pod, accelerator_templates)
     after = _architectures(freed, list(policy.cpu_places))
-    return [Requirement(ARCH, "In", tuple(before))] if len(before) == 1 and after not in ([], before) else []
+    if len(before) == 1 and after and after != before:
+        return [Requirement(ARCH, "In", tuple(before))]
+    return []
 
 
-def _architectures(pod: PodView, places: list[NodeTemplate]) -> list[str]:
-    """Return the architectures of the nodes that the pod selects in these places."""
+def _architectures(pod: PodView, templates: list[NodeTemplate]) -> list[str]:
+    """Return the architectures of the nodes that the pod selects among these."""
     found = []
     for arch in _ARCHITECTURES:
-        needs = Needs({}, pod.selection, pod.tolerations, arch=arch, budget=pod.budget)
-        fits = (fit(needs, place) for place in places)
+        needs = Needs(requests={}, selection=pod.selection, tolerations=pod.tolerations, arch=arch, budget=pod.budget)
+        fits = (fit(needs, template) for template in templates)
         if any(answer.is_likely or answer.is_sure_but_for_room for answer in fits):
             found.append(arch)
     return found
 
 
-def _without(pod: PodView, is_aim: Callable[[Requirement], bool]) -> tuple[PodView, TakenOut]:
-    """The pod with every choice of nodes that a CPU node can meet, and the rest."""
-
-    def rest(term: Term) -> Term:
-        return [need for need in term if not is_aim(need)]
-
-    selector, terms = pod.selection
-    labels = {need.key: need.values[0] for need in selector if is_aim(need)}
-    # One term that allows CPU nodes is the author's own answer, so the others must not be opened up.
-    if not all(any(map(is_aim, term)) for term in terms):
-        return pod._replace(selection=Selection(rest(selector), terms)), TakenOut(labels)
-    expressions = [
-        (number, position, expression)
-        for number, term in enumerate(pod.terms or ())
-        for position, expression in enumerate(term.get("matchExpressions") or ())
-        if is_aim(Requirement.of(expression))
-    ]
-    return pod._replace(selection=Selection(rest(selector), list(map(rest, terms)))), TakenOut(labels, expressions)
-
-
-def _pin(pod: PodView, reach: int, policy: Policy, known: Snapshot) -> Reason | None:
-    """A pod that names its node has a reason to be there. A node that we don't know may be an accelerator node."""
-    names_a_node = any(guard.pinned_nodes(need, known) is not None for need in pod.selection.requirements)
-    if not (pod.spec.get("nodeName") or (names_a_node and (not reach or guard.aimed_selection(pod, policy, known)))):
-        return None
-    field = "spec.nodeName" if pod.spec.get("nodeName") else "spec"
-    return Reason(Code.PINNED, field, f"the pod is pinned to a node, {_STAYS}", f"{_MAY_HOLD_A_NODE}; remove the pin.")
-
-
-def _unchecked_labels(pod: PodView, policy: Policy) -> list[Reason]:
-    kept = [str(it) for it in pod.selection.requirements if not (it.accepts(None) or _BINDS_ANY_POD.search(it.key))]
-    if policy.inventory.seen or not kept:
+def _unchecked_labels(freed: PodView, policy: Policy) -> list[Reason]:
+    """Return a warning if the pod still needs labels, and no node is known on which to look for them."""
+    if policy.inventory.seen:
+        return []
+    kept = []
+    for need in freed.selection.requirements:
+        needs_the_label = not need.accepts(None)
+        if needs_the_label and not _BINDS_ANY_POD.search(need.key):
+            kept.append(str(need))
+    if not kept:
         return []
     cause = f"no node is known, so the pod keeps {listed(kept, 2)}"
-    return [
-        Reason(Code.MAY_STAY_PENDING, "spec", cause, "See that CPU nodes have that; check takes them with --nodes.")
-    ]
+    fix = "See that CPU nodes have that; check takes them with --nodes."
+    return [Reason(Code.MAY_STAY_PENDING, "spec", cause, fix)]
 
 
-def _no_fence(warnings: list[Reason]) -> Reason:
-    why = warnings[-1] if warnings else Reason(Code.NO_CPU_NODES, "spec", "no fence would leave the pod a CPU node")
-    return why._replace(fix=f"{_MAY_HOLD_A_NODE}; add CPU nodes that fit it.") if why.code is Code.NO_CPU_NODES else why
+def _why_no_fence(warnings: list[Reason]) -> Reason:
+    if not warnings:
+        return Reason(Code.NO_CPU_NODES, "spec", "no fence would leave the pod a CPU node", _ADD_CPU_NODES)
+    why = warnings[-1]
+    return why.with_fix(_ADD_CPU_NODES) if why.code is Code.NO_CPU_NODES else why

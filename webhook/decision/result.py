@@ -1,4 +1,7 @@
-"""What a decision says: a verdict, its reasons and a patch."""
+"""What a decision says: a verdict, its reasons and a patch.
+
+Users see the values of `Verdict` and `Code` in reports, metrics and logs, so those must not change.
+"""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -14,6 +17,8 @@ _MOST_IN_A_DENIAL = 3
 
 
 class Code(StrEnum):
+    """The kind of a reason. The comments speak of the pod."""
+
     # It is exempt.
     EXCLUDED_NAMESPACE = "excluded-namespace"
     MIRROR_POD = "mirror-pod"
@@ -96,8 +101,8 @@ class Verdict(StrEnum):
 
 class Reason(NamedTuple):
     code: Code
-    field: str
-    cause: str
+    field: str  # the path of the pod's field that it is about
+    cause: str  # a clause, with no full stop
     fix: str = ""  # a reason with a fix is shown to the pod's author
 
     @property
@@ -114,10 +119,11 @@ class Decision(NamedTuple):
     patch: list[Json]
 
     def denial(self) -> str:
-        """Every field at fault, and each way out once."""
+        """Return the message for a denied pod: the fields at fault, and then each way out once."""
         shown = [reason for reason in self.reasons if reason.fix][:_MOST_IN_A_DENIAL]
         causes = "; ".join(f"{reason.field}: {reason.cause}" for reason in shown)
-        return f"{causes}. {' '.join(dict.fromkeys(reason.fix for reason in shown))}"
+        fixes = " ".join(dict.fromkeys(reason.fix for reason in shown))
+        return f"{causes}. {fixes}"
 
 
 class UnmetRequest(Exception):

@@ -1,4 +1,7 @@
-"""How much work a pod is to read. These only count, so they stay quick for a pod of megabytes."""
+"""Says how much work a pod is to read, so that no single pod can hold up admission.
+
+These functions only count, so they stay quick for a pod of megabytes. The limits are in `webhook.limits`.
+"""
 
 from webhook import limits
 from webhook.kube import dig
@@ -11,7 +14,7 @@ _STEPS_AN_ITEM = 10
 
 
 def is_too_long(node_selector: dict[str, str], terms: list[NodeSelectorTerm] | None) -> bool:
-    """Whether a pod's own choice of nodes is more than admission works through."""
+    """Return whether a pod's own choice of nodes is more than admission works through."""
     length = _A_REQUIREMENT * (len(node_selector) + len(terms or ()))
     for term in terms or ():
         if length > limits.SELECTION_VALUES:

@@ -27,9 +27,7 @@ class Patch:
     def set(self, path: Path, value: object) -> None:
         """Set a key. Parents that are absent or null are created, once."""
         parent: Any = self._root
-        depth = 0
-        for step in path[:-1]:
-            depth += 1
+        for depth, step in enumerate(path[:-1], 1):
             parent = parent[step] if isinstance(step, int) else parent.get(step)
             if not parent and parent != {}:
                 self._set_in_new_parent(path, depth, value)

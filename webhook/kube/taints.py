@@ -82,6 +82,7 @@ class Tolerations:
         return key in self._by_key
 
     def name_any_of(self, keys: Iterable[str]) -> bool:
+        """Return whether a toleration has one of these keys."""
         return not self._by_key.keys().isdisjoint(keys)
 
     def tolerate(self, taint: Taint) -> bool:
