@@ -18,7 +18,7 @@ from webhook import limits
 from webhook.errors import InputError
 from webhook.kube import Json, dig
 from webhook.kube.schema import EXPRESSIONS, STRINGS, conform
-from webhook.kube.selectors import PREFERRED, Requirement, Term, is_empty
+from webhook.kube.selectors import PREFERRED, Term, is_empty
 from webhook.kube.taints import Taint
 from webhook.kube.wire import Expression, NodeSelectorTerm, PodSpec
 
@@ -291,4 +291,4 @@ class Affinity(NamedTuple):
 
 
 def _expressions_of(term: Term) -> list[Expression]:
-    return list(map(Requirement.expression, term))
+    return [need.expression() for need in term]

@@ -55,7 +55,12 @@ class Ask(NamedTuple):
 
 
 def containers(spec: PodSpec) -> list[Container]:
-    return [Container(group, position, raw) for group in GROUPS for position, raw in enumerate(spec.get(group) or ())]
+    found = []
+    for group in GROUPS:
+        if group in spec:
+            for position, raw in enumerate(spec[group] or ()):
+                found.append(Container(group, position, raw))
+    return found
 
 
 def names_extended_resource(spec: PodSpec) -> bool:
@@ -64,8 +69,9 @@ def names_extended_resource(spec: PodSpec) -> bool:
         for container in spec.get(group) or ():
             resources = container.get("resources") or {}
             for side in SIDES:
-                if "/" in "".join(resources.get(side) or ()):
-                    return True
+                for name in resources.get(side) or ():
+                    if "/" in name:
+                        return True
     return False
 
 
