@@ -56,7 +56,7 @@ def agent(cpus, **spec):
 
 
 def best(raw, *objects):
-    places, known = discovered(*objects).inventory.places, snapshot(*objects)
+    places, known = discovered(*objects).inventory.templates, snapshot(*objects)
     return min((fit(Needs.of(raw["spec"]), it, known.usage(it.name)) for it in places), key=lambda it: it.rank)
 
 
@@ -348,7 +348,7 @@ def test_the_index_rules_out_no_shape_that_fit_allows(terms, gpus, tolerations):
     shapes = index.selected(needs.selection).possibly & index.tolerated(needs.tolerations) & index.in_pools
     shapes &= index.holding(effective_amounts(extended_asks(spec)))
     left = {(shape.pool.name, shape.instance_type) for shape in index.members(shapes)}
-    for place in _WIDE.inventory.places:
+    for place in _WIDE.inventory.templates:
         for name in names_of(place.types):
             one_type = needs._replace(selection=needs.selection._replace(selector=[_is(name)]))
             assert (place.name, name) in left or fit(one_type, place).answer is Answer.NO
@@ -406,7 +406,7 @@ def test_a_selection_that_is_too_long_is_not_worked_through():
 
 
 def test_a_pod_is_held_to_the_architecture_that_its_caller_names():
-    [place] = discovered(cpu(families("m6g"))).inventory.places
+    [place] = discovered(cpu(families("m6g"))).inventory.templates
     assert [fit(Needs.of(sized()["spec"])._replace(arch=it), place).answer for it in ("arm64", "amd64")] == [
         "yes",
         "no",

@@ -198,7 +198,7 @@ def predictor(plane):
     """It sees the cluster as it is before any pod comes."""
     daemonsets = items(plane, "/apis/apps/v1/daemonsets", "DaemonSet")
     known = snapshot(*items(plane, NODE_POOLS, "NodePool"), *items(plane, NODES, "Node"), *daemonsets)
-    places, bound = with_discovery(DEFAULT, known).inventory.places, pods_in(plane, NAMESPACE)
+    places, bound = with_discovery(DEFAULT, known).inventory.templates, pods_in(plane, NAMESPACE)
 
     def predict(raw):
         name, needs = name_of(raw), Needs.of(raw["spec"])

@@ -75,9 +75,9 @@ def discover(declared: Declared, snapshot: Snapshot, nodes: list[Node], remember
     daemonsets = [Needs.of(spec) for spec in snapshot.all("DaemonSet").values()]
 
     return Inventory(
-        karpenter=bool(nodepools) or _shows_karpenter(snapshot, nodes),
+        has_karpenter=bool(nodepools) or _shows_karpenter(snapshot, nodes),
         pools=(*pools, *remembered_pools),
-        places=tuple(with_daemon_share(template, daemonsets) for template in templates),
+        templates=tuple(with_daemon_share(template, daemonsets) for template in templates),
         accelerator_labels=_accelerator_labels(nodepools, nodepool_groups, on_cpu_nodes, declared),
         markers_on_cpu_nodes=frozenset(key for key, _ in on_cpu_nodes if accelerators.of_label(key)),
         nodepools=tuple((name, _launchable(nodepool, declared, node_groups)) for name, nodepool in nodepools.items()),

@@ -190,9 +190,9 @@ class Drift(NamedTuple):
 class Inventory(NamedTuple):
     """What discovery found in a cluster."""
 
-    karpenter: bool = False  # whether the cluster has it
+    has_karpenter: bool = False
     pools: tuple[Pool, ...] = ()  # the accelerator pools that no declared pool stands for
-    places: tuple[NodeTemplate, ...] = ()  # NodePools come first, in the order that Karpenter tries them
+    templates: tuple[NodeTemplate, ...] = ()  # NodePools come first, in the order that Karpenter tries them
     accelerator_labels: frozenset[tuple[str, str]] = frozenset()  # of NodePools, that no CPU node can have
     markers_on_cpu_nodes: frozenset[str] = frozenset()  # such as the key of nvidia.com/gpu.present=false
     # For each NodePool, the accelerators that it can launch, or None if that could be any.

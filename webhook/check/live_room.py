@@ -121,7 +121,7 @@ class _Room:
     def __init__(self, occupancy: Occupancy, assume: Assumptions) -> None:
         self._requested = {name: Counter(amounts) for name, amounts in occupancy.requested.items()}
         self._nodes = [node for node in assume.snapshot.nodes() if node.name in self._requested]
-        self._pools = assume.policy.cpu_places
+        self._pools = assume.policy.cpu_templates
         self._used = {pool.name: Counter(assume.snapshot.usage(pool.name)) for pool in self._pools}
         self._spare_nodes = {group: group.maximum - group.size for group in occupancy.groups if not group.failure}
         self._turns = Counter[str]()  # for each controller, how many of its pods have been placed

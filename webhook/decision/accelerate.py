@@ -140,7 +140,7 @@ def _fits_no_pool(
 
 
 def _templates_by_accelerator(policy: Policy) -> Mapping[str, tuple[NodeTemplate, ...]]:
-    templates = policy.inventory.places
+    templates = policy.inventory.templates
     names = {template.accelerator for template in templates if template.accelerator}
     return {name: tuple(template for template in templates if template.accelerator == name) for name in names}
 

@@ -66,7 +66,7 @@ def _places_meeting(policy: Policy, term: Term) -> list[NodeTemplate]:
 
 
 def _seen_places(policy: Policy) -> list[NodeTemplate]:
-    return [place for place in policy.inventory.places if place.source is not Source.POLICY]
+    return [place for place in policy.inventory.templates if place.source is not Source.POLICY]
 
 
 def _term_of(pool: Pool) -> Term:

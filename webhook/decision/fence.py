@@ -21,7 +21,7 @@ def fence_around(policy: Policy, shapes: Shapes) -> Affinity:
     """Return the fence that keeps a pod off these shapes."""
     needs = []
     for shape in policy.index.members(shapes):
-        needs += shape.fence(policy.accelerators, policy.inventory.karpenter)
+        needs += shape.fence(policy.accelerators, policy.inventory.has_karpenter)
     return allowing(policy.inventory.markers_on_cpu_nodes, merged(needs), policy)
 
 
@@ -39,7 +39,7 @@ def allowing(markers: Collection[str], fence: Term, policy: Policy) -> Affinity:
 
 def _in_place_of_marker(key: str, policy: Policy) -> Requirement | None:
     """Return a requirement that rules out the marker's accelerator nodes, and lets a CPU node have the label."""
-    if not policy.inventory.karpenter:
+    if not policy.inventory.has_karpenter:
         values = tuple(value for value in policy.index.values_of(key) if is_on(value))
         return Requirement(key, "NotIn", values) if values else None
     # With NotIn on the label, Karpenter would give new CPU nodes a random value for it.
@@ -49,10 +49,10 @@ def _in_place_of_marker(key: str, policy: Policy) -> Requirement | None:
     return None
 
 
-def cpu_places_within(policy: Policy, affinity: Affinity) -> tuple[NodeTemplate, ...]:
+def cpu_templates_within(policy: Policy, affinity: Affinity) -> tuple[NodeTemplate, ...]:
     """Return the templates of the CPU nodes that may meet this affinity."""
     any_pod = any_pod_selecting(affinity.alternatives)
-    return tuple(place for place in policy.cpu_places if fit(any_pod, place).answer is not Answer.NO)
+    return tuple(place for place in policy.cpu_templates if fit(any_pod, place).answer is not Answer.NO)
 
 
 def any_pod_selecting(terms: tuple[Term, ...]) -> Needs:

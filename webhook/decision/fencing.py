@@ -1,16 +1,16 @@
 """Gives a stray the strongest fence that it can bear.
 
 The firm fence is required node affinity, and the soft one is the same rule as a preference. A pod that can bear
-neither gets only a warning. `fence.py` says what is in a fence, and `outlook.py` how strong it may be.
+neither gets only a warning. `fence.py` says what is in a fence, and `fence_strength.py` how strong it may be.
 """
 
 from webhook.capacity.pools import is_restricted
 from webhook.decision.demand import Demand
 from webhook.decision.exemptions import ask_to_be_allowed
 from webhook.decision.fence import allowing, fence_around
+from webhook.decision.fence_strength import FenceChoice, Strength, choose_fence, soft_because
 from webhook.decision.guard import Stray, only_accelerator_nodes_meet
 from webhook.decision.neighbours import Neighbours, Unknown
-from webhook.decision.outlook import FenceChoice, Strength, choose_fence, soft_because
 from webhook.decision.plan import Judgement, Plan
 from webhook.decision.record import FENCE, RESCUED, SOFT_FENCE, Affinity, has_room
 from webhook.decision.result import Code, Reason, Verdict
@@ -113,7 +113,7 @@ def _topology_of_accelerator_nodes(pod: PodView, policy: Policy) -> Reason | Non
 
 def _soft_affinity(pod: PodView, affinity: Affinity, policy: Policy) -> Affinity | None:
     """Return as much of the fence as is safe to prefer, or None if nothing is."""
-    if not policy.inventory.karpenter:
+    if not policy.inventory.has_karpenter:
         return affinity
     # Before Karpenter gives up a preference it drops every required term but the last, which may be the wrong one.
     if len(pod.terms or ()) > 1:
@@ -133,7 +133,7 @@ def _preferences(pod: PodView, fence: Affinity, policy: Policy) -> list[Json]:
     """Return the soft fence's terms, which go ahead of the pod's own preferences."""
     expressions = [need.expression() for need in fence.alternatives[0]]
     alone = {"weight": _HEAVIEST, "preference": {"matchExpressions": expressions}}
-    if not policy.inventory.karpenter or not pod.preferences:
+    if not policy.inventory.has_karpenter or not pod.preferences:
         return [alone]
 
     # Karpenter looks at one preference at a time, the heaviest first. So it is first offered both wishes together.

@@ -128,7 +128,7 @@ def _unmet_spread(key: str, offer: CpuOffer, policy: Policy, snapshot: Snapshot)
         return f"no CPU node that takes it is known to have the label {brief(key)} of its spread"
     domains = _domains_without_cpu_place(key, offer, policy, snapshot)
     # The scheduler counts only the nodes that pass the fence. Karpenter counts the domains of every NodePool.
-    if not policy.inventory.karpenter:
+    if not policy.inventory.has_karpenter:
         domains = [domain for domain in domains if _has_a_cpu_node(key, domain, policy, snapshot)]
     domain = _domain_in_words(key, domains, offer, policy)
     return f"its spread may need {domain}" if domain else None
@@ -150,7 +150,7 @@ def _nodepool_with_unseen_domains(key: str, offer: CpuOffer, policy: Policy) -> 
     """
     if is_custom_label(key):  # a NodePool lists the values of these
         return None
-    nodepools = [place for place in policy.inventory.places if place.accelerator and place.karpenter]
+    nodepools = [place for place in policy.inventory.templates if place.accelerator and place.karpenter]
     unlisted = [pool for pool in nodepools if not _listed_values(key, pool.requirements.get(canonical(key), ()))]
     if not unlisted or _keeps_to_offered_domains(key, offer):
         return None
@@ -173,7 +173,7 @@ def _listed_values(key: str, term: Term) -> list[str]:
 
 def _has_a_closed_cpu_node(needs: Needs, policy: Policy, snapshot: Snapshot) -> bool:
     """Return whether the pod selects a CPU node that is tainted against it, too small for it, or cordoned."""
-    if any(fit(needs, place).code in (Why.TAINT, Why.TOO_LARGE) for place in policy.cpu_places):
+    if any(fit(needs, place).code in (Why.TAINT, Why.TOO_LARGE) for place in policy.cpu_templates):
         return True
     return any(node.is_cordoned and not policy.accelerator_of(node) for node in snapshot.nodes())
 
@@ -202,7 +202,7 @@ def _domains_without_cpu_place(key: str, offer: CpuOffer, policy: Policy, snapsh
 def _accelerator_domains(key: str, policy: Policy, snapshot: Snapshot) -> list[str]:
     """Return the values that accelerator pools name for a label, and those that their nodes have now."""
     domains: set[str | None] = set()
-    for place in policy.inventory.places:
+    for place in policy.inventory.templates:
         for need in place.requirements.get(canonical(key), ()):
             if place.accelerator and need.operator == "In":
                 domains.update(need.values)

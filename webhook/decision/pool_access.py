@@ -125,7 +125,7 @@ def _off_closed_pool(pool: Pool, right_pools: list[Pool], policy: Policy) -> Ter
     labels = {NODEPOOL_LABEL: pool.nodepool} if pool.nodepool else {}
     for key, value in pool.labels.items():
         # Karpenter may ignore a pod for a restricted key, such as the one with a managed node group's name.
-        names_its_group = key in GROUP_LABELS and not policy.inventory.karpenter
+        names_its_group = key in GROUP_LABELS and not policy.inventory.has_karpenter
         if names_its_group or not (is_restricted(key) or key.endswith(".present")):
             labels[key] = value
 
@@ -148,7 +148,9 @@ def steering_to(policy: Policy, shapes: Shapes, unfit: Shapes, closed: Shapes) -
     """
     pools = policy.index.pools_in(shapes)
     unfit_pools = policy.index.pools_in(unfit & ~policy.index.of_pools(pools))
-    terms = tuple(_term_for(group, unfit_pools, policy.inventory.karpenter) for group in _grouped_by_label_keys(pools))
+    terms = tuple(
+        _term_for(group, unfit_pools, policy.inventory.has_karpenter) for group in _grouped_by_label_keys(pools)
+    )
     return Steering(
         names=listed(pool.name for pool in pools),
         opening=_opening_with(policy, _taints_of_declared(pools, policy), pools),
@@ -164,7 +166,7 @@ def _choices(policy: Policy, pools: list[Pool], terms: tuple[Term, ...], closed:
 
     # An exclusion leaves CPU node groups open, so it needs the scheduler to look for the device.
     accelerators = [_accelerator_of(pool, policy) for pool in pools]
-    if policy.inventory.karpenter and not any(map(is_unknown_to_the_scheduler, accelerators)):
+    if policy.inventory.has_karpenter and not any(map(is_unknown_to_the_scheduler, accelerators)):
         needs = off_other_places(policy, pools, terms)
         for pool in policy.index.pools_in(closed):
             if not rules_out(policy, needs, pool):

@@ -18,7 +18,7 @@ from webhook.capacity.volumes import volumes_of
 from webhook.decision import kueue
 from webhook.decision.demand import Demand
 from webhook.decision.exemptions import ask_to_be_allowed, reason_to_stay
-from webhook.decision.fence import cpu_places_within
+from webhook.decision.fence import cpu_templates_within
 from webhook.decision.fencing import fence
 from webhook.decision.guard import Stray, aimed_selection, only_accelerator_nodes_meet
 from webhook.decision.plan import Judgement, Plan
@@ -90,7 +90,7 @@ def _no_known_cpu_node_meets(need: Requirement, policy: Policy, snapshot: Snapsh
 def _labels_of_discovered_pools(policy: Policy) -> Mapping[str, set[str]]:
     """Return, for each label key, the values that discovered accelerator pools have."""
     labels: dict[str, set[str]] = {}
-    for template in policy.inventory.places:
+    for template in policy.inventory.templates:
         if not template.accelerator or template.source is Source.POLICY:
             continue
         for key, needs in template.requirements.items():
@@ -101,7 +101,7 @@ def _labels_of_discovered_pools(policy: Policy) -> Mapping[str, set[str]]:
 
 
 def _no_cpu_place_meets(policy: Policy, need: Requirement) -> bool:
-    return bool(policy.cpu_places) and not cpu_places_within(policy, Affinity.of([need]))
+    return bool(policy.cpu_templates) and not cpu_templates_within(policy, Affinity.of([need]))
 
 
 def redirect(
@@ -260,9 +260,9 @@ def _architecture_to_keep(pod: PodView, freed: PodView, policy: Policy) -> Term:
 
     Its images may be built only for that one.
     """
-    accelerator_templates = [template for template in policy.inventory.places if template.accelerator]
+    accelerator_templates = [template for template in policy.inventory.templates if template.accelerator]
     before = _architectures(pod, accelerator_templates)
-    after = _architectures(freed, list(policy.cpu_places))
+    after = _architectures(freed, list(policy.cpu_templates))
     if len(before) == 1 and after and after != before:
         return [Requirement(ARCH, "In", tuple(before))]
     return []

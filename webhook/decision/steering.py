@@ -98,7 +98,7 @@ def _off_wrong_pools(pod: PodView, demand: Demand, candidates: _Candidates, poli
         taints=taints,
         affinity=affinity,
         # Karpenter treats a preference as required, whatever its NodePools' weights and prices.
-        preference=None if policy.inventory.karpenter else _marker_preference(pod, demand),
+        preference=None if policy.inventory.has_karpenter else _marker_preference(pod, demand),
         record=record + opened,
         warning=None if fitting else _no_pool(pod, candidates, own_pools, policy),
     )

@@ -23,8 +23,8 @@ class DeviceSign(NamedTuple):
 
 
 def device_sign(spec: PodSpec) -> DeviceSign | None:
-    """The first sign that the pod shows, if any."""
-    return next(_signs(spec), None)
+    """Return the first sign that the pod shows, if any."""
+    return _runtime_sign(spec) or _variable_sign(spec) or _host_path_sign(spec)
 
 
 def exposes_devices(variable: Any) -> bool:
@@ -34,23 +34,31 @@ def exposes_devices(variable: Any) -> bool:
     return variable.get("value") not in _NO_DEVICE or bool(variable.get("valueFrom"))
 
 
-def _signs(spec: PodSpec) -> Iterator[DeviceSign]:
+def _runtime_sign(spec: PodSpec) -> DeviceSign | None:
     runtime = spec.get("runtimeClassName")
     if runtime and _RUNTIME_CLASS.search(runtime):
-        yield DeviceSign("spec.runtimeClassName", f"the runtime class {brief(runtime)}")
+        return DeviceSign("spec.runtimeClassName", f"the runtime class {brief(runtime)}")
+    return None
+
+
+def _variable_sign(spec: PodSpec) -> DeviceSign | None:
     for container in containers(spec):
-        for position, variable in _entries(container.raw, "env"):
+        for position, variable in _entries(container.raw.get("env")):
             # Every fenced pod's variables pass through here, so the name is looked at first.
             if isinstance(variable, dict) and variable.get("name") in _VARIABLES and exposes_devices(variable):
-                yield DeviceSign(f"{container.field}.env[{position}]", f"the variable {variable['name']}")
-    for position, volume in _entries(spec, "volumes"):
+                return DeviceSign(f"{container.field}.env[{position}]", f"the variable {variable['name']}")
+    return None
+
+
+def _host_path_sign(spec: PodSpec) -> DeviceSign | None:
+    for position, volume in _entries(spec.get("volumes")):
         if isinstance(volume, dict) and "hostPath" in volume:
             path = posixpath.normpath(str(dig(volume, "hostPath", "path")))
             if _DEVICE_PATH.fullmatch(path):
-                yield DeviceSign(f"spec.volumes[{position}].hostPath", f"the host path {brief(path)}")
+                return DeviceSign(f"spec.volumes[{position}].hostPath", f"the host path {brief(path)}")
+    return None
 
 
-def _entries(parent: object, key: str) -> Iterator[tuple[int, Any]]:
-    """Nothing has checked these fields' types, and a file may hold anything in them."""
-    entries = dig(parent, key)
-    return enumerate(entries if isinstance(entries, list) else ())
+def _entries(field: object) -> Iterator[tuple[int, Any]]:
+    """Number a list's entries. Nothing has checked these fields' types, and a file may hold anything in them."""
+    return enumerate(field if isinstance(field, list) else ())

@@ -152,7 +152,7 @@ class _Judge:
 def _template_candidates(judge: _Judge, state: ClusterState, everywhere: bool) -> list[Candidate]:
     """Return each pool's best template. A NodePool has one for each accelerator that it can launch."""
     best: dict[str, Candidate] = {}
-    for template in state.policy.inventory.places:
+    for template in state.policy.inventory.templates:
         if not (everywhere or judge.accepts(template.accelerator)):
             continue
         judgement = judge.judge(template, template.accelerator)

@@ -250,7 +250,7 @@ def _notes_on_unread_kinds(pod: Pod, state: ClusterState) -> Iterator[str]:
 
 
 def _kinds_expected_in_a_dump(pod: Pod, state: ClusterState) -> set[str]:
-    has_karpenter = state.policy.inventory.karpenter
+    has_karpenter = state.policy.inventory.has_karpenter
     kinds = {"Node"}
     if has_karpenter:
         kinds.add("NodePool")

@@ -30,7 +30,7 @@ def is_held_by_its_fence(pod: Pod, state: ClusterState) -> bool:
 def _fits_an_accelerator_node(pod: Pod, needs: Needs, state: ClusterState) -> bool:
     """Return whether a running or a new accelerator node is worth waiting for, if the pod has these needs."""
     needs = with_volumes(needs, state.volumes_of(pod)) or needs
-    templates = [template for template in state.policy.inventory.places if template.accelerator]
+    templates = [template for template in state.policy.inventory.templates if template.accelerator]
     nodes = [gpu_node.node for gpu_node in state.accelerator_nodes.values()]
     targets: list[Node | NodeTemplate] = [*templates, *nodes]
     return any(fit(needs, target).is_worth_waiting_for for target in targets)

@@ -120,7 +120,10 @@ class Policy:
         found = discover(self.declared, snapshot, nodes, remembered)
         if not self.settings.discovery:  # a fence and the scan still ask where a pod could run
             return Inventory(
-                karpenter=found.karpenter, places=found.places, cpu_locations=found.cpu_locations, seen=found.seen
+                has_karpenter=found.has_karpenter,
+                templates=found.templates,
+                cpu_locations=found.cpu_locations,
+                seen=found.seen,
             )
         if self.steering != "declared":  # then it is no fault that a pool isn't declared
             return found._replace(drift=())
@@ -133,12 +136,12 @@ class Policy:
         return self.declared_pools + self.inventory.pools
 
     @cached_property
-    def cpu_places(self) -> tuple[NodeTemplate, ...]:
+    def cpu_templates(self) -> tuple[NodeTemplate, ...]:
         """Return the templates of the nodes that a fenced pod could get, the likeliest first."""
         if not self.inventory.seen:
             return ()
         templates = []
-        for template in self.inventory.places:
+        for template in self.inventory.templates:
             is_switched_off = template.karpenter and template.karpenter.switched_off
             if not template.accelerator and not is_switched_off:
                 templates.append(template)
@@ -296,10 +299,10 @@ def describe_policy(policy: Policy) -> Json:
     return {
         "steering": policy.steering,
         "discovery": policy.settings.discovery,
-        "karpenter": inventory.karpenter,
+        "karpenter": inventory.has_karpenter,
         "pools": [_describe_pool_and_source(pool) for pool in policy.pools],
         "nodePools": [name for name, _ in inventory.nodepools],
-        "cpuPools": list(dict.fromkeys(template.name for template in policy.cpu_places)),
+        "cpuPools": list(dict.fromkeys(template.name for template in policy.cpu_templates)),
         "remembered": [{"key": key, "lastSeen": written(seconds)} for key, seconds in inventory.last_seen],
         "undeclared": [drift.message for drift in inventory.drift],
         "notes": inventory.notes,

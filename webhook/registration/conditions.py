@@ -68,7 +68,7 @@ def could_act(policy: Policy, class_resources: tuple[str, ...]) -> str:
 def fences_plain_pods(policy: Policy) -> bool:
     """Whether a discovered pool has no taint, and plain pods have somewhere else to go."""
     inventory = policy.inventory
-    return bool(policy.cpu_places) and not all(any(it.blocks for it in pool.all_taints) for pool in inventory.pools)
+    return bool(policy.cpu_templates) and not all(any(it.blocks for it in pool.all_taints) for pool in inventory.pools)
 
 
 def _taint_keys(policy: Policy) -> set[str] | None:

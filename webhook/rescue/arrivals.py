@@ -45,7 +45,7 @@ class Arrivals:
         ]
         self._is_any_unknown = False
         self._answers: dict[object, bool] = {}
-        known = [place for place in policy.inventory.places if place.source is not Source.POLICY]
+        known = [place for place in policy.inventory.templates if place.source is not Source.POLICY]
         for group in groups:
             if group.is_growing:
                 its_places = [place for place in known if place.name in group.label_values]

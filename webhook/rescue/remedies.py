@@ -7,7 +7,7 @@ from webhook.capacity.needs import Needs
 from webhook.capacity.volumes import volumes_of, with_volumes
 from webhook.decision.engine import judge
 from webhook.decision.existing import creator_of
-from webhook.decision.outlook import is_known_to_exist, named_nodes
+from webhook.decision.fence_strength import is_known_to_exist, named_nodes
 from webhook.decision.plan import Plan, patch_for
 from webhook.decision.record import FENCE, OPENED, RECORD, parse_record, without_ours
 from webhook.decision.result import Verdict
@@ -37,7 +37,7 @@ def fits_an_accelerator_place(pod: Json, namespace: str, policy: Policy, snapsho
     terms = without_ours(required_terms(pod["spec"]) or [], _record_of(pod)[FENCE])
     unfenced = Needs.of(pod["spec"])._replace(selection=Selection.of(pod["spec"], terms))
     needs = _with_its_volumes(unfenced, pod, namespace, snapshot)
-    places = (place for place in policy.inventory.places if place.accelerator)
+    places = (place for place in policy.inventory.templates if place.accelerator)
     if any(fit(needs, place).is_worth_waiting_for for place in places):
         return True
     return _fits_a_node(needs, snapshot, policy.accelerator_of)
@@ -46,7 +46,7 @@ def fits_an_accelerator_place(pod: Json, namespace: str, policy: Policy, snapsho
 def has_a_cpu_place(pod: Json, namespace: str, policy: Policy, snapshot: Snapshot) -> bool:
     """Whether a CPU place that may take the pod some day is known still to exist."""
     needs = needs_as_it_is(pod, namespace, snapshot)
-    for place in policy.inventory.places:
+    for place in policy.inventory.templates:
         if place.accelerator or not is_known_to_exist(place, snapshot):
             continue
         found = fit(needs, place)
@@ -97,7 +97,7 @@ def _opens_a_closed_pool(pod: PodView, plan: Plan, policy: Policy) -> bool:
 
     after = before._replace(tolerations=tolerations)
     as_admitted = after._replace(selection=Selection.of(pod.spec, plan.terms_for(pod)))
-    for place in policy.inventory.places:
+    for place in policy.inventory.templates:
         is_opened = fit(before, place).answer is Answer.NO and fit(after, place).answer is not Answer.NO
         if is_opened and fit(as_admitted, place).answer is Answer.NO:
             return True

@@ -78,7 +78,7 @@ class Simulation:
     def __init__(self, state: ClusterState) -> None:
         """Start with the CPU nodes open, and with the pods that already wait for one placed."""
         self._state = state
-        self._nodepools = [template for template in state.policy.inventory.places if template.karpenter]
+        self._nodepools = [template for template in state.policy.inventory.templates if template.karpenter]
         self._cpu_nodepools = [template for template in self._nodepools if not template.accelerator]
         self._open_nodes: list[Node] = []
 

@@ -46,7 +46,7 @@ def _nodepool_has_cpu_types(node: AcceleratorNode, state: ClusterState) -> bool:
     """Return whether the node's NodePool also launches CPU nodes, which a taint on it would close too."""
     if node.pool is None:
         return False
-    cpu_nodepools = [template.name for template in state.policy.cpu_places if template.karpenter]
+    cpu_nodepools = [template.name for template in state.policy.cpu_templates if template.karpenter]
     return node.pool.nodepool in cpu_nodepools
 
 

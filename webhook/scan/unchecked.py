@@ -58,7 +58,7 @@ def unchecked(state: ClusterState) -> Iterator[Gap]:
 def _expected_kinds(state: ClusterState) -> set[str]:
     """Return the kinds that this cluster should have, going by the objects that were seen."""
     expected = set(_IN_EVERY_CLUSTER)
-    if state.policy.inventory.karpenter:
+    if state.policy.inventory.has_karpenter:
         expected.add("NodePool")
     for node in state.accelerator_nodes.values():
         if any(pod.demand.unresolved and pod.spec.get("resourceClaims") for pod in node.users):

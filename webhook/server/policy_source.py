@@ -97,8 +97,8 @@ class PolicySource:
                 "info",
                 "pools-changed",
                 discovered=len(after.pools),
-                cpu=len(self._state.policy.cpu_places),
-                karpenter=after.karpenter,
+                cpu=len(self._state.policy.cpu_templates),
+                karpenter=after.has_karpenter,
             )
         for note in after.notes:
             if note not in before.notes:

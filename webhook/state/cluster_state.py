@@ -149,7 +149,7 @@ class ClusterState:
     @property
     def sees_all_capacity(self) -> bool:
         """False if nodes or NodePools are known to be missing."""
-        if self.policy.inventory.karpenter and not self.knows("NodePool"):
+        if self.policy.inventory.has_karpenter and not self.knows("NodePool"):
             return False
         return not (self.is_forbidden("Node") or self.is_forbidden("NodePool"))
 

@@ -149,7 +149,7 @@ class PodCache:
     def _has_a_lasting_pool(self, pod: CachedPod) -> bool:
         """Without one, a firm fence rests on a running node, or on a group that cluster-autoscaler still lists."""
         needs = pod.running.view.needs()
-        pools = (pool for pool in self.policy.cpu_places if pool.source is not Source.REMEMBERED)
+        pools = (pool for pool in self.policy.cpu_templates if pool.source is not Source.REMEMBERED)
         return any(fit(needs, pool).is_sure_but_for_room for pool in pools)
 
 

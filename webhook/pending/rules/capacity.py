@@ -22,7 +22,7 @@ def accelerator_not_offered(pending: PendingPod) -> Cause | None:
     if _may_have_unseen_capacity(pending) or pending.was_refused_by_cluster_autoscaler:
         return None
     # A dump doesn't show a node group at zero, and the scheduler may never have looked at the pod.
-    pools_would_show = state.collected.live or state.policy.inventory.karpenter
+    pools_would_show = state.collected.live or state.policy.inventory.has_karpenter
     if not pools_would_show or pending.scheduler.is_silent:
         return None
 

@@ -77,7 +77,7 @@ def gpu_share_launches_no_node(pending: PendingPod) -> Cause | None:
     """The pod asks for a share of a GPU only in an annotation, and a CPU node would hold the rest of it."""
     if not _is_hidden_from_karpenter(pending):
         return None
-    cpu_templates = [template for template in pending.state.policy.inventory.places if not template.accelerator]
+    cpu_templates = [template for template in pending.state.policy.inventory.templates if not template.accelerator]
     if not any(fit(pending.needs, template).is_likely for template in cpu_templates):
         return None
 

@@ -16,7 +16,7 @@ from webhook.capacity.needs import Needs
 from webhook.capacity.pools import NodeTemplate, Source
 from webhook.capacity.volumes import PodVolume, volumes_of, with_volumes
 from webhook.decision.demand import Demand
-from webhook.decision.fence import cpu_places_within
+from webhook.decision.fence import cpu_templates_within
 from webhook.decision.neighbours import CpuOffer, Neighbours, Unknown, unknowns_about
 from webhook.decision.reach import pinned_nodes
 from webhook.decision.record import Affinity
@@ -75,6 +75,9 @@ def _choose_by_fit(pod: PodView, demand: Demand, fence: Affinity, policy: Policy
     volumes = list(volumes_of(pod.spec, pod.namespace, snapshot))
     neighbours = Neighbours.of(pod.spec)
     has_neighbours = any(neighbours)
+
+    if not (policy.inventory.seen or volumes or has_neighbours):
+        return _FIRM  # with no cluster to look at, the usual one is assumed
 
     # Most pods are replicas of one that was judged a moment ago, with nothing but their size and selector to go by.
     is_cacheable = not volumes and not has_neighbours and not pod.selection.names_nodes
@@ -242,7 +245,7 @@ def _unseen_zones(needs: Needs, places: Sequence[Place]) -> list[str]:
 
 
 def _cpu_templates_as_seen(policy: Policy, fence: Affinity) -> tuple[NodeTemplate, ...]:
-    return tuple(_as_seen(template, policy) for template in cpu_places_within(policy, fence))
+    return tuple(_as_seen(template, policy) for template in cpu_templates_within(policy, fence))
 
 
 def _as_seen(template: NodeTemplate, policy: Policy) -> NodeTemplate:
