@@ -1,8 +1,9 @@
-"""Answers the usual review as soon as its last byte is parsed, without an ASGI task.
+"""Answers the usual review from a plain function, without an ASGI task.
 
-Starting a task and passing ASGI's messages costs about as much as a decision does. So a small POST to a path that has
-a shortcut gets its answer from a plain function. uvicorn still parses it, and keeps the connection. Any other request,
-such as a large or chunked review, goes to the app as usual, and gets the same answer there.
+A small POST to a path that has a shortcut is decided in the event loop's next pass, and its answer is sent in the one
+after. Under load the process thus parses many reviews, then decides them all, and then sends them all. That is about a
+sixth faster than a task for each. uvicorn still parses the request, and keeps the connection. Any other request, such
+as a large or chunked review, goes to the app as usual, and gets the same answer there.
 """
 
 from collections.abc import Callable, Mapping
@@ -25,11 +26,6 @@ class ShortcutProtocol(HttpToolsProtocol):
     shortcuts: Mapping[str, Shortcut]  # by path
 
     _shortcut: Shortcut | None = None  # for the request that is arriving
-    _has_answered_in_this_read = False
-
-    def data_received(self, data: bytes) -> None:
-        self._has_answered_in_this_read = False
-        super().data_received(data)
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         """uvicorn calls this once a request's headers are in, and the requests before it are answered."""
@@ -40,8 +36,7 @@ class ShortcutProtocol(HttpToolsProtocol):
             super()._start_asgi_task(cycle, app)
 
     def _can_take_a_shortcut(self, cycle: RequestResponseCycle) -> bool:
-        # A client that sends many requests at once, or reads no answers, must not hold up the others.
-        if self._has_answered_in_this_read or self.flow.write_paused:
+        if self.flow.write_paused:  # the client reads no answers, and a task would wait for it
             return False
         is_arriving = cycle is self.cycle and cycle.more_body
         if not is_arriving or cycle.scope["method"] != "POST" or cycle.waiting_for_100_continue:
@@ -53,14 +48,19 @@ class ShortcutProtocol(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
-        shortcut, self._shortcut = self._shortcut, None
-        if shortcut is None:
-            return
-        cycle = self.cycle
+        if self._shortcut:
+            self.loop.call_soon(self._decide, self._shortcut, self.cycle)
+            self._shortcut = None
+
+    def _decide(self, shortcut: Shortcut, cycle: RequestResponseCycle) -> None:
         status, body = shortcut(bytes(cycle.body))
         cycle.body = bytearray()  # an idle connection keeps its last cycle
+        self.loop.call_soon(self._send, cycle, status, body)
+
+    def _send(self, cycle: RequestResponseCycle, status: int, body: bytes) -> None:
         cycle.response_started = cycle.response_complete = True
-        self._has_answered_in_this_read = True
+        if cycle.disconnected or self.transport.is_closing():
+            return
         self.transport.write(json_response(status, body, keep_alive=cycle.keep_alive))
         if not cycle.keep_alive:
             self.transport.close()
