@@ -34,6 +34,7 @@ def gpu_node(labels=None, taints=(TAINT,), devices=4, created=OLD, name="gpu", *
 
 
 def running(limits=None, owner="ReplicaSet", annotations=None, namespace="team", created=OLD, phase="Running", **spec):
+    """A pod with a name of its own. It runs on the node "gpu", unless `nodeName` says otherwise."""
     metadata = {
         "name": f"p-{next(_NUMBERS)}",
         "namespace": namespace,
@@ -82,6 +83,7 @@ def scan(*objects, rules=DEFAULT):
 
 
 def found(code, *objects, **more):
+    """The scan's findings that have this code."""
     return [each for each in scan(*objects, **more)["findings"] if each["code"] == code]
 
 
@@ -94,4 +96,5 @@ def namespace_in(mode, name="team"):
 
 
 def states(*objects, **more):
+    """Each accelerator node's state, by its name."""
     return {row["name"]: row["state"] for row in scan(*objects, **more)["nodes"]}

@@ -236,7 +236,7 @@ def test_a_status_that_is_no_longer_written_shows_no_autoscaler():
     found.live = True
     assert eviction_blockers(ClusterState(found, DEFAULT, PRICES, NOW - 24 * 3600), set()) == {}
     later = eviction_blockers(ClusterState(found, DEFAULT, PRICES, NOW), set())["gpu"]
-    assert (later.why, "whether cluster-autoscaler manages it" in later.message) == (Blocked.STILL_HELD, True)
+    assert (later.why, "whether cluster-autoscaler still runs" in later.message) == (Blocked.STILL_HELD, True)
 
 
 def neighbour(cpu, **more):

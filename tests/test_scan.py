@@ -128,19 +128,17 @@ def test_what_stops_each_autoscaler(objects, cluster_autoscaler, karpenter):
 
 
 @pytest.mark.parametrize(
-    ("each", "held"),
+    ("gpu", "state"),
     [
-        (gpu_node(annotations={"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}), True),
-        (gpu_node(GROUP, annotations={DO_NOT_DISRUPT: "true"}), False),
-        (gpu_node(KARPENTER, annotations={DO_NOT_DISRUPT: "true"}), True),
-        (gpu_node({"karpenter.sh/nodepool": "gpu"}), True),
-        (gpu_node({"karpenter.sh/nodepool": "gpu"}, created=JUST_NOW), False),
+        (gpu_node(annotations={"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}), "held"),
+        (gpu_node(GROUP, annotations={DO_NOT_DISRUPT: "true"}), "free"),
+        (gpu_node(KARPENTER, annotations={DO_NOT_DISRUPT: "true"}), "held"),
+        (gpu_node({"karpenter.sh/nodepool": "gpu"}), "held"),
+        (gpu_node({"karpenter.sh/nodepool": "gpu"}, created=JUST_NOW), "unknown"),
     ],
 )
-def test_a_node_can_hold_itself(each, held):
-    assert scan(each, AUTOSCALER, gpu_nodepool(), running(owner="DaemonSet"))["nodes"][0]["state"] == (
-        "held" if held else "free"
-    )
+def test_a_node_can_hold_itself(gpu, state):
+    assert scan(gpu, AUTOSCALER, gpu_nodepool(), running(owner="DaemonSet"))["nodes"][0]["state"] == state
 
 
 def test_devices_missing_after_the_start_up_time():

@@ -94,7 +94,8 @@ def test_a_bad_dump_is_named(objects, words):
 
 
 def test_a_dump_with_no_nodes_fails_but_explains_its_waiting_pods():
-    done = in_process.accelgate("scan", "--from", "-", stdin=json.dumps(running({"nvidia.com/gpu": 1}, nodeName=None)))
+    pods = [running({"nvidia.com/gpu": 1}, nodeName=None), running(created="2026-01-02T00:00:00Z")]
+    done = in_process.accelgate("scan", "--from", "-", stdin=json.dumps(pods))
     assert (done.returncode, "pending-pod" in done.stdout, "no nodes" in done.stderr) == (2, True, True)
 
 

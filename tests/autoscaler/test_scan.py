@@ -87,8 +87,10 @@ def has_just_these_nodes(cluster, names):
     )
 
 
-def scan(cluster):
-    return json.loads(accelgate("scan", "--kubeconfig", cluster.plane.kubeconfig, "-o", "json").stdout)
+def scan(cluster, startup_time="1h"):
+    """By default, a pause of Karpenter is too short to count against it, even on a slow machine."""
+    arguments = ["--kubeconfig", cluster.plane.kubeconfig, f"--startup-time={startup_time}", "-o", "json"]
+    return json.loads(accelgate("scan", *arguments).stdout)
 
 
 def paste(cluster, command):

@@ -6,18 +6,15 @@ passed over.
 
 import contextlib
 import copy
-from unicodedata import normalize
 
 from webhook.capacity.karpenter import checked_nodepool
+from webhook.documents.kinds import misspelt_kind
 from webhook.documents.objects import Inputs, Object
 from webhook.errors import InputError
 from webhook.kube import dig
 from webhook.kube.nodepools import read_nodepool
 from webhook.kube.schema import METADATA, SNAPSHOT_KINDS, conform
 from webhook.kube.snapshot import Snapshot
-from webhook.text import nearest
-
-_CAPACITY_KIND_BY_API_VERSION = {"v1": "Node", "karpenter.sh/v1": "NodePool"}
 
 
 def add_to_snapshot(snapshot: Snapshot, inputs: Inputs, namespace: str = "default") -> set[str]:
@@ -26,8 +23,8 @@ def add_to_snapshot(snapshot: Snapshot, inputs: Inputs, namespace: str = "defaul
     `namespace` is for objects that name none.
     """
     for obj in inputs.objects:
-        if meant := _misspelt_kind(obj):
-            inputs.errors.append(str(obj.error(f"kind: there is no such kind; did you mean {meant}?")))
+        if error := misspelt_kind(obj, among=("Node", "NodePool")):
+            inputs.errors.append(str(error))
 
     found_kinds = set()
     for obj in inputs.objects:
@@ -40,14 +37,6 @@ def add_to_snapshot(snapshot: Snapshot, inputs: Inputs, namespace: str = "defaul
         else:
             _add_object(snapshot, obj, namespace, inputs.errors)
     return found_kinds
-
-
-def _misspelt_kind(obj: Object) -> str | None:
-    """Return "Node" or "NodePool" if the object's kind is nearly that."""
-    meant = _CAPACITY_KIND_BY_API_VERSION.get(str(obj.raw.get("apiVersion")))
-    if meant is None or obj.kind == meant:
-        return None
-    return nearest(normalize("NFKC", obj.kind), [meant], cutoff=0.85)
 
 
 def _add_object(snapshot: Snapshot, obj: Object, namespace: str, errors: list[str]) -> None:

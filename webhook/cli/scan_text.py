@@ -55,7 +55,8 @@ def print_report(report: Report) -> None:
     _print_findings(report.findings)
 
     say("")
-    say((counted(len(report.findings), "finding"), "bold"), f" in {report.cluster}. Policy: {report.policy}.")
+    as_of = f", as of {written(report.taken_at)}" if report.taken_at else ""
+    say((counted(len(report.findings), "finding"), "bold"), f" in {report.cluster}{as_of}. Policy: {report.policy}.")
     if report.rows:
         say(f"Prices: {report.prices}.")
     for gap in report.unchecked:

@@ -38,6 +38,7 @@ class Node(NamedTuple):
     is_cordoned: bool = False  # or being deleted
     minor_version: int | None = None  # of its kubelet: 33 for v1.33.4
     instance_id: str = ""  # the end of its providerID
+    deleted_at: float | None = None  # when its deletion began
 
     @classmethod
     def of(cls, raw: Json) -> "Node":
@@ -56,6 +57,7 @@ class Node(NamedTuple):
             bool(metadata.get("deletionTimestamp") or dig(raw, "spec", "unschedulable")),
             int(version[1]) if version else None,
             str(dig(raw, "spec", "providerID") or "").rpartition("/")[2],
+            timestamp(metadata.get("deletionTimestamp")),
         )
 
     @property

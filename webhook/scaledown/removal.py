@@ -8,13 +8,14 @@ take room in the simulation, so callers run them in a trial.
 from webhook.capacity.needs import Needs
 from webhook.fixes import move_off
 from webhook.kube.nodepools import CAPACITY_TYPE
-from webhook.scaledown import cluster_autoscaler, karpenter
+from webhook.kube.times import written
+from webhook.scaledown import cluster_autoscaler, evidence, karpenter
 from webhook.scaledown.simulation import Launch, Placement, Simulation
 from webhook.scaledown.status import Blocker, ScaleDownStatus
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
 from webhook.state.pod import Pod
-from webhook.text import listed
+from webhook.text import brief, listed
 
 _NO_OTHER_NODE = "no other node that stays can take the pod"
 NO_OTHER_NODE_FOR_ITS_SELECTOR = f"the pod selects accelerator nodes, and {_NO_OTHER_NODE}"
@@ -24,11 +25,14 @@ def status_by_its_own_rules(node: AcceleratorNode, state: ClusterState) -> Scale
     """Judge an idle node by its own pods and settings, without asking where those pods would go."""
     if not state.knows("Pod"):
         return ScaleDownStatus(node, unknowns=["its pods"])  # it may well be busy
+    if namespace := state.collected.only_namespace:
+        return ScaleDownStatus(node, unknowns=[f"its pods outside the namespace {brief(namespace)}"])
     status = cluster_autoscaler.judge(node, state) if node.nodepool is None else karpenter.judge(node, state)
     if status.to_move and state.is_forbidden("PodDisruptionBudget"):
         status.unknowns.append("its pods' disruption budgets")
     if state.capacity_buffers:
         status.unknowns.append(f"whether the CapacityBuffer {listed(state.capacity_buffers)} keeps it up")
+    evidence.weigh_the_node(status, state)
     return status
 
 
@@ -36,6 +40,7 @@ def simulate_removal(status: ScaleDownStatus, simulation: Simulation, state: Clu
     reschedule_pods(status, simulation, state)
     if not status.blockers:
         shrink_group(status, simulation, state)
+    evidence.weigh_the_verdict(status, state)
 
 
 def reschedule_pods(status: ScaleDownStatus, simulation: Simulation, state: ClusterState) -> None:
@@ -63,6 +68,10 @@ def reschedule_pods(status: ScaleDownStatus, simulation: Simulation, state: Clus
 def shrink_group(status: ScaleDownStatus, simulation: Simulation, state: ClusterState) -> None:
     """Take the node out of its group, which cluster-autoscaler does only down to the group's minimum size."""
     if status.node.nodepool is not None:
+        return
+    if not state.node_groups and state.status_stale_since:
+        last_sign = written(state.status_stale_since)
+        status.unknowns.append(f"whether cluster-autoscaler still runs, as its status is from {last_sign}")
         return
     if not state.node_groups:
         status.unknowns.append("whether cluster-autoscaler manages it, and its group's minimum size")

@@ -20,7 +20,7 @@ class Blocker(NamedTuple):
     """One thing that keeps an idle node up."""
 
     pod: Pod | None  # None for a setting of the node, its NodePool or its group
-    rule: str  # it completes the sentence "Karpenter can't remove the idle node: ..."
+    rule: str  # it completes "Karpenter can't remove the idle node: ...". Without a pod, it is also the node's `heldBy`
     fix: Fix
 
 

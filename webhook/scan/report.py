@@ -70,6 +70,7 @@ class Report(NamedTuple):
     savings: list[Saving]
     unused: list[UnusedWorkload]
     exemptions: list[Exemption]
+    taken_at: float | None = None  # the time at which a dump was judged
 
     @property
     def cost(self) -> float:
@@ -147,6 +148,7 @@ def build_report(state: ClusterState, policy_source: str, billing: BillingOption
         savings=find_savings(statuses, unused, state),
         unused=unused,
         exemptions=exemptions(statuses),
+        taken_at=state.collected.taken_at,
     )
 
 

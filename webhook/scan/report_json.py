@@ -15,6 +15,7 @@ from webhook.scan.report import Report, Row
 def report_json(report: Report) -> Json:
     return {
         "cluster": report.cluster,
+        "takenAt": written(report.taken_at) if report.taken_at else None,
         "policy": report.policy,
         "prices": report.prices,
         "totals": _totals_json(report),

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 
 from webhook.capacity.autoscaler_status import AUTOSCALER_STATUS
 from webhook.fixes import Gap
+from webhook.kube.times import written
 from webhook.state.cluster_state import ClusterState
 from webhook.state.kinds import REGISTRATION, plural_of
+from webhook.text import brief
 
 # What the scan can't check without each kind.
 _NEEDED_FOR = {
@@ -20,7 +22,7 @@ _NEEDED_FOR = {
     "PodDisruptionBudget": "disruption budgets",
     "Namespace": "which mode each is in",
     "NodeClaim": "since when Karpenter's nodes have been idle, or why a launch fails",
-    "Event": "what the autoscalers say of pending pods",
+    "Event": "what the autoscalers say of pending pods and idle nodes",
     "CapacityBuffer": "whether one keeps a node up",
     "PersistentVolumeClaim": "where pods with volumes can run",
     "PersistentVolume": "where pods with volumes can run",
@@ -45,7 +47,14 @@ def unchecked(state: ClusterState) -> Iterator[Gap]:
             message = f"found no {objects}; if the cluster has some, the scan could not check {subject}"
             yield Gap(kind=kind, forbidden=False, message=message)
 
-    if _lacks_autoscaler_status(state):
+    if namespace := state.collected.only_namespace:
+        message = f"the dump has objects only from the namespace {brief(namespace)}, so it seems to lack kubectl's -A"
+        yield Gap(kind="Pod", forbidden=False, message=message)
+
+    if _lacks_autoscaler_status(state) and state.status_stale_since:
+        message = f"cluster-autoscaler has not written its status since {written(state.status_stale_since)}; see why"
+        yield Gap(kind="ConfigMap", forbidden=False, message=message)
+    elif _lacks_autoscaler_status(state):
         forbidden = state.is_forbidden("ConfigMap")
         problem = "may not read" if forbidden else "found no groups in"
         message = (

@@ -1,7 +1,8 @@
 """Reads what the autoscalers write down about their own work: Events and NodeClaims.
 
-Karpenter and cluster-autoscaler both put Events on the pods that wait for a node. Karpenter also keeps a NodeClaim for
-each node that it launches. A cluster may have thousands of both, so only the fields that a rule reads are kept.
+Karpenter and cluster-autoscaler both put Events on the pods that wait for a node. Karpenter puts some on the nodes
+that it can't remove, and keeps a NodeClaim for each node that it launches. A cluster may have thousands of both, so
+only the fields that a rule reads are kept.
 """
 
 import re
@@ -18,6 +19,9 @@ from webhook.kube.times import timestamp
 # A field selector can't name several reasons, so this leaves out the busiest writers instead.
 FEWER_EVENTS = "source!=kubelet,source!=default-scheduler,reason!=SuccessfulCreate,reason!=SuccessfulDelete"
 
+_COMBINED = "(combined from similar events): "  # client-go's, once an object has ten Events with one reason
+# What blocks a node whatever its pods are. Karpenter's other messages are about moving those pods.
+_ABOUT_THE_NODE_ITSELF = re.compile(r"(?i)node is nominated|^(NodePool|Instance Type) .*not found|^node does.* label")
 _KARPENTERS_OPENING = "Failed to schedule pod, "
 _NOMINATED_NODECLAIM = re.compile(r"nodeclaim/([a-z0-9.-]+)")
 _LONGEST_MESSAGE = 2000
@@ -30,6 +34,9 @@ class EventReason(StrEnum):
     # Karpenter, on a NodeClaim.
     INSUFFICIENT_CAPACITY = "InsufficientCapacityError"
     NODE_CLASS_NOT_READY = "NodeClassNotReady"
+    # Karpenter, on a Node.
+    DISRUPTION_BLOCKED = "DisruptionBlocked"
+    UNCONSOLIDATABLE = "Unconsolidatable"
     # cluster-autoscaler, on a pod.
     TRIGGERED_SCALE_UP = "TriggeredScaleUp"
     NOT_TRIGGER_SCALE_UP = "NotTriggerScaleUp"
@@ -38,15 +45,18 @@ class EventReason(StrEnum):
 PROMISES = (EventReason.NOMINATED, EventReason.TRIGGERED_SCALE_UP)
 REFUSALS = (EventReason.FAILED_SCHEDULING, EventReason.NOT_TRIGGER_SCALE_UP)
 LAUNCH_FAILURES = (EventReason.INSUFFICIENT_CAPACITY, EventReason.NODE_CLASS_NOT_READY)
+REMOVAL_REFUSALS = (EventReason.DISRUPTION_BLOCKED, EventReason.UNCONSOLIDATABLE)
 
 
 class Event(NamedTuple):
-    about: str  # namespace/name for a pod, and the name for a NodeClaim
-    uid: str  # of that pod or NodeClaim
+    about: str  # namespace/name for a pod, and the name for a NodeClaim or a Node
+    uid: str  # of that object
     reason: EventReason
     message: str
-    at: float | None
+    at: float | None  # when it was last repeated
+    first_at: float | None
     nominated_nodeclaim: str | None  # the one that Karpenter means the pod to run on
+    is_about_pods: bool  # for a Node: it would no longer apply if the node's pods were gone
 
 
 class Stage(StrEnum):
@@ -63,6 +73,7 @@ class NodeClaim(NamedTuple):
     node: str
     created: float | None
     last_pod_event: float | None
+    initialized_at: float | None
     # The rest is read only while its node is under way.
     awaits: Stage | None  # the first of its conditions that isn't true yet
     reason: str  # of that condition
@@ -82,10 +93,12 @@ class NodeClaim(NamedTuple):
 
 
 def read_event(raw: Json) -> Event | None:
-    """Summarise an Event, or return None if it says nothing of a pod's new node."""
+    """Summarise an Event, or return None if it says nothing of a pod's new node or of a node's removal."""
     involved = raw.get("involvedObject") or {}
-    message = raw.get("message") or ""
-    if involved.get("kind") == "NodeClaim" and raw.get("reason") in LAUNCH_FAILURES:
+    message = (raw.get("message") or "").removeprefix(_COMBINED)
+    is_a_failed_launch = involved.get("kind") == "NodeClaim" and raw.get("reason") in LAUNCH_FAILURES
+    is_a_refused_removal = involved.get("kind") == "Node" and raw.get("reason") in REMOVAL_REFUSALS
+    if is_a_failed_launch or is_a_refused_removal:
         about = involved.get("name") or ""
     elif involved.get("kind") == "Pod" and _is_from_an_autoscaler(raw.get("reason"), message):
         namespace = involved.get("namespace") or dig(raw, "metadata", "namespace") or "default"
@@ -103,7 +116,9 @@ def read_event(raw: Json) -> Event | None:
         reason=reason,
         message=message,
         at=_last_seen(raw),
+        first_at=timestamp(raw.get("firstTimestamp") or raw.get("eventTime")),
         nominated_nodeclaim=nominated[1] if nominated else None,
+        is_about_pods=not _ABOUT_THE_NODE_ITSELF.search(message),
     )
 
 
@@ -136,6 +151,7 @@ def read_nodeclaim(raw: Json) -> NodeClaim:
         node=status.get("nodeName") or "",
         created=timestamp(metadata.get("creationTimestamp")),
         last_pod_event=timestamp(status.get("lastPodEventTime")),
+        initialized_at=None if awaits else timestamp(dig(conditions, Stage.INITIALIZED, "lastTransitionTime")),
         awaits=awaits,
         reason=str(awaited_condition.get("reason") or ""),
         message=str(awaited_condition.get("message") or ""),

@@ -5,7 +5,7 @@ accelerator node with its pods, and indexes what the rules look up often. No rul
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 
 import orjson
@@ -22,7 +22,7 @@ from webhook.kube.snapshot import KINDS, STORAGE_CLASS, VOLUME, VOLUME_CLAIM, No
 from webhook.policy.model import Policy, with_discovery
 from webhook.registration.objects import mode_of
 from webhook.state.accelerator_node import AcceleratorNode, is_initialized
-from webhook.state.autoscaler_records import Event, NodeClaim
+from webhook.state.autoscaler_records import REMOVAL_REFUSALS, Event, NodeClaim
 from webhook.state.collect import Collected
 from webhook.state.constraints import Constraints
 from webhook.state.daemonset import DaemonSet
@@ -57,9 +57,14 @@ class ClusterState:
         self.nodes: dict[str, Node] = dict(sorted(store.all("Node").items()))
         self.nodepools: dict[str, NodePool] = store.all("NodePool")
         self.nodeclaims: dict[str, NodeClaim] = dict(sorted(store.all("NodeClaim").items()))
-        self.node_groups = _node_groups(collected, now)
+        groups = _node_groups(collected)
+        self.node_groups = [group for group in groups if not group.is_stale(now)]
+        # Set if cluster-autoscaler has stopped writing its status.
+        self.status_stale_since = max((group.probed_at or 0 for group in groups if group.is_stale(now)), default=None)
         self.capacity_buffers: list[str] = sorted(store.all("CapacityBuffer"))
-        self.events = _events_by_subject(collected)
+        events: list[Event] = list(store.all("Event").values())
+        self.events = _by_subject(event for event in events if event.reason not in REMOVAL_REFUSALS)
+        self.node_events = _by_subject(event for event in events if event.reason in REMOVAL_REFUSALS)
         self.daemonsets = _daemonsets(collected)
         self._namespaces: dict[str, Json] = store.all("Namespace")
         self._registered_modes = _registered_modes(collected)
@@ -147,6 +152,10 @@ class ClusterState:
         return kind in self.collected.forbidden
 
     @property
+    def sees_all_pods(self) -> bool:
+        return self.knows("Pod") and not self.collected.only_namespace
+
+    @property
     def sees_all_capacity(self) -> bool:
         """False if nodes or NodePools are known to be missing."""
         if self.policy.inventory.has_karpenter and not self.knows("NodePool"):
@@ -208,6 +217,17 @@ class ClusterState:
         initialized = [node for node in self.nodes.values() if is_initialized(node)]
         return Counter((node.labels.get(NODEPOOL_LABEL), node.is_ready) for node in initialized)
 
+    @cached_property
+    def delay_began_at(self) -> dict[str, float | None]:
+        """By node, the time from which Karpenter counts `consolidateAfter`."""
+        return {claim.node: claim.last_pod_event or claim.initialized_at for claim in self.nodeclaims.values()}
+
+    @cached_property
+    def shrinking_nodepools(self) -> set[str | None]:
+        """The NodePools of which Karpenter has lately begun to delete a node."""
+        deleted = [node for node in self.nodes.values() if not self.is_past_startup(node.deleted_at)]
+        return {node.labels.get(NODEPOOL_LABEL) for node in deleted}
+
     def daemon_requests(self, node: Node) -> Counter[str]:
         """Return what the DaemonSets that can run on the node request there together."""
         if node.name not in self._daemon_requests:
@@ -238,19 +258,16 @@ class ClusterState:
         return str(labels[MODE_LABEL]) if labels.get(MODE_LABEL) in MODES else "off"
 
 
-def _node_groups(collected: Collected, now: float) -> list[NodeGroup]:
-    """Return the groups in cluster-autoscaler's status, unless it has stopped writing that in a live cluster."""
-    groups: list[NodeGroup] = []
-    for status in collected.store.all("ConfigMap").values():
-        groups += [group for group in status if not (collected.live and group.is_stale(now))]
-    return groups
+def _node_groups(collected: Collected) -> list[NodeGroup]:
+    """Return the groups in cluster-autoscaler's status."""
+    return [group for status in collected.store.all("ConfigMap").values() for group in status]
 
 
-def _events_by_subject(collected: Collected) -> dict[str, list[Event]]:
-    events = defaultdict(list)
-    for event in collected.store.all("Event").values():
-        events[event.about].append(event)
-    return events
+def _by_subject(events: Iterable[Event]) -> dict[str, list[Event]]:
+    by_subject = defaultdict(list)
+    for event in events:
+        by_subject[event.about].append(event)
+    return by_subject
 
 
 def _daemonsets(collected: Collected) -> list[DaemonSet]:

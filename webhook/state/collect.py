@@ -5,23 +5,28 @@ memory whole. A dump is a user's file, so its objects are checked. Those from th
 """
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from webhook.capacity.remembered import Record, is_the_record, read_record
 from webhook.cluster.client import Cluster, ClusterError
+from webhook.documents.kinds import misspelt_kind
 from webhook.documents.objects import Inputs, Object, objects_in, read_objects
 from webhook.documents.reader import opened, stream_documents
 from webhook.errors import InputError
 from webhook.installation.record import installed_record
+from webhook.kube.nodepools import AUTO_MODE
 from webhook.kube.schema import METADATA
 from webhook.kube.store import Kind, Store
+from webhook.state.dump_time import DumpClock
 from webhook.state.kinds import KINDS, SCHEMAS
 
 # Is told now and then which kind is being read, and how many objects have been.
 Progress = Callable[[str, int], None]
 
 DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,pdb,namespaces,events,pvc,pv,sc -A -o json"
+_DUMPED_WITH_THE_PODS = ("Pod", "DaemonSet", "PodDisruptionBudget", "Event", "PersistentVolumeClaim")
 _REPORT_EVERY = 500
 
 
@@ -33,6 +38,9 @@ class Collected:
     known: set[str] = field(default_factory=set)  # the kinds that were listed, or of which a dump has some
     forbidden: set[str] = field(default_factory=set)  # the kinds that we may not list
     remembered: Record = field(default_factory=lambda: read_record({}))
+    # Only a dump has these.
+    taken_at: float | None = None  # the newest time in it
+    only_namespace: str | None = None  # if it seems to have been made without -A
 
 
 def read_dump(name: str) -> Iterator[Object]:
@@ -55,9 +63,12 @@ def _all_or_error(inputs: Inputs) -> list[Object]:
 def collect_dump(source: str, objects: Iterable[Object], progress: Progress) -> Collected:
     """Collect the objects of a dump, and pass over the kinds that no rule reads."""
     collected = Collected(source)
+    clock = DumpClock(time.time())
+    namespaces = set()
     for count, obj in enumerate(objects):
         if count % _REPORT_EVERY == 0:
             progress(obj.kind, count)
+        clock.note(obj.raw)
         if is_the_record(obj.raw):
             collected.remembered = read_record(obj.raw.get("data") or {})
             continue
@@ -65,7 +76,42 @@ def collect_dump(source: str, objects: Iterable[Object], progress: Progress) -> 
         if kind and _is_wanted(obj, kind):
             _check_and_put(collected.store, obj)
             collected.known.add(kind.name)
+            if kind.name in _DUMPED_WITH_THE_PODS:
+                namespaces.add(obj.namespace or "default")
+        elif error := misspelt_kind(obj, among=collected.store.kinds):
+            raise error
+
+    collected.taken_at = clock.newest
+    collected.only_namespace = _only_namespace(namespaces, collected.store)
+    if _may_have_no_node(collected.store):
+        collected.known.add("Node")
     return collected
+
+
+def _only_namespace(namespaces: set[str], store: Store) -> str | None:
+    """Return the one namespace that the dump has objects from, if its cluster should have some in kube-system too."""
+    if len(namespaces) != 1 or "kube-system" in namespaces or _has_auto_mode(store):
+        return None
+    # A file that someone wrote has neither. In a real cluster, every node runs pods from kube-system.
+    has_real_nodes = any(node.instance_id and node.minor_version for node in store.all("Node").values())
+    is_of_a_real_cluster = has_real_nodes or store.get("Namespace", "kube-system") is not None
+    return next(iter(namespaces)) if is_of_a_real_cluster else None
+
+
+def _has_auto_mode(store: Store) -> bool:
+    """EKS Auto Mode runs its agents outside the cluster, so it needs no system pod, and no node."""
+    return any(nodepool.provider == AUTO_MODE for nodepool in store.all("NodePool").values())
+
+
+def _may_have_no_node(store: Store) -> bool:
+    """Return whether a dump without nodes is of a cluster that has none, rather than one that left them out."""
+    if not _has_auto_mode(store):
+        return False
+    return not (
+        any(any(nodepool.used.values()) for nodepool in store.all("NodePool").values())
+        or any(claim.node for claim in store.all("NodeClaim").values())
+        or any(pod.node_name and not pod.status.has_ended for pod in store.all("Pod").values())
+    )
 
 
 def _is_wanted(obj: Object, kind: Kind) -> bool:

@@ -66,7 +66,7 @@ def _join(collected: Collected, chosen: ChosenPolicy, options: LoadOptions) -> L
         collected=collected,
         policy=chosen.policy,
         prices=options.prices,
-        now=time.time(),
+        now=collected.taken_at or time.time(),
         startup_seconds=options.startup_seconds,
     )
     return Loaded(state, chosen.source)
