@@ -61,7 +61,7 @@ def test_a_node_that_karpenter_keeps_for_a_pod_that_never_comes(cluster, namespa
     def is_blocked():
         events = cluster.items("/api/v1/events")
         return any(
-            (event["involvedObject"]["name"], event["reason"]) == (name, "DisruptionBlocked") for event in events
+            (event["involvedObject"].get("name"), event["reason"]) == (name, "DisruptionBlocked") for event in events
         )
 
     cluster.wait_for(is_blocked, "Karpenter to say that the node is blocked")
