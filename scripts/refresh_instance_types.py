@@ -12,7 +12,9 @@ import math
 import sys
 from pathlib import Path
 
-from webhook.capacity.prices import read_prices
+from webhook.capacity.offerings import CapacityType, Offering
+from webhook.capacity.price_file import read_price_file
+from webhook.capacity.prices import LIST_REGION
 from webhook.documents.reader import read_bytes, read_documents
 from webhook.errors import InputError
 from webhook.kube import Json, dig
@@ -94,8 +96,11 @@ def refresh(source: str, table: Path, prices: str | None = None) -> int:
     rows: dict[str, dict[str, object]] = {row["instance_type"]: dict(row) for row in reader}
     for row in (fresh := _described(source)):
         rows.setdefault(str(row["instance_type"]), {}).update(row)
-    for name, price in (read_prices(prices) if prices else {}).items():
-        rows.get(name, {})["usd_per_hour"] = price
+    if prices:
+        price_file = read_price_file(prices)
+        for name, row in rows.items():
+            if priced := price_file.row_for(Offering(name, CapacityType.ON_DEMAND, LIST_REGION)):
+                row["usd_per_hour"] = priced.hourly
     with table.open("w", newline="") as file:
         file.writelines(credit)
         writer = csv.DictWriter(file, reader.fieldnames or (), lineterminator="\n")

@@ -173,7 +173,7 @@ def test_the_scan_names_the_workload_and_the_command_and_still_exits_0(url, tmp_
     assert done.returncode == 0
     assert (
         "Save $5.67 an hour, $4,141 a month (unused-device): StatefulSet plain/quiet has left its devices unused for "
-        "1h30m, at $1.42 an hour, $1,035 a month. That keeps quiet up.\n"
+        "1h30m, at $1.42 an hour, $1,035 a month. That keeps quiet up. That counts 1 node at an estimated price.\n"
     ) in done.stdout
     assert " kubectl scale --replicas=0 -n plain statefulset/quiet\n" in done.stdout
 

@@ -41,6 +41,9 @@ from tests.scanned import (
     state_of,
     status,
 )
+from webhook.capacity.offerings import CapacityType, Offering
+from webhook.capacity.price_file import PriceFile, PriceRow
+from webhook.capacity.prices import Prices
 from webhook.cost.activity import Activity
 from webhook.kube.selectors import INSTANCE_TYPE, PREFERRED
 from webhook.monitor.metrics import Metrics
@@ -120,7 +123,7 @@ def test_a_share_of_the_devices(instance_type, offered, asked, share):
     objects = [node("gpu", instance_type, devices=offered), crashing(user(gpus=asked))]
     assert shares(*objects) == pytest.approx({("team", "stuck"): share, ("team", "unallocated"): 1 - share})
     [finding] = [it for it in scan(*objects)["findings"] if it["code"] == "stuck-on-device"]
-    assert finding["hourlyCost"] == pytest.approx(share * PRICES.hourly[instance_type])
+    assert finding["hourlyCost"] == pytest.approx(share * PRICES.of(Offering(instance_type)).hourly)
 
 
 def test_a_claim_takes_what_the_others_leave():
@@ -329,7 +332,7 @@ def test_a_long_delay():
     assert savings(POOL, *nodes) == []
     assert savings(SLOW_POOL, *nodes) == [("shorter-delay", ["a", "b"], 2 * FOUR_GPUS)]
     [saving] = scan(SLOW_POOL, *karpenters("a", **{CAPACITY: "spot"}), running(nodeName="cpu"))["savings"]
-    assert all(words in saving["message"] for words in ("for 1h30m", "1 spot node at the listed price"))
+    assert all(words in saving["message"] for words in ("for 1h30m", "1 node at an estimated price"))
 
 
 def terminating(made):
@@ -386,7 +389,7 @@ def test_users_text_stays_text(tmp_path):
     assert shlex.split(saving["commands"][0]) == ["kubectl", "cordon", f"node/{name}", "--context=my prod"]
     done = accelgate(*arguments)
     assert (done.returncode, "\x1b" in done.stdout) == (0, False)
-    assert done.stdout.startswith("The bill for 1 accelerator node: $5.67 an hour, $4,141 a month.\n")
+    assert done.stdout.startswith("The bill for 1 accelerator node: $5.67 an hour, $4,141 a month. The cost is an")
 
 
 OWN_TAINT = [GPU_TOLERATION]
@@ -432,10 +435,21 @@ def clusters(draw):
     return objects
 
 
+@st.composite
+def price_sources(draw):
+    """The built-in prices, with any of them replaced by a file's or by Karpenter's."""
+    types = st.sampled_from(["g5.xlarge", *(hardware[0] for hardware in HARDWARE)])
+    offerings = st.builds(Offering, types, st.sampled_from([None, *CapacityType]))
+    hourly = st.dictionaries(offerings, st.floats(0.01, 100), max_size=12)
+    rows = {offering: PriceRow(2, offering, price) for offering, price in draw(hourly).items()}
+    return Prices(PriceFile("ours.csv", rows), karpenter=draw(hourly))
+
+
 @settings(max_examples=150)
-@given(clusters(), st.sampled_from(["", "team"]))
-def test_the_causes_add_up_and_no_node_is_saved_twice(objects, group_by):
-    whole = report_of(*objects, group_by=group_by)
+@given(clusters(), st.sampled_from(["", "team"]), price_sources())
+def test_the_causes_add_up_and_no_node_is_saved_twice(objects, group_by, sources):
+    with patch("tests.scanned.PRICES", sources):
+        whole = report_of(*objects, group_by=group_by)
     report, nodes = report_json(whole), {it["metadata"]["name"]: it for it in objects if it["kind"] == "Node"}
     totals, prices = report["totals"], {row["name"]: row["hourlyCost"] or 0 for row in report["nodes"]}
     by_node, by_owner = Counter(), Counter()

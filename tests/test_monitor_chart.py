@@ -9,6 +9,7 @@ import yaml
 from devcluster.process import clean_environment
 from devcluster.release import CHART
 from tests.alerts import assert_firing
+from webhook.capacity.offerings import Offering
 from webhook.capacity.prices import load_prices
 from webhook.cluster.owners import EVENT_OWNERS
 from webhook.kube.selectors import label_selector_matches
@@ -66,7 +67,7 @@ def test_it_renders_with_the_values_of_the_released_chart(render, chart_with_old
 def test_prices_arrive(render, prices, tmp_path):
     objects = render({"monitor": ON | {"prices": prices}})
     (tmp_path / "prices.csv").write_text(objects["ConfigMap", "accelgate-monitor"]["data"]["prices.csv"])
-    assert load_prices(str(tmp_path / "prices.csv")).hourly["g5.xlarge"] == 0.5
+    assert load_prices(str(tmp_path / "prices.csv")).of(Offering("g5.xlarge")).hourly == 0.5
     spec = objects["Deployment", "accelgate-monitor"]["spec"]["template"]["spec"]
     assert (
         f"--prices={spec['containers'][0]['volumeMounts'][0]['mountPath']}/prices.csv" in spec["containers"][0]["args"]

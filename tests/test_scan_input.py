@@ -19,6 +19,7 @@ from devcluster.server import ACCELGATE
 from tests import in_process
 from tests.builders import GPU_TOLERATION, accelgate, container, owned_by, pod
 from tests.scanned import CPU, gpu_node, running
+from webhook.capacity.offerings import Offering
 from webhook.capacity.prices import load_prices
 from webhook.cluster.client import Cluster, ClusterError
 from webhook.documents.objects import objects_in
@@ -110,8 +111,7 @@ def test_a_dump_with_no_nodes_fails_but_explains_its_waiting_pods():
 def test_a_price_list_stands_in_for_the_types_that_it_names(data, tmp_path):
     (tmp_path / "ours.csv").write_bytes(data)
     prices = load_prices(str(tmp_path / "ours.csv"))
-    assert (prices.hourly["g5.xlarge"], prices.hourly["p5.48xlarge"]) == (0.4, 55.04)
-    assert "ours.csv" in prices.source
+    assert [prices.of(Offering(name)).hourly for name in ("g5.xlarge", "p5.48xlarge")] == [0.4, 55.04]
 
 
 @pytest.mark.parametrize("rows", ["a,-1", "a,nan", "a,", "a,1,5", 'a,"1,006"', "a,1\na,2", ",1", "Total,9"])

@@ -125,10 +125,12 @@ monitor:
   # How long a node may take to come up, and an evicted pod's replacement to get Ready.
   startupTime: 10m
   # Dollars an hour by instance type, as in {g5.xlarge: 0.63}, or the text of a CSV file.
+  # Only the file can tell capacity types and regions apart, with the columns capacity_type and region.
   prices:
   # The label of a pod, or else of its namespace, that names an owner in /report. Empty: the namespace.
   groupBy: ""
-  # Where to read device activity. secretName is a Secret in this namespace; the keys say what to use of it.
+  # Where to read device activity and Karpenter's prices.
+  # secretName is a Secret in this namespace; the keys say what to use of it.
   prometheus: {url: "", secretName: "", tokenKey: "", caKey: ""}
   # How long a pod's devices must be quiet to count as unused.
   unusedAfter: 2h

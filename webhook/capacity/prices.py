@@ -1,77 +1,85 @@
-"""What an instance type costs an hour, and how an amount of money is written.
+"""What a node costs an hour, and how an amount of money is written.
 
-The built-in prices come from the instance table. A user's CSV file can replace the price of any type. Such a file
-often comes from a spreadsheet, so an amount may have a currency sign or a decimal comma.
+There are three sources. The user's file comes first, then what Karpenter has told Prometheus, and last the list prices
+in the instance table. A price that isn't known to be for the node's capacity type and region is an estimate.
 """
 
-import re
 from collections.abc import Mapping
+from enum import StrEnum
 from typing import NamedTuple
 
 from webhook.capacity.instances import instance_table
-from webhook.documents.table import read_table
-from webhook.errors import InputError
-from webhook.text import quoted
+from webhook.capacity.offerings import CapacityType, Offering
+from webhook.capacity.price_file import PriceFile, read_price_file
 
 HOURS_A_MONTH = 730
 
-_BUILT_IN = "on-demand list prices for us-east-1 as of 2026-07-20, from Karpenter's AWS provider"
-_COLUMNS = ("instance_type", "usd_per_hour")
-_AMOUNT = re.compile(r"([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)([eE][+-]?0?[0-9])?")
-_DECIMAL_COMMA = re.compile(r"0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,})")  # 1,006 may be a thousand and six
+LIST_REGION = "us-east-1"
+LIST_PRICES = f"on-demand list prices for {LIST_REGION} as of 2026-07-20, from Karpenter's AWS provider"
+
+
+class PriceSource(StrEnum):
+    FILE = "file"
+    KARPENTER = "karpenter"
+    BUILT_IN = "built-in"
+
+
+class Price(NamedTuple):
+    hourly: float  # in dollars
+    source: PriceSource
+    is_estimate: bool
+    line: int | None = None  # of the user's file
 
 
 class Prices(NamedTuple):
-    hourly: Mapping[str, float]  # in dollars, by instance type
-    source: str  # where they come from, in words for the report
+    file: PriceFile = PriceFile(path="", rows={})
+    karpenter: Mapping[Offering, float] = {}  # its offerings name a zone, and no region
+    karpenter_failure: str = ""  # why Prometheus gave none of Karpenter's prices, if it failed
+
+    def of(self, offering: Offering) -> Price | None:
+        """Return the offering's price. Where it has none of its own, the on-demand one stands in as an estimate."""
+        if price := self._from_file(offering) or self._from_karpenter(offering):
+            return price
+
+        on_demand = offering._replace(capacity_type=CapacityType.ON_DEMAND)
+        price = self._from_file(on_demand) or self._from_karpenter(on_demand) or _from_list(on_demand)
+        if price and offering != on_demand:
+            return price._replace(is_estimate=True)
+        return price
+
+    def of_new_node(self, instance_type: str, replacing: Offering) -> Price:
+        """Return what a new node would cost at most, which is on demand. Its type must have a list price."""
+        price = self.of(replacing._replace(instance_type=instance_type, capacity_type=CapacityType.ON_DEMAND))
+        if price is None:
+            raise LookupError(f"{instance_type} has no list price")
+        return price
+
+    def _from_file(self, offering: Offering) -> Price | None:
+        row = self.file.row_for(offering)
+        if row is None:
+            return None
+        # A row for every capacity type may well have been written with on-demand nodes in mind.
+        is_discounted = offering.capacity_type in (CapacityType.SPOT, CapacityType.RESERVED)
+        is_estimate = is_discounted and row.offering.capacity_type is None
+        return Price(row.hourly, PriceSource.FILE, is_estimate, row.line)
+
+    def _from_karpenter(self, offering: Offering) -> Price | None:
+        hourly = self.karpenter.get(offering._replace(region=""))
+        if hourly is None:
+            return None
+        return Price(hourly, PriceSource.KARPENTER, is_estimate=False)
+
+
+def _from_list(on_demand: Offering) -> Price | None:
+    instance = instance_table().get(on_demand.instance_type)
+    if instance is None or not instance.usd_per_hour:
+        return None
+    return Price(instance.usd_per_hour, PriceSource.BUILT_IN, is_estimate=on_demand.region != LIST_REGION)
 
 
 def load_prices(path: str | None = None) -> Prices:
     """Return the built-in prices, overridden by those in the file if one is given."""
-    built_in = {row.name: row.usd_per_hour for row in instance_table().values() if row.usd_per_hour}
-    source = f"{_BUILT_IN}; a spot or reserved node costs less"
-    if path is None:
-        return Prices(built_in, source)
-    return Prices(built_in | read_prices(path), f"{path}, and for other types {source}")
-
-
-def read_prices(source: str) -> dict[str, float]:
-    """Return the hourly price of each instance type in a CSV file."""
-    prices: dict[str, float] = {}
-    for line, row in read_table(source, _COLUMNS):
-        name = row["instance_type"]
-        if not _could_be_instance_type(name):
-            raise InputError(f"{source}:{line}: instance_type: {quoted(name)} is no type; write one such as g5.xlarge")
-
-        written = row["usd_per_hour"]
-        price = _parse_price(written)
-        if price is None:
-            raise InputError(f"{source}:{line}: usd_per_hour: {quoted(written)} is no price; write one such as 1.25")
-
-        if name in prices and prices[name] != price:
-            raise InputError(f"{source}:{line}: instance_type: {quoted(name)} has two prices; keep one")
-        prices[name] = price
-
-    if not prices:
-        raise InputError(f"{source}: no prices; add a line such as g5.xlarge,1.25")
-    return prices
-
-
-def _could_be_instance_type(name: str) -> bool:
-    """Return whether the name is one word, and not the label of a spreadsheet's row of totals."""
-    if not name or len(name.split()) > 1:
-        return False
-    return name.lower() not in ("total", "sum")
-
-
-def _parse_price(written: str) -> float | None:
-    """Return the number in an amount such as "1.25", "$1.25" or "1,25 USD", or None if it isn't one."""
-    amount = written.removeprefix("USD").removesuffix("USD").strip("$ \xa0")
-    if _DECIMAL_COMMA.fullmatch(amount):
-        amount = amount.replace(",", ".")
-    if not _AMOUNT.fullmatch(amount):
-        return None
-    return float(amount)
+    return Prices() if path is None else Prices(read_price_file(path))
 
 
 def dollars(amount: float) -> str:

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from webhook.scan.report import BillingOptions
 
 PrometheusUrl = Annotated[
-    str | None, typer.Option("--prometheus", metavar="URL", help="Read device activity from this Prometheus.")
+    str | None,
+    typer.Option("--prometheus", metavar="URL", help="Read device activity and Karpenter's prices from here."),
 ]
 TokenFile = Annotated[
     str | None, typer.Option("--prometheus-token-file", metavar="FILE", help="A bearer token for Prometheus.")

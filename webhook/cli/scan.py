@@ -44,13 +44,14 @@ def scan(
     """Say what the accelerator nodes cost, why each is up, and what could be saved. It only reads."""
     from webhook.capacity.prices import load_prices
     from webhook.cluster.client import Cluster
+    from webhook.cost.karpenter_prices import with_karpenters_prices
     from webhook.scan.report import build_report
     from webhook.state.collect import DUMP_COMMAND
     from webhook.state.load import LoadOptions, load_dump, load_live
 
     startup_seconds = read_startup_time(startup_time)
     billing = read_billing(prometheus, token_file, ca_file, unused_after, group_by)
-    price_list = load_prices(prices)
+    price_list = with_karpenters_prices(load_prices(prices), billing.prometheus)
 
     with progress_line() as show_progress:
         options = LoadOptions(policy, price_list, startup_seconds, show_progress)

@@ -15,7 +15,7 @@ from webhook.fixes import Finding, Fix
 from webhook.kube.times import written
 from webhook.scaledown.status import NodeState
 from webhook.scan.pods import Exemption
-from webhook.scan.report import Report, Row
+from webhook.scan.report import Report, Row, estimated_cost
 from webhook.state.workload import Workload
 from webhook.text import counted, listed
 
@@ -33,7 +33,13 @@ _MEANINGS = {
     CostCause.HELD: "the node is idle, and its autoscaler won't remove it",
     CostCause.WAITING: "the node is idle, and goes after its autoscaler's delay",
     CostCause.UNKNOWN: "the node is idle, and what becomes of it can't be seen",
+    CostCause.PREPAID: "the node is idle, and is reserved capacity that is paid for either way",
 }
+_ESTIMATE_MARK = "~"
+_ABOUT_ESTIMATES = (
+    f"A price with {_ESTIMATE_MARK} is an estimate, as it may be for another capacity type or region. Spot often costs "
+    "far less. Give --prices with the columns capacity_type and region, or a --prometheus that scrapes Karpenter."
+)
 _MOST_FIXES = 3
 _MOST_SAVINGS = 5
 _MOST_OWNERS = 10
@@ -59,6 +65,8 @@ def print_report(report: Report) -> None:
     say((counted(len(report.findings), "finding"), "bold"), f" in {report.cluster}{as_of}. Policy: {report.policy}.")
     if report.rows:
         say(f"Prices: {report.prices}.")
+    if any(row.is_estimate for row in report.rows):
+        say(_ABOUT_ESTIMATES)
     for gap in report.unchecked:
         say(("Note: ", "magenta"), gap.message)
 
@@ -69,13 +77,24 @@ def _print_bill(report: Report) -> None:
     if not priced:
         return
     left_out = f", without {counted(unpriced, 'node')} with no known price" if unpriced else ""
-    say((f"The bill for {counted(priced, 'accelerator node')}: {rate(report.cost)}{left_out}.", "bold"))
+    total = f"The bill for {counted(priced, 'accelerator node')}: {rate(report.cost)}{left_out}."
+    say((total, "bold"), _estimate_in_words(report.rows))
     say("")
     rows = []
     for cause, cost in by_cause(report.charges).items():
         rows.append([cause, dollars(cost), f"{cost / report.cost:.0%}", _MEANINGS[cause]])
     print_table(["CAUSE", "AN HOUR", "SHARE", "MEANING"], rows)
     say("")
+
+
+def _estimate_in_words(rows: list[Row]) -> str:
+    """Return a sentence to follow these nodes' total, if any of it is an estimate."""
+    estimated = estimated_cost(rows)
+    if not estimated:
+        return ""
+    if all(row.is_estimate for row in rows if row.price):
+        return " The cost is an estimate."
+    return f" Of the cost, {dollars(estimated)} an hour is an estimate."
 
 
 def _print_savings(savings: list[Saving]) -> None:
@@ -112,7 +131,7 @@ def _print_owners(report: Report) -> None:
 def _print_headline(report: Report) -> None:
     held = report.held
     unpriced = sum(row.hourly_cost is None for row in held)
-    unknown = sum(row.state is NodeState.UNKNOWN for row in report.rows)
+    unknown = sum(row.state is NodeState.UNKNOWN and not row.is_idle_and_prepaid for row in report.rows)
     text = f"Idle and held: {len(held)} of {counted(len(report.rows), 'accelerator node')}"
     if len(held) > unpriced:
         text += f", at {rate(report.held_cost)}"
@@ -120,7 +139,7 @@ def _print_headline(report: Report) -> None:
         text += f"; {counted(unpriced, 'node')} with no known price, which --prices can give"
     if unknown:
         text += f". {unknown} more may be"
-    say((f"{text}.", "bold"))
+    say((f"{text}.", "bold"), _estimate_in_words(held))
     say("")
 
 
@@ -128,12 +147,14 @@ def _print_nodes(rows: list[Row]) -> None:
     table = [["NODE", "POOL", "TYPE", "IN USE", "AN HOUR"]]
     for row in rows:
         in_use = f"{int(row.usage.used)}/{int(row.usage.offered)}"
-        table.append([row.name, row.pool or "-", row.instance_type or "-", in_use, _price_cell(row.hourly_cost)])
+        mark = _ESTIMATE_MARK if row.is_estimate else ""
+        table.append([row.name, row.pool or "-", row.instance_type or "-", in_use, mark + _price_cell(row.hourly_cost)])
     header, *lines = aligned(table)
     say((f"{header}STATE", "bold"))
     for line, row in zip(lines, rows, strict=True):
         idle_since = f"; idle since {written(row.idle_since)}" if row.idle_since else ""
-        say(line, (_state_in_words(row), _STATE_STYLES[row.state]), idle_since)
+        style = "cyan" if row.is_idle_and_prepaid else _STATE_STYLES[row.state]
+        say(line, (_state_in_words(row), style), idle_since)
 
 
 def _price_cell(hourly_cost: float | None) -> str:
@@ -141,6 +162,8 @@ def _price_cell(hourly_cost: float | None) -> str:
 
 
 def _state_in_words(row: Row) -> str:
+    if row.is_idle_and_prepaid:
+        return "idle, and already paid for"
     match row.state:
         case NodeState.HELD:
             return f"held by {listed(row.held_by, 2)}"

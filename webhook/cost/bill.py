@@ -1,7 +1,8 @@
 """Splits each node's price into charges, which say what the money goes on and who pays.
 
 A busy node is paid for by the pods that have its devices, and a held node by those that hold it. Nobody pays for a node
-that is free to go, or whose state isn't known. A node's charges always add up to its price.
+that is free to go, whose state isn't known, or that is idle reserved capacity. A node's charges always add up to its
+price.
 """
 
 from collections import Counter, defaultdict
@@ -26,6 +27,7 @@ class CostCause(StrEnum):
     HELD = "held"  # an idle node that the autoscaler can't remove
     WAITING = "waiting"  # an idle node that it will remove
     UNKNOWN = "unknown"  # an idle node that it may or may not remove
+    PREPAID = "prepaid"  # an idle node of reserved capacity, which costs the same whether it stays or goes
 
 
 class Charge(NamedTuple):
@@ -63,6 +65,8 @@ def charges(status: ScaleDownStatus, state: ClusterState, unused: Collection[str
 
     parts: Iterable[_Part]
     match status.state:
+        case _ if is_idle_and_prepaid(node):
+            parts = [_Part(CostCause.PREPAID, _NOBODY, 1)]
         case NodeState.BUSY:
             parts = _busy_parts(node, state, unused, group_by)
         case NodeState.HELD:
@@ -76,6 +80,11 @@ def charges(status: ScaleDownStatus, state: ClusterState, unused: Collection[str
     for part in parts:
         costs[part.cause, part.payer] += part.share * node.hourly_cost
     return [Charge(cause, payer.namespace, payer.owner, cost) for (cause, payer), cost in costs.items()]
+
+
+def is_idle_and_prepaid(node: AcceleratorNode) -> bool:
+    """Return whether the node is idle reserved capacity. Removing it saves nothing, so it is no waste to fix."""
+    return node.is_prepaid and not node.busy
 
 
 def split_held_cost(cost: float, holders_namespaces: Iterable[str]) -> dict[str, float]:

@@ -6,12 +6,16 @@ from collections.abc import Iterator, Sequence
 
 from webhook.documents.reader import read_text
 from webhook.errors import InputError
+from webhook.text import quoted
 
 
 def read_table(source: str, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """The line and the cells of each row below the header, which must have these columns."""
     lines = read_text(source).splitlines()
     start, delimiter, header = _header(lines, columns, source)
+    for name in filter(None, header):
+        if header.count(name) > 1:
+            raise InputError(f"{source}:{start}: the column {quoted(name)} is there twice; keep one")
     for number, line in enumerate(lines[start:], start + 1):
         cells = _cells(line, delimiter)
         if not any(cells) or cells[0].startswith("#") or _names(cells) == header:

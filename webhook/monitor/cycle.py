@@ -12,6 +12,7 @@ from webhook.capacity.prices import Prices
 from webhook.cluster.client import Cluster
 from webhook.cluster.health import WatchMetrics
 from webhook.cost.activity import PROMETHEUS
+from webhook.cost.karpenter_prices import with_karpenters_prices
 from webhook.errors import InputError
 from webhook.installation.policy import Origin, choose_policy
 from webhook.kube.times import written
@@ -85,10 +86,12 @@ class Monitor:
 
     def _cycle(self) -> None:
         settings = self.settings
+        # Prometheus may be slow, so it is asked first. Eviction then goes by the newest objects.
+        prices = with_karpenters_prices(settings.prices, settings.billing.prometheus)
         collected = self.watching.collected()
         started = time.monotonic()
         policy, origin, source = choose_policy(settings.policy, self._cluster)
-        state = ClusterState(collected, policy, settings.prices, time.time(), settings.startup_seconds, self._memory)
+        state = ClusterState(collected, policy, prices, time.time(), settings.startup_seconds, self._memory)
 
         self._idle_clock.observe(state)
         report = self._with_idle_times(build_report(state, source, settings.billing))
@@ -123,7 +126,8 @@ class Monitor:
     def _log_prometheus_problem(self, report: Report) -> None:
         problem = next((gap.message for gap in report.unchecked if gap.kind == PROMETHEUS), None)
         if problem and problem != self._prometheus_problem:
-            log("warning", "prometheus-failed", error=problem, effect="no device counts as unused meanwhile")
+            effect = "meanwhile, unused devices may go unnoticed, and prices may be estimates"
+            log("warning", "prometheus-failed", error=problem, effect=effect)
         self._prometheus_problem = problem
 
     def _evict(

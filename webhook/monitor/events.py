@@ -44,7 +44,7 @@ class Events:
     def _tell_holder(self, findings: list[Finding], once_for: str, state: ClusterState) -> None:
         first = findings[0]
         node = state.accelerator_nodes[first.node or ""]
-        message = _held_message(findings)
+        message = _held_message(findings, state)
         if pod := next((pod for pod in node.pods if pod.id == first.pod), None):
             self.about_workload(pod, "HoldsIdleNode", message, once_for)
         else:
@@ -93,7 +93,7 @@ def _blocked_findings_by_holder(report: Report) -> dict[Holder, list[Finding]]:
     return by_holder
 
 
-def _held_message(findings: list[Finding]) -> str:
+def _held_message(findings: list[Finding], state: ClusterState) -> str:
     costs_by_node = {finding.node or "": finding.hourly_cost for finding in findings}
     known = [cost for cost in costs_by_node.values() if cost is not None]
     if not known:
@@ -102,5 +102,7 @@ def _held_message(findings: list[Finding]) -> str:
         cost = f"at over {rate(sum(known))}"
     else:
         cost = f"at {rate(sum(known))}"
+    if any(state.accelerator_nodes[name].has_estimated_price for name in costs_by_node):
+        cost += " (an estimate)"
     first = findings[0]
     return f"Keeps {listed(costs_by_node, 3)} up and idle, {cost}. {printable(first.message)}.\n{fix_text(first.fix)}"

@@ -10,9 +10,9 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from webhook.cost.bill import split_held_cost
+from webhook.cost.bill import CostCause, split_held_cost
 from webhook.scaledown.status import NodeState
-from webhook.scan.report import Report
+from webhook.scan.report import Report, Row, estimated_cost
 
 OTHER = "(other)"  # no namespace or pool can have this name
 
@@ -51,6 +51,11 @@ class _PayerLabels:
         return pair if self._pairs.admits(pair) else (pool_label, OTHER)
 
 
+def _state_label(row: Row) -> str:
+    """Return the node's state. Idle reserved capacity has a name of its own, so that it sets off no alert."""
+    return CostCause.PREPAID if row.is_idle_and_prepaid else row.state
+
+
 class Metrics(Collector):
     def __init__(self) -> None:
         self.registry = registry = prometheus_client.CollectorRegistry()
@@ -67,6 +72,7 @@ class Metrics(Collector):
         self._seconds = counter("held_seconds", "Time for which idle nodes were held.", "pool", "namespace")
         self._dollars = counter("held_cost_dollars", "What that time cost.", "pool", "namespace")
         self._bill = counter("cost_dollars", "What the accelerator nodes cost.", "pool", "namespace", "cause")
+        self._estimated = counter("estimated_cost_dollars", "The part of that cost which is an estimate.", "pool")
         self._evictions = counter("evictions", "Evictions by what came of them.", "result")
         for result in ("evicted", "refused", "failed", "returned", "rescued"):
             self._evictions.labels(result)
@@ -95,6 +101,8 @@ class Metrics(Collector):
             for charge in row.charges:
                 labels = self._billed.labels(row.pool, charge.namespace)
                 self._bill.labels(*labels, charge.cause).inc(charge.hourly_cost * seconds / 3600)
+            estimated = estimated_cost([row])
+            self._estimated.labels(self._pools.label(row.pool or "")).inc(estimated * seconds / 3600)
 
     def show(self, report: Report | None) -> None:
         """Replace all gauges at once, so that a scrape never sees half of a cycle. With no report, they are absent."""
@@ -108,10 +116,10 @@ class Metrics(Collector):
         self._gauges = [readable, nodes, findings]
 
     def _count_nodes(self, report: Report, gauge: GaugeMetricFamily) -> None:
-        counts = Counter((self._pools.label(row.pool or ""), row.state) for row in report.rows)
+        counts = Counter((self._pools.label(row.pool or ""), _state_label(row)) for row in report.rows)
         self._pools_seen.update(pool for pool, _ in counts)
         for pool in sorted(self._pools_seen):  # a pool that has scaled to zero shows as 0
-            for state in NodeState:
+            for state in (*NodeState, CostCause.PREPAID):
                 gauge.add_metric((pool, state), counts[pool, state])
 
     def _count_findings(self, report: Report, gauge: GaugeMetricFamily) -> None:

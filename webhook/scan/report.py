@@ -6,11 +6,13 @@ plain values, so keeping a report doesn't keep the cluster's pods in memory.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from webhook.capacity.offerings import CapacityType
+from webhook.capacity.prices import Price
 from webhook.cost.activity import Activity, measure
-from webhook.cost.bill import Charge, charges, split_held_cost
+from webhook.cost.bill import Charge, charges, is_idle_and_prepaid, split_held_cost
 from webhook.cost.prometheus import Prometheus
 from webhook.cost.saving import Saving
 from webhook.cost.savings import UnusedWorkload, find_savings, unused_workloads
@@ -22,6 +24,7 @@ from webhook.scan.missed import missed_admission
 from webhook.scan.nodes import undeclared, untainted
 from webhook.scan.plugins import devices_missing, find_plugins, plugin_findings
 from webhook.scan.pods import Exemption, exemptions, retired, strays, stuck
+from webhook.scan.price_notes import price_gaps, price_sources
 from webhook.scan.unchecked import unchecked
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
@@ -45,6 +48,7 @@ class Row(NamedTuple):
     name: str
     pool: str | None
     instance_type: str | None
+    capacity_type: CapacityType | None
     accelerator: str
     usage: Usage
     autoscaler: str
@@ -54,9 +58,24 @@ class Row(NamedTuple):
     used_by: list[str]  # the workloads that have its devices
     unseen: list[str]  # what may hold it, and can't be seen
     strays: int
-    hourly_cost: float | None
+    price: Price | None
+    is_idle_and_prepaid: bool  # then it counts in no total of held nodes, whatever its state
     idle_since: float | None
     charges: list[Charge]
+
+    @property
+    def hourly_cost(self) -> float | None:
+        return self.price.hourly if self.price else None
+
+    @property
+    def is_estimate(self) -> bool:
+        """Whether its price may be for another capacity type or region."""
+        return self.price is not None and self.price.is_estimate
+
+
+def estimated_cost(rows: Iterable[Row]) -> float:
+    """Return the part of these nodes' hourly cost that is an estimate."""
+    return sum(row.hourly_cost or 0 for row in rows if row.is_estimate)
 
 
 class Report(NamedTuple):
@@ -83,7 +102,7 @@ class Report(NamedTuple):
 
     @property
     def held(self) -> list[Row]:
-        return [row for row in self.rows if row.state is NodeState.HELD]
+        return [row for row in self.rows if row.state is NodeState.HELD and not row.is_idle_and_prepaid]
 
     @property
     def held_cost(self) -> float:
@@ -122,7 +141,8 @@ def build_report(state: ClusterState, policy_source: str, billing: BillingOption
         node = status.node
         stray_findings = [interner.intern(finding) for finding in strays(status, state)]
         findings += stray_findings
-        findings += [interner.intern(finding) for finding in _scale_down_blocked(status)]
+        if not node.is_prepaid:
+            findings += [interner.intern(finding) for finding in _scale_down_blocked(status)]
         findings += stuck(node, state)
         findings += devices_missing(node, plugins, state)
         findings += untainted(node, state)
@@ -136,19 +156,20 @@ def build_report(state: ClusterState, policy_source: str, billing: BillingOption
     gaps = list(unchecked(state))
     if activity.gap:
         gaps.append(activity.gap)
+    gaps += price_gaps(state)
 
     unused = unused_workloads(activity, state)
     return Report(
         cluster=state.collected.source,
         policy=policy_source,
-        prices=state.prices.source,
+        prices=price_sources(state),
         rows=rows,
         findings=findings,
         unchecked=gaps,
         savings=find_savings(statuses, unused, state),
         unused=unused,
-        exemptions=exemptions(statuses),
         taken_at=state.collected.taken_at,
+        exemptions=exemptions([status for status in statuses if not status.node.is_prepaid]),
     )
 
 
@@ -190,6 +211,7 @@ def _row(status: ScaleDownStatus, stray_count: int, node_charges: list[Charge]) 
         name=node.name,
         pool=node.pool.name if node.pool else None,
         instance_type=node.node.instance_type or None,
+        capacity_type=node.offering.capacity_type,
         accelerator=node.accelerator.name,
         usage=usage(node),
         autoscaler=status.autoscaler,
@@ -199,7 +221,8 @@ def _row(status: ScaleDownStatus, stray_count: int, node_charges: list[Charge]) 
         used_by=sorted(used_by),
         unseen=list(dict.fromkeys(status.unknowns)),  # each one once, in order
         strays=stray_count,
-        hourly_cost=node.hourly_cost,
+        price=node.price,
+        is_idle_and_prepaid=is_idle_and_prepaid(node),
         idle_since=_idle_since(node),
         charges=node_charges,
     )

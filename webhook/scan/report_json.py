@@ -9,7 +9,7 @@ from webhook.fixes import Finding, Fix, Gap, fix_text
 from webhook.kube import Json
 from webhook.kube.times import written
 from webhook.scan.pods import Exemption
-from webhook.scan.report import Report, Row
+from webhook.scan.report import Report, Row, estimated_cost
 
 
 def report_json(report: Report) -> Json:
@@ -47,9 +47,11 @@ def _totals_json(report: Report) -> Json:
     every_cause = {str(cause): 0 for cause in CostCause}
     return {
         "heldHourlyCost": _rounded(report.held_cost),
+        "estimatedHeldHourlyCost": _rounded(estimated_cost(report.held)),
         "heldHourlyCostByNamespace": {namespace: _rounded(cost) for namespace, cost in held_costs.items()},
         "unpricedNodes": sum(row.hourly_cost is None for row in report.rows),
         "hourlyCost": _rounded(report.cost),
+        "estimatedHourlyCost": _rounded(estimated_cost(report.rows)),
         "hourlyCostByCause": every_cause | _causes_json(by_cause(all_charges)),
         "hourlyCostByOwner": {owner: _causes_json(costs) for owner, costs in by_owner(all_charges).items()},
     }
@@ -83,6 +85,7 @@ def _row_json(row: Row) -> Json:
         "name": row.name,
         "pool": row.pool,
         "instanceType": row.instance_type,
+        "capacityType": row.capacity_type,
         "accelerator": row.accelerator,
         "resource": row.usage.resource or None,
         "devicesUsed": int(row.usage.used),
@@ -94,6 +97,8 @@ def _row_json(row: Row) -> Json:
         "unseen": row.unseen,
         "strayPods": row.strays,
         "hourlyCost": row.hourly_cost,
+        "priceSource": row.price.source if row.price else None,
+        "priceIsEstimate": row.is_estimate,
         "hourlyCostByCause": _causes_json(by_cause(row.charges)),
         "idleSince": written(row.idle_since) if row.idle_since else None,
     }
