@@ -31,10 +31,10 @@ reports:
   scan:
     .: [cluster, policy, prices, totals, savings, nodes, exemptions, unchecked, findings]
     .totals: [heldHourlyCost, heldHourlyCostByNamespace, unpricedNodes, hourlyCost, hourlyCostByCause,
-      hourlyCostByOwner]
+      hourlyCostByOwner, estimatedHourlyCost, estimatedHeldHourlyCost]
     .savings: [code, nodes, workloads, hourlySaving, message, fix, commands]
     .nodes: [name, pool, instanceType, accelerator, resource, devicesUsed, devicesTotal, autoscaler, state, heldBy,
-      usedBy, unseen, strayPods, hourlyCost, hourlyCostByCause, idleSince]
+      usedBy, unseen, strayPods, hourlyCost, hourlyCostByCause, idleSince, capacityType, priceSource, priceIsEstimate]
     .exemptions: [workload, code, reason, until, nodes, hourlyCost]
     .unchecked: [kind, forbidden, message]
     .findings: [code, node, pod, workload, message, fix, commands, hourlyCost]
@@ -46,7 +46,7 @@ metrics:
     registrations_in_step, rescue_ready, undeclared_pools, certificate_expiry_timestamp_seconds,
     ca_expiry_timestamp_seconds, log_lines_dropped_total, log_backlog_bytes]
   monitor: [nodes, cost_dollars_total, held_seconds_total, held_cost_dollars_total, findings, evictions_total,
-    eviction_halted, monitor_cluster_readable, watch_age_seconds, watch_errors_total]
+    estimated_cost_dollars_total, eviction_halted, monitor_cluster_readable, watch_age_seconds, watch_errors_total]
 
 # The chart's values, with paths as for the reports.
 values:

@@ -26,7 +26,12 @@ PolicyFile = Annotated[
     str | None, typer.Option("--policy", metavar="FILE", envvar="ACCELGATE_POLICY", help="The policy file.")
 ]
 PricesFile = Annotated[
-    str | None, typer.Option("--prices", metavar="FILE", help="Your own prices: a CSV of instance_type,usd_per_hour.")
+    str | None,
+    typer.Option(
+        "--prices",
+        metavar="FILE",
+        help="Your own prices: a CSV of instance_type and usd_per_hour, and maybe capacity_type and region.",
+    ),
 ]
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="PATTERN", help="Files or folders to leave out. It can be repeated.")

@@ -201,19 +201,21 @@ class RepackPlanner:
 
         new_nodes = []
         for template, pods in by_template.values():
-            new_node = self._cheapest_node(template, pods)
+            new_node = self._cheapest_node(template, pods, source)
             if new_node is None:
                 return None
             new_nodes.append(new_node)
         repack = Repack(source, targets, new_nodes)
         return repack if repack.hourly_saving >= _LEAST_SAVING else None
 
-    def _cheapest_node(self, template: NodeTemplate, pods: list[Needs]) -> PlannedNode | None:
+    def _cheapest_node(self, template: NodeTemplate, pods: list[Needs], source: AcceleratorNode) -> PlannedNode | None:
         node = cheapest_node(template, pods, self._simulation.used_of(template))
         if node is None:
             return None
-        cost = self._state.prices.hourly[node.instance.name]  # `cheapest_node` gives only types that have a price
-        return PlannedNode(template, node.instance, cost, _may_get_spot(pods, template))
+        price = self._state.prices.of_new_node(node.instance.name, source.offering)
+        if price.is_estimate and not source.has_estimated_price:  # another region's price could feign a saving
+            return None
+        return PlannedNode(template, node.instance, price.hourly, _may_get_spot(pods, template))
 
     def _keeps_its_architecture(self, node: AcceleratorNode) -> bool:
         """Return whether no pod could land on another CPU architecture, and note the workloads that could.

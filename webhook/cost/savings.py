@@ -50,7 +50,7 @@ def find_savings(statuses: list[ScaleDownStatus], unused: list[UnusedWorkload], 
     savings += repacks(state, removals, already_counted)
 
     savings.sort(key=lambda saving: (-saving.hourly_saving, saving.code, saving.nodes, saving.workloads))
-    return [_with_spot_note(saving, state) for saving in savings]
+    return [_with_estimate_note(saving, state) for saving in savings]
 
 
 def _is_paid_by_the_hour(node: AcceleratorNode) -> bool:
@@ -62,12 +62,12 @@ def _hourly_cost(nodes: list[AcceleratorNode]) -> float:
     return sum(node.hourly_cost or 0 for node in nodes)
 
 
-def _with_spot_note(saving: Saving, state: ClusterState) -> Saving:
-    """Return the saving, with a warning in its message if it counts spot nodes."""
-    spot_nodes = [name for name in saving.nodes if state.accelerator_nodes[name].is_spot]
-    if not spot_nodes:
+def _with_estimate_note(saving: Saving, state: ClusterState) -> Saving:
+    """Return the saving, with a warning in its message if it counts nodes whose price is an estimate."""
+    estimated = [name for name in saving.nodes if state.accelerator_nodes[name].has_estimated_price]
+    if not estimated:
         return saving
-    note = f"That counts {counted(len(spot_nodes), 'spot node')} at the listed price, and spot often costs less"
+    note = f"That counts {counted(len(estimated), 'node')} at an estimated price"
     return saving._replace(message=f"{saving.message}. {note}")
 
 

@@ -114,12 +114,13 @@ class Move:
         source = self._source
         if source.hourly_cost is None:
             return f"{_NEEDS_A_NODE}, and the price of this one is not known; add its type to the prices"
-        saved = source.hourly_cost * (_LEAST_SPOT_PRICE if source.is_spot else 1)
+        may_cost_less = source.is_spot and source.has_estimated_price
+        saved = source.hourly_cost * (_LEAST_SPOT_PRICE if may_cost_less else 1)
         types = [counted.node.instance.name for counted in self._new_nodes]
-        cost = sum(self._state.prices.hourly[name] for name in types)
+        cost = sum(self._state.prices.of_new_node(name, source.offering).hourly for name in types)
         if cost < saved:
             return None
-        this_node = "this spot node may cost as little as" if source.is_spot else "this node costs"
+        this_node = "this spot node may cost as little as" if may_cost_less else "this node costs"
         return (
             f"the replacements would need {' and '.join(types)} at {dollars(cost)} an hour, "
             f"and {this_node} {dollars(saved)}"

@@ -1,18 +1,16 @@
 """A node that has accelerators, joined with its pool, its price and its pods."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from webhook.capacity.accelerators import Accelerator
+from webhook.capacity.offerings import CapacityType, Offering
 from webhook.capacity.pools import Pool
-from webhook.kube.nodepools import CAPACITY_TYPE, NODEPOOL_LABEL
+from webhook.capacity.prices import Price
+from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.snapshot import Node
 from webhook.state.pod import Pod
-
-# As Karpenter and EKS's managed node groups label their nodes.
-_PREPAID_LABELS = {CAPACITY_TYPE: "reserved", "eks.amazonaws.com/capacityType": "CAPACITY_BLOCK"}
-_SPOT_LABELS = {CAPACITY_TYPE: "spot", "eks.amazonaws.com/capacityType": "SPOT"}
 
 
 @dataclass
@@ -20,7 +18,7 @@ class AcceleratorNode:
     node: Node
     accelerator: Accelerator
     pool: Pool | None
-    hourly_cost: float | None
+    price: Price | None
     last_pod_event: float | None  # from Karpenter's NodeClaim
     pods: list[Pod] = field(default_factory=list)
     past_pods: list[Pod] = field(default_factory=list)  # ended or terminating
@@ -34,17 +32,26 @@ class AcceleratorNode:
         """The name of its NodePool. None if it isn't Karpenter's."""
         return self.node.labels.get(NODEPOOL_LABEL)
 
+    @cached_property
+    def offering(self) -> Offering:
+        return Offering.of(self.node)
+
+    @property
+    def hourly_cost(self) -> float | None:
+        return self.price.hourly if self.price else None
+
+    @property
+    def has_estimated_price(self) -> bool:
+        return self.price is not None and self.price.is_estimate
+
     @property
     def is_prepaid(self) -> bool:
         """A capacity reservation is paid for whether or not a node runs in it."""
-        return self._has_one_of(_PREPAID_LABELS)
+        return self.offering.capacity_type is CapacityType.RESERVED
 
     @property
     def is_spot(self) -> bool:
-        return self._has_one_of(_SPOT_LABELS)
-
-    def _has_one_of(self, labels: Mapping[str, str]) -> bool:
-        return any(self.node.labels.get(key) == value for key, value in labels.items())
+        return self.offering.capacity_type is CapacityType.SPOT
 
     @cached_property
     def users(self) -> list[Pod]:

@@ -11,6 +11,7 @@ from functools import cached_property
 import orjson
 
 from webhook.capacity.autoscaler_status import NodeGroup, names_of_groups
+from webhook.capacity.offerings import Offering
 from webhook.capacity.prices import Prices
 from webhook.capacity.volumes import PodVolume, volumes_of
 from webhook.decision.result import MODE_LABEL, MODES
@@ -103,7 +104,7 @@ class ClusterState:
                     node=node,
                     accelerator=accelerator,
                     pool=self.policy.pool_of(node),
-                    hourly_cost=self.prices.hourly.get(node.instance_type),
+                    price=self.prices.of(Offering.of(node)),
                     last_pod_event=last_pod_events.get(name),
                 )
         return nodes
