@@ -167,12 +167,19 @@ def test_reserved_capacity_that_is_in_use_is_charged_to_its_pods():
     assert totals["hourlyCostByOwner"] == {"team": {"requested": LISTED}}
 
 
-def test_a_repack_prices_its_new_node_by_the_same_rows(price_file):
-    rows = "g5.12xlarge,on-demand,eu-west-1,7\ng5.xlarge,on-demand,eu-west-1,1.5\ng5.xlarge,spot,,0.2\ng5.xlarge,,,1"
+@pytest.mark.parametrize(
+    ("rows", "saved"),
+    [
+        ("g5.xlarge,on-demand,eu-west-1,1.5\ng5.xlarge,spot,,0.2\ng5.xlarge,,,1", [5.5]),
+        ("", []),  # the new node has only us-east-1's price
+    ],
+)
+def test_a_repack_prices_its_new_node_by_the_same_rows(rows, saved, price_file):
+    path = price_file(f"{HEADER}g5.12xlarge,on-demand,eu-west-1,7\n{rows}")
     pool = gpu_nodepool(disruption={"consolidationPolicy": "WhenEmpty", "consolidateAfter": "30s"})
     user = running({GPU: 1}, "StatefulSet", tolerations=[GPU_TOLERATION], nodeSelector={CAPACITY_TYPE: "on-demand"})
-    [saving] = scan([pool, bought("on-demand", "eu-west-1a"), user], "--prices", price_file(HEADER + rows))["savings"]
-    assert saving["hourlySaving"] == 5.5
+    savings = scan([pool, bought("on-demand", "eu-west-1a"), user], "--prices", path)["savings"]
+    assert [saving["hourlySaving"] for saving in savings] == saved
 
 
 @pytest.mark.parametrize(
