@@ -40,14 +40,18 @@ def test_the_dry_runs_example_is_real_output(monkeypatch):
 
 @pytest.mark.parametrize("name", ["bill", "scan"])
 def test_the_scans_examples_are_real_output(name):
-    nodes = [gpu_node(KARPENTER, name=f"gpu-{number}") for number in (1, 2, 3)]
-    nodes.append(node("gpu-4", "g5.xlarge", KARPENTER, [TAINT], {GPU: 1}))
+    labels = KARPENTER | {"karpenter.sh/capacity-type": "on-demand", "topology.kubernetes.io/region": "us-east-1"}
+    nodes = [gpu_node(labels, name=f"gpu-{number}") for number in (1, 2, 3)]
+    nodes.append(node("gpu-4", "g5.xlarge", labels, [TAINT], {GPU: 1}))
     notebook = user("gpu-4", 1, "notebook", namespace="research")
     pods = [user("gpu-1", 1, "search", namespace="shop"), user("gpu-2", 3, "train", namespace="research"), notebook]
     stray = running(owner=None, namespace="shop", nodeName="gpu-3")
     stray["metadata"]["name"] = "web"
     quiet = Activity(frozenset([f"research/{notebook['metadata']['name']}"]), 7200)
-    with patch("webhook.scan.report.measure", return_value=quiet):  # so Prometheus is never called
+    with (  # so Prometheus is never called
+        patch("webhook.scan.report.measure", return_value=quiet),
+        patch("webhook.cost.prometheus.Prometheus.query", return_value=[]),
+    ):
         dump = json.dumps([POOL, CPU, *nodes, *pods, stray])
         assert_shows(name, accelgate("scan", "--from", "-", "--prometheus", "http://unused.invalid", stdin=dump).stdout)
 

@@ -229,7 +229,7 @@ def test_a_dump_without_a_kind_says_what_was_not_checked():
     done = accelgate("scan", "--from", "-", stdin=json.dumps({"kind": "List", "items": [gpu_node()]}))
     assert (done.returncode, done.stdout.partition("STATE\n")[2].split()[:6]) == (
         0,
-        ["gpu", "g5.12xlarge", "g5.12xlarge", "0/4", "$5.67", "unknown:"],
+        ["gpu", "g5.12xlarge", "g5.12xlarge", "0/4", "~$5.67", "unknown:"],
     )
     assert all(f"found no {kind}s" in done.stdout for kind in ("Pod", "DaemonSet", "PodDisruptionBudget"))
 
