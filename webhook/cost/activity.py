@@ -3,8 +3,9 @@
 For each metric, Prometheus is asked two things about a window of time: whether a series ever showed work, and whether
 it has samples all through the window. The number of queries doesn't grow with the number of pods.
 
-A pod is called unused only if each of its devices has such series, with no work and no gap. Whatever falls short of
-that is reported as not measured, because the advice for an unused pod is to stop it.
+A pod is called unused only if each of its devices has such series, from its own node, with no work and no gap, and
+if their memory stood still. Whatever falls short of that is reported as not measured, because the advice for an unused
+pod is to stop it.
 """
 
 import math
@@ -17,24 +18,30 @@ from typing import NamedTuple
 from webhook.capacity.accelerators import MIG_PREFIX
 from webhook.cost.prometheus import Prometheus, Unanswered
 from webhook.fixes import Gap
+from webhook.kube.selectors import HOSTNAME
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
 from webhook.state.devices import advertised_per_device, is_stuck, is_time_shared, requested_devices
 from webhook.state.pod import Pod
+from webhook.state.shared_gpus import is_kai_reservation
 from webhook.text import counted, listed
 
 PROMETHEUS = "Prometheus"  # the kind of the gap that is reported when Prometheus fails
 PATIENCE_SECONDS = 20.0  # for all the queries together
 
-_ENGINE_ACTIVE = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
-_GPU_UTILIZATION = "DCGM_FI_DEV_GPU_UTIL"
-_ENCODER_UTILIZATION = "DCGM_FI_DEV_ENC_UTIL"
-_DECODER_UTILIZATION = "DCGM_FI_DEV_DEC_UTIL"
+# Each of dcgm-exporter's metrics has an older name and a newer one. Their units differ, which nothing here depends on.
+_ENGINE_ACTIVE = ("DCGM_FI_PROF_GR_ENGINE_ACTIVE", "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO")
+_GPU_UTILIZATION = ("DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_GPU_UTIL_RATIO")
+_ENCODER_UTILIZATION = ("DCGM_FI_DEV_ENC_UTIL", "DCGM_FI_DEV_ENC_UTIL_RATIO")
+_DECODER_UTILIZATION = ("DCGM_FI_DEV_DEC_UTIL", "DCGM_FI_DEV_DEC_UTIL_RATIO")
+_MEMORY_USED = ("DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_USED_BYTES")
+_POWER = ("DCGM_FI_DEV_POWER_USAGE", "DCGM_FI_DEV_BOARD_POWER_WATTS")
 _CORE_UTILIZATION = "neuroncore_utilization_ratio"
 _EXECUTIONS = "execution_status_total"
 
 _CHECKS = 120  # moments in the window at which a series must have a recent sample
 _RECENT_SECONDS = 150  # so that one missed scrape a minute apart is no gap
+_IDLE_POWER_SWING = 0.1  # the part of its peak by which a GPU's power may vary while it counts as still
 
 Labels = Mapping[str, str]
 
@@ -51,6 +58,7 @@ class _DeviceId(NamedTuple):
     number: str
     uuid: str = ""
     mig_instance: str = ""
+    host: str = ""  # where the exporter runs, if the series says
 
 
 @dataclass
@@ -60,6 +68,7 @@ class _Device:
     worked: bool = False
     metrics: set[str] = field(default_factory=set)
     gapless_metrics: set[str] = field(default_factory=set)
+    swings: dict[str, float] = field(default_factory=dict)  # by how much of its peak each level varied
 
 
 _Devices = dict[_DeviceId, _Device]
@@ -68,7 +77,8 @@ _Devices = dict[_DeviceId, _Device]
 class _Exporter(NamedTuple):
     """How to read the series of one exporter."""
 
-    metrics: tuple[str, ...]
+    metrics: tuple[str, ...]  # these read 0 while a device does nothing
+    levels: tuple[str, ...]  # these don't, but they stand still
     labels: str  # the labels that tell its series apart, as PromQL lists them
     # Returns whose device a series is about, which is a pod's id or an EC2 instance's, and which device.
     identify: Callable[[Labels], tuple[str, _DeviceId]]
@@ -78,7 +88,12 @@ def _identify_gpu(labels: Labels) -> tuple[str, _DeviceId]:
     # If the scrape's target has a label of the same name, Prometheus puts "exported_" before the series' own.
     namespace = labels.get("exported_namespace") or labels.get("namespace", "")
     name = labels.get("exported_pod") or labels.get("pod", "")
-    gpu = _DeviceId(number=labels.get("gpu", ""), uuid=labels.get("UUID", ""), mig_instance=labels.get("GPU_I_ID", ""))
+    gpu = _DeviceId(
+        number=labels.get("gpu", ""),
+        uuid=labels.get("UUID", ""),
+        mig_instance=labels.get("GPU_I_ID", ""),
+        host=labels.get("Hostname") or labels.get("hostname", ""),
+    )
     return f"{namespace}/{name}", gpu
 
 
@@ -89,12 +104,14 @@ def _identify_neuron_core(labels: Labels) -> tuple[str, _DeviceId]:
 # By the name of the accelerator.
 _EXPORTERS = {
     "nvidia": _Exporter(
-        metrics=(_ENGINE_ACTIVE, _GPU_UTILIZATION, _ENCODER_UTILIZATION, _DECODER_UTILIZATION),
-        labels="namespace, pod, exported_namespace, exported_pod, UUID, gpu, GPU_I_ID",
+        metrics=(*_ENGINE_ACTIVE, *_GPU_UTILIZATION, *_ENCODER_UTILIZATION, *_DECODER_UTILIZATION),
+        levels=(*_MEMORY_USED, *_POWER),
+        labels="namespace, pod, exported_namespace, exported_pod, UUID, gpu, GPU_I_ID, Hostname, hostname",
         identify=_identify_gpu,
     ),
     "neuron": _Exporter(
         metrics=(_CORE_UTILIZATION, _EXECUTIONS),
+        levels=(),
         labels="instance_id, neuroncore",
         identify=_identify_neuron_core,
     ),
@@ -139,19 +156,23 @@ def _pods_to_measure(window: float, state: ClusterState) -> list[tuple[Pod, Acce
     """Return the pods that have had devices all through the window and aren't stuck, each with its node.
 
     Series name a pod only by its name. That of a younger pod may have been another's, as in a StatefulSet.
+    KAI's reservation pod is left out, because to stop it is to stop its tenants.
     """
     found = []
     for node in state.accelerator_nodes.values():
         for pod in node.users:
             age = state.now - pod.started_at if pod.started_at else 0
-            if age >= window and not is_stuck(pod, state):
+            if age >= window and not is_stuck(pod, state) and not is_kai_reservation(pod):
                 found.append((pod, node))
     return found
 
 
 def _unmeasured_gap(pod_ids: list[str], prometheus: Prometheus, has_series: bool) -> Gap:
     if has_series:
-        why = "a device is shared or claimed through DRA, or its series are missing or have gaps"
+        why = (
+            "a device is shared or claimed through DRA, its memory or power moves though it shows no work, "
+            "or its series are missing, have gaps or are another host's"
+        )
     else:
         why = f"Prometheus at {prometheus.url} has no series of dcgm-exporter or neuron-monitor for them"
     message = f"device activity is not measured for {counted(len(pod_ids), 'pod')} ({listed(pod_ids, 3)}): {why}"
@@ -182,7 +203,18 @@ def _query_devices(
             device = holders[holder][device_id]
             if coverage >= 1:
                 device.gapless_metrics.add(metric)
+
+    for level in exporter.levels:
+        swings = f"max by ({exporter.labels}) ({_swing_query(level, seconds)})"
+        for labels, swing in prometheus.query(swings, now, deadline):
+            holder, device_id = exporter.identify(labels)
+            holders[holder][device_id].swings[level] = swing
     return holders
+
+
+def _swing_query(metric: str, window: int) -> str:
+    """Return PromQL that gives by how much of its peak a series varied in the window, and nothing if it didn't."""
+    return f"1 - min_over_time({metric}[{window}s]) / max_over_time({metric}[{window}s]) > 0"
 
 
 def _peak_query(metric: str, window: int) -> str:
@@ -210,10 +242,19 @@ def _coverage_query(metric: str, window: int) -> str:
 def _devices_of(pod: Pod, node: AcceleratorNode, holders: Mapping[str, _Devices]) -> _Devices:
     """Return the devices whose series speak for the pod. Neuron's series name no pod, so there all the node's do."""
     if node.accelerator.name != "neuron":
-        return holders.get(pod.id, {})
+        # Another cluster's pod may have the same name.
+        devices = holders.get(pod.id, {})
+        return {device_id: device for device_id, device in devices.items() if _may_be_node(device_id.host, node)}
     if not node.node.instance_id:
         return {}
     return holders.get(node.node.instance_id, {})
+
+
+def _may_be_node(host: str, node: AcceleratorNode) -> bool:
+    """Return whether dcgm-exporter may call the node so. By its settings, that is the node's name or its own pod's."""
+    if host in ("", "localhost", node.name, node.name.partition(".")[0], node.node.labels.get(HOSTNAME)):
+        return True
+    return any(pod.name == host for pod in node.pods)
 
 
 def _is_fully_measured(pod: Pod, node: AcceleratorNode, devices: _Devices) -> bool:
@@ -257,6 +298,19 @@ def _covers_all_gpus(pod: Pod, node: AcceleratorNode, devices: _Devices) -> bool
     if not is_mig and advertised_per_device(node) != 1:
         return False
 
+    if any(_seems_to_work(device, is_mig) for device in devices.values()):
+        return False
+
     # Under MIG the GPU's utilisation reads 0, whatever it does.
-    reliable_metrics = {_ENGINE_ACTIVE} if is_mig else {_ENGINE_ACTIVE, _GPU_UTILIZATION}
+    reliable_metrics = {*_ENGINE_ACTIVE} if is_mig else {*_ENGINE_ACTIVE, *_GPU_UTILIZATION}
     return all(device.metrics & reliable_metrics for device in devices.values())
+
+
+def _seems_to_work(device: _Device, is_mig: bool) -> bool:
+    """Return whether the device's levels speak against its metrics, which can be stuck at 0.
+
+    Power counts only under MIG, where a single metric shows work. It is the whole GPU's, so it proves no work either.
+    """
+    if any(level in device.swings for level in _MEMORY_USED):
+        return True
+    return is_mig and any(device.swings.get(level, 0) > _IDLE_POWER_SWING for level in _POWER)

@@ -26,7 +26,7 @@ class CostCause(StrEnum):
     UNALLOCATED = "unallocated"  # a busy node's devices that no pod has
     HELD = "held"  # an idle node that the autoscaler can't remove
     WAITING = "waiting"  # an idle node that it will remove
-    UNKNOWN = "unknown"  # an idle node that it may or may not remove
+    UNKNOWN = "unknown"  # an idle node that it may or may not remove, or devices that may be in use
     PREPAID = "prepaid"  # an idle node of reserved capacity, which costs the same whether it stays or goes
 
 
@@ -138,15 +138,20 @@ def _held_parts(status: ScaleDownStatus, state: ClusterState, group_by: str) -> 
 
 
 def _busy_parts(node: AcceleratorNode, state: ClusterState, unused: Collection[str], group_by: str) -> Iterator[_Part]:
-    """Split a busy node between its pods. Each pays for its own devices, and in proportion for the unallocated ones."""
+    """Split a busy node between its pods. Each pays for its own devices, and in proportion for the unallocated ones.
+
+    If a pod may use devices without requesting them, it isn't known whether the rest is idle, and nobody pays for it.
+    """
     shares = _device_shares(node, state)
     allocated = sum(shares.values())
     for pod, share in shares.items():
         payer = _payer(pod, state, group_by)
         # Shares that add up to more than the node are scaled down.
         yield _Part(_device_cause(pod, state, unused), payer, share / max(1, allocated))
-        if allocated < 1 - _ROUNDING:
+        if allocated < 1 - _ROUNDING and not node.possible_users:
             yield _Part(CostCause.UNALLOCATED, payer, (1 - allocated) * share / allocated)
+    if allocated < 1 - _ROUNDING and node.possible_users:
+        yield _Part(CostCause.UNKNOWN, _NOBODY, 1 - allocated)
 
 
 def _device_cause(pod: Pod, state: ClusterState, unused: Collection[str]) -> CostCause:
@@ -159,9 +164,9 @@ def _device_cause(pod: Pod, state: ClusterState, unused: Collection[str]) -> Cos
 
 
 def _device_shares(node: AcceleratorNode, state: ClusterState) -> dict[Pod, float]:
-    """Return each pod's fraction of the node's devices.
+    """Return each pod's fraction of the node's devices. One that has none, as KAI's reservation pod, is left out.
 
-    A DRA claim or a fractional GPU doesn't show its size. Such a pod gets its upper bound,
+    A pod whose request doesn't show its size, such as a DRA claim, gets its upper bound,
     so that the bill never calls a device unallocated on a guess.
     """
     shares, upper_bounds = {}, {}
@@ -172,10 +177,10 @@ def _device_shares(node: AcceleratorNode, state: ClusterState) -> dict[Pod, floa
         else:
             shares[pod] = share
 
-    if upper_bounds:
+    if any(upper_bounds.values()):
         # Together, they can't have more than the other pods leave.
         remaining = max(0, 1 - sum(shares.values()))
         scale = min(1, remaining / sum(upper_bounds.values()))
         for pod, bound in upper_bounds.items():
             shares[pod] = bound * scale
-    return shares
+    return {pod: share for pod, share in shares.items() if share > 0}

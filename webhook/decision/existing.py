@@ -33,6 +33,7 @@ from webhook.decision.record import (
 from webhook.decision.result import ENFORCE, Code, Decision, Reason, UnmetRequest, Verdict
 from webhook.decision.view import PodView, view_of
 from webhook.kube import Json, dig
+from webhook.kube.device_signs import DeviceSign, device_sign
 from webhook.kube.patch import Patch
 from webhook.kube.pods import CONTROLLERS, MIRROR_ANNOTATION, claims_of, controller_of, metadata_of
 from webhook.kube.selectors import PREFERRED, REQUIRED, Selection, required_terms
@@ -65,6 +66,15 @@ class Running(NamedTuple):
     def is_stray(self) -> bool:
         """Whether, on an accelerator node, it has no use for the device and doesn't come and go with the node."""
         return not (self.uses_device or self.view.from_daemonset or self.is_mirror)
+
+    @property
+    def device_sign(self) -> DeviceSign | None:
+        """What suggests that a stray uses a device after all. Drivers, plugins and exporters show such signs too."""
+        return device_sign(self.view.spec) if self.is_stray else None
+
+    @property
+    def may_use_device(self) -> bool:
+        return self.uses_device or self.device_sign is not None
 
     def selects_accelerators(self, policy: Policy, snapshot: Snapshot) -> bool:
         """Return whether its author left it no other nodes, be it exempt or not."""

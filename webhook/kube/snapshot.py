@@ -11,6 +11,7 @@ from webhook.kube.nodepools import NODEPOOL_LABEL, NodePool, read_nodepool
 from webhook.kube.pods import slim_spec
 from webhook.kube.quantity import parse_amounts, parse_quantity
 from webhook.kube.selectors import HOSTNAME, INSTANCE_TYPE, NODE_NAME, OLD_INSTANCE_TYPE, ZONE
+from webhook.kube.sharing import HAMI_REGISTER, hami_gpus
 from webhook.kube.store import Kind, Store
 from webhook.kube.taints import Taint
 from webhook.kube.times import timestamp
@@ -39,6 +40,7 @@ class Node(NamedTuple):
     minor_version: int | None = None  # of its kubelet: 33 for v1.33.4
     instance_id: str = ""  # the end of its providerID
     deleted_at: float | None = None  # when its deletion began
+    hami_gpus: tuple[int, ...] = ()  # the MiB of each GPU that HAMi shares out
 
     @classmethod
     def of(cls, raw: Json) -> "Node":
@@ -58,6 +60,7 @@ class Node(NamedTuple):
             int(version[1]) if version else None,
             str(dig(raw, "spec", "providerID") or "").rpartition("/")[2],
             timestamp(metadata.get("deletionTimestamp")),
+            hami_gpus(str(annotations.get(HAMI_REGISTER) or "")),
         )
 
     @property
@@ -87,6 +90,11 @@ class Node(NamedTuple):
     def is_fargate(self) -> bool:
         """Such a node is one pod's alone."""
         return self.labels.get("eks.amazonaws.com/compute-type") == "fargate"
+
+    @property
+    def is_auto_mode(self) -> bool:
+        """Whether EKS Auto Mode runs it. Its image has the drivers and the device plugins, which show as no pod."""
+        return self.labels.get("eks.amazonaws.com/compute-type") == "auto"
 
     @property
     def instance_type(self) -> str:

@@ -16,7 +16,7 @@ _MOST_CHANGES = 50_000  # between two cycles
 
 class IdleClock:
     def __init__(self) -> None:
-        self._idle_since: dict[str, float | None] = {}  # None while the node is busy
+        self._idle_since: dict[str, float | None] = {}  # None while a device may be in use
         self._changed: deque[PodSummary] = deque(maxlen=_MOST_CHANGES)
 
     def note(self, kind: str, old: Any, _new: Any) -> None:
@@ -31,7 +31,7 @@ class IdleClock:
     def observe(self, state: ClusterState) -> None:
         may_have_missed_some = len(self._changed) == _MOST_CHANGES
         changed = [self._changed.popleft() for _ in range(len(self._changed))]
-        used_meanwhile = {pod.node_name for pod in changed if state.uses_device(pod)}
+        used_meanwhile = {pod.node_name for pod in changed if state.may_use_device(pod)}
 
         idle_since = {}
         for name, node in state.accelerator_nodes.items():
@@ -43,8 +43,8 @@ class IdleClock:
         return self._idle_since.get(node_name)
 
     def _start_of_idleness(self, node: AcceleratorNode, was_used: bool, now: float) -> float | None:
-        is_still_stopping = any(pod.uses_device and not pod.status.has_ended for pod in node.past_pods)
-        if node.busy or is_still_stopping:
+        is_still_stopping = any(pod.may_use_device and not pod.status.has_ended for pod in node.past_pods)
+        if node.busy or node.possible_use or is_still_stopping:
             return None
         if node.name not in self._idle_since:
             return _idle_since_at_first_sight(node, now)

@@ -13,18 +13,18 @@ from webhook.capacity.instances import EFA, find_instance
 from webhook.fixes import Finding, advice
 from webhook.kube.pods import containers
 from webhook.kube.snapshot import Node
+from webhook.pending.rules.devices import REPLACE_THE_NODE
 from webhook.scan.nodes import tolerations_for
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
 from webhook.state.daemonset import DaemonSet
-from webhook.state.pod import Pod
+from webhook.state.devices import runs_dra_driver
 from webhook.text import listed
 
 _EFA_DEVICE = "EFA"  # a network adapter and no accelerator, but it has a device plugin too
 _EFA_LABEL = "vpc.amazonaws.com/efa.present"
 _EFA_PLUGIN = re.compile(r"(^|[-/])efa-.*device-plugin")
 _COMPANION = re.compile(r"feature-discovery|mps-control|validator")  # no plugins, but from a plugin's chart and image
-_DRA_DRIVER = re.compile(r"(nvidia|neuron|amd).*dra-driver|dra-driver.*(gpu|neuron)")
 
 # The plugins of each device. A device is named by its accelerator's name, or by `_EFA_DEVICE`.
 Plugins = dict[str, list[DaemonSet]]
@@ -50,9 +50,9 @@ def _plugins_matching(matches: Callable[[str], object], state: ClusterState) -> 
     return sorted(found, key=lambda daemonset: daemonset.id)
 
 
-def _name_and_images(subject: DaemonSet | Pod) -> list[str]:
-    images = [container.raw.get("image") or "" for container in containers(subject.spec)]
-    return [subject.name, *images]
+def _name_and_images(daemonset: DaemonSet) -> list[str]:
+    images = [container.raw.get("image") or "" for container in containers(daemonset.spec)]
+    return [daemonset.name, *images]
 
 
 # Nodes that advertise no devices
@@ -94,12 +94,9 @@ def _advertises_devices(node: AcceleratorNode) -> bool:
 
 def _uses_dra(node: AcceleratorNode) -> bool:
     """Return whether the node runs a DRA driver, or a pod with a claim. Its devices are then published elsewhere."""
-    for pod in node.pods:
-        if pod.spec.get("resourceClaims"):
-            return True
-        if any(_DRA_DRIVER.search(name) for name in _name_and_images(pod)):
-            return True
-    return False
+    if any(pod.spec.get("resourceClaims") or pod.status.has_devices_by_dra for pod in node.pods):
+        return True
+    return runs_dra_driver(node)
 
 
 def _unknown_resources_in_use(node: AcceleratorNode, state: ClusterState) -> list[str]:
@@ -112,6 +109,8 @@ def _unknown_resources_in_use(node: AcceleratorNode, state: ClusterState) -> lis
 
 def _missing_devices_fix(node: AcceleratorNode, plugins: list[DaemonSet]) -> str:
     """Return what to do about the plugin that comes closest to running on the node."""
+    if node.node.is_auto_mode:
+        return REPLACE_THE_NODE
     for plugin in plugins:
         if plugin.constraints.can_run_on(node.node):
             return f"Read the log of the device plugin {plugin.id} on this node, and check that the AMI has the driver."
@@ -138,10 +137,10 @@ def plugin_findings(plugins: Plugins, state: ClusterState) -> Iterator[Finding]:
             continue
         selector_fix = _selector_fix(device, state)
         for node in state.snapshot.nodes():
-            if _has_device(node, device, state):
-                yield from _blocked_by_taint(daemonsets, node, state)
-            else:
+            if not _has_device(node, device, state):
                 yield from _on_wrong_node(daemonsets, node, device, selector_fix)
+            elif device == _EFA_DEVICE or not node.is_auto_mode:  # Auto Mode has its own plugin for accelerators
+                yield from _blocked_by_taint(daemonsets, node, state)
 
 
 def _has_device(node: Node, device: str, state: ClusterState) -> bool:

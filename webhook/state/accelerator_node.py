@@ -8,9 +8,11 @@ from webhook.capacity.accelerators import Accelerator
 from webhook.capacity.offerings import CapacityType, Offering
 from webhook.capacity.pools import Pool
 from webhook.capacity.prices import Price
+from webhook.decision.result import Code
 from webhook.kube.nodepools import NODEPOOL_LABEL
 from webhook.kube.snapshot import Node
 from webhook.state.pod import Pod
+from webhook.text import listed
 
 
 @dataclass
@@ -66,15 +68,48 @@ class AcceleratorNode:
     def busy(self) -> bool:
         return bool(self.users)
 
+    @cached_property
+    def possible_users(self) -> list[Pod]:
+        """The strays that show a sign of using its devices without requesting one."""
+        return [pod for pod in self.strays if pod.device_sign]
+
+    @cached_property
+    def possible_use(self) -> str | None:
+        """Why its devices may be in use, though no pod is known to have one. It completes "can't see ...".
+
+        Such a node is not idle. It is None for a node that is surely busy, and for one that is surely idle.
+        """
+        if not all(_has_only_unfamiliar_requests(pod) for pod in self.users):
+            return None
+        for pod in self.users:
+            resources = [name for name in sorted(pod.demand.named) if name in pod.requests]
+            return (
+                f"whether {listed(resources)}, which {pod.workload} requests, is one of its devices; "
+                f"if so, list it in the policy under accelerators.{self.accelerator.name}.resources"
+            )
+        for pod in self.strays:
+            if sign := pod.device_sign:
+                return (
+                    f"whether {pod.workload} uses a device: it requests none, but has {sign.what}. "
+                    "A move to another node could take the device away"
+                )
+        return None
+
     @property
     def last_device_use(self) -> float | None:
-        """When the last of its finished pods that used a device ended."""
-        ends = [pod.status.ended_at for pod in self.past_pods if pod.uses_device]
+        """When the last of its finished pods that may have used a device ended."""
+        ends = [pod.status.ended_at for pod in self.past_pods if pod.may_use_device]
         return max(filter(None, ends), default=None)
 
     def without(self, gone: Collection[Pod]) -> "AcceleratorNode":
         """Return the node as it would be once these pods have left."""
         return replace(self, pods=[pod for pod in self.pods if pod not in gone])
+
+
+def _has_only_unfamiliar_requests(pod: Pod) -> bool:
+    """Return whether all that the pod has is a resource that no accelerator is known by."""
+    demand = pod.demand
+    return not demand.accelerators and all(reason.code is Code.UNRESOLVED_RESOURCE for reason in demand.unresolved)
 
 
 def is_initialized(node: Node) -> bool:

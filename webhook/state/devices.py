@@ -1,8 +1,8 @@
 """How much of a node's devices its pods request.
 
-A node can offer its devices in several ways: whole, as MIG instances, as time slices, or as Neuron cores. The functions
-here turn a request of any of these into a share of the node, which the bill and the savings multiply by its price.
-A DRA claim and a fractional GPU don't show their size, so for them there is only an upper bound.
+A node can offer its devices in several ways: whole, as MIG instances, as time slices, as Neuron cores, through DRA, or
+in parts under HAMi or KAI. The functions here turn a request of any of these into a share of the node, which the bill
+and the savings multiply by its price. Where a request doesn't show its size, there is only an upper bound.
 """
 
 import math
@@ -12,16 +12,18 @@ from typing import NamedTuple
 
 from webhook.capacity.accelerators import MIG_PREFIX
 from webhook.capacity.instances import NEURON_CORE, find_instance
-from webhook.decision.demand import COUNT
-from webhook.kube.pods import claims_of, effective_amounts
-from webhook.kube.snapshot import Snapshot
+from webhook.kube import sharing
+from webhook.kube.pods import claims_of, containers, effective_amounts
+from webhook.kube.snapshot import Node, Snapshot
+from webhook.state import shared_gpus
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
 from webhook.state.pod import Pod
 
 _MIG_PROFILE = re.compile(rf"{re.escape(MIG_PREFIX)}([1-7])g\.")
+_DRA_DRIVER = re.compile(r"(nvidia|neuron|amd).*dra-driver|dra-driver.*(gpu|neuron)")
 _SLICES_OF_A_GPU = 7
-_FRACTIONS_ANNOTATION = "gpu-fraction-num-devices"  # the KAI scheduler's count of GPUs that a pod has a fraction of
+_DIGITS = 6  # to which a sum of fractions is rounded, so that ten tenths are one
 _STUCK_AFTER_SECONDS = 3600
 
 
@@ -48,7 +50,10 @@ def requested_devices(pod: Pod, node: AcceleratorNode) -> dict[str, float]:
 def usage(node: AcceleratorNode) -> Usage:
     """Return how full the node is, in the one resource that says most about it."""
     whole_device = node.accelerator.resource
-    offered = node.node.devices
+    if node.node.hami_gpus:
+        return _usage_under_hami(node)
+
+    offered = _offered_devices(node)
     used: dict[str, float] = defaultdict(float)
     for pod in node.users:
         for resource, amount in requested_devices(pod, node).items():
@@ -79,14 +84,29 @@ def usage(node: AcceleratorNode) -> Usage:
     return Usage(resource=resource, used=used[resource], offered=offered.get(resource, 0))
 
 
+def _usage_under_hami(node: AcceleratorNode) -> Usage:
+    """Count real GPUs, and round up, since what the node advertises is only how many pods may share them."""
+    gpus = len(node.node.hami_gpus)
+    share = sum(device_share(pod, node) or 0 for pod in node.users)
+    used = math.ceil(round(min(1, share) * gpus, _DIGITS))
+    return Usage(resource=node.accelerator.resource, used=used, offered=gpus)
+
+
 # A pod's share of its node
 
 
 def device_share(pod: Pod, node: AcceleratorNode) -> float | None:
     """Return the pod's fraction of the node's devices, from 0 to 1, or None if its request doesn't show that."""
+    if shared_gpus.is_under_hami(pod, node):
+        return _as_share(shared_gpus.gpus_under_hami(pod, node), node)
+    if shared_gpus.is_kai_tenant(pod):
+        return _as_share(shared_gpus.gpus_of_tenant(pod, node), node)
+    if shared_gpus.is_kai_reservation(pod) and any(map(shared_gpus.is_kai_tenant, node.users)):
+        return 0.0
+
     offered = _offered_devices(node)
-    requested = {name: amount for name, amount in requested_devices(pod, node).items() if name in offered}
-    if not requested:
+    requested = requested_devices(pod, node)
+    if not requested or not requested.keys() <= offered.keys():
         return None
 
     if any(name.startswith(MIG_PREFIX) for name in offered):
@@ -100,18 +120,30 @@ def device_share(pod: Pod, node: AcceleratorNode) -> float | None:
 def largest_share(pod: Pod, node: AcceleratorNode, snapshot: Snapshot) -> float:
     """Return the most of the node's devices that a pod with no `device_share` can have, from 0 to 1.
 
-    A claimed device or a fraction is one whole device at most. If nothing limits it, the pod may have them all.
+    A claimed device or a part of one is one whole device at most. If nothing limits it, the pod may have them all.
     """
-    counts = [snapshot.claimed_count(kind, pod.namespace, name) for kind, name in claims_of(pod.spec)]
-    asks_for_fractions = not pod.annotations.keys().isdisjoint(node.accelerator.annotations)
-    if asks_for_fractions:
-        counts.append(_fraction_count(pod))
+    devices: float | None
+    if shared_gpus.is_kai_tenant(pod):
+        devices = shared_gpus.most_gpus_of_tenant(pod, node)
+    else:
+        claimed = sum(snapshot.claimed_count(kind, pod.namespace, name) for kind, name in claims_of(pod.spec))
+        requested = requested_devices(pod, node).get(node.accelerator.resource, 0)
+        devices = (claimed + requested) or None
+    share = _as_share(devices, node)
+    return 1.0 if share is None else share
 
-    requested = sum(counts)
+
+def pods_of_unknown_share(node: AcceleratorNode) -> list[Pod]:
+    """Return the pods that have, or may have, a part of the node's devices that their requests don't show."""
+    return [pod for pod in node.users if device_share(pod, node) is None] + node.possible_users
+
+
+def _as_share(devices: float | None, node: AcceleratorNode) -> float | None:
+    """Return a number of real devices as a fraction of the node's, or None if either number isn't known."""
     physical = _physical_devices(node)
-    if not requested or not physical:
-        return 1.0
-    return min(1.0, requested / physical)
+    if devices is None or not physical:
+        return None
+    return min(1.0, devices / physical)
 
 
 def device_cost(pod: Pod, node: AcceleratorNode) -> float | None:
@@ -123,9 +155,14 @@ def device_cost(pod: Pod, node: AcceleratorNode) -> float | None:
 
 
 def _offered_devices(node: AcceleratorNode) -> dict[str, float]:
-    """Return what the node advertises of its accelerator, by resource name."""
-    advertised = node.node.devices
-    return {name: amount for name, amount in advertised.items() if amount > 0 and node.accelerator.is_resource(name)}
+    """Return what the node offers of its accelerator, by resource name."""
+    offered = {}
+    for name, amount in node.node.devices.items():
+        if amount > 0 and node.accelerator.is_resource(name):
+            offered[name] = amount
+    if not offered and _has_given_devices_by_dra(node) and _physical_devices(node):
+        return {node.accelerator.resource: _physical_devices(node)}
+    return offered
 
 
 def _mig_slices(amounts: dict[str, float]) -> float:
@@ -138,21 +175,54 @@ def _mig_slices(amounts: dict[str, float]) -> float:
     return total
 
 
-def _fraction_count(pod: Pod) -> float:
-    """Return how many GPUs the pod asks for a fraction of, or infinity if its annotation is no count."""
-    count = pod.annotations.get(_FRACTIONS_ANNOTATION) or "1"
-    return int(count) if COUNT.fullmatch(count) else math.inf
+# What a node offers without advertising it
+
+
+def _has_given_devices_by_dra(node: AcceleratorNode) -> bool:
+    return any(pod.status.has_devices_by_dra for pod in node.users)
+
+
+def serves_requests_by_dra(node: AcceleratorNode, snapshot: Snapshot) -> bool:
+    """Return whether a pod that requests a whole device gets it from a DRA driver, with no device plugin."""
+    resource = node.accelerator.resource
+    if node.node.allocatable.get(resource):
+        return False
+    if _has_given_devices_by_dra(node):
+        return True
+    return bool(snapshot.classes_serving(resource)) and runs_dra_driver(node)
+
+
+def runs_dra_driver(node: AcceleratorNode) -> bool:
+    for pod in node.pods:
+        images = [container.raw.get("image") or "" for container in containers(pod.spec)]
+        if any(_DRA_DRIVER.search(name) for name in (pod.name, *images)):
+            return True
+    return False
+
+
+def with_unadvertised_devices(node: AcceleratorNode, snapshot: Snapshot) -> Node:
+    """Return the node with what HAMi or a DRA driver hands out there added to its allocatable resources."""
+    gpus = node.node.hami_gpus
+    added: dict[str, float]
+    if gpus:
+        percent = 100 * len(gpus)
+        added = dict.fromkeys(sharing.HAMI_PARTS, percent) | {sharing.HAMI_MEMORY: sum(gpus)}
+    elif serves_requests_by_dra(node, snapshot):
+        added = {node.accelerator.resource: _physical_devices(node) or math.inf}
+    else:
+        return node.node
+    return node.node._replace(allocatable={**node.node.allocatable, **added})
 
 
 # Nodes that share their devices
 
 
 def is_time_shared(node: AcceleratorNode) -> bool:
-    """Return whether the node's labels say that it shares its GPUs by time-slicing or MPS."""
+    """Return whether the node says that it shares its GPUs by time-slicing, MPS or HAMi."""
     labels = node.node.labels
     has_replicas = labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
     has_strategy = labels.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
-    return has_replicas or has_strategy
+    return has_replicas or has_strategy or bool(node.node.hami_gpus)
 
 
 def advertised_per_device(node: AcceleratorNode) -> float:
@@ -166,16 +236,20 @@ def advertised_per_device(node: AcceleratorNode) -> float:
 
 def gives_as_much(target: AcceleratorNode, source: AcceleratorNode) -> bool:
     """Return whether one of the target's advertised devices is at least as much of a real one as the source's is."""
+    if target.possible_users:  # they may be working on the devices that look free
+        return False
     if is_time_shared(target) and not is_time_shared(source):
         return False
     return advertised_per_device(target) <= advertised_per_device(source)
 
 
 def _physical_devices(node: AcceleratorNode) -> float:
-    """Return how many devices the node's instance type has, or 0 for an unknown type.
+    """Return how many devices the node has, by HAMi's register or its instance type, or 0 if neither says.
 
     The node may advertise more, because time slices and MIG instances can pass for whole GPUs.
     """
+    if node.node.hami_gpus:
+        return len(node.node.hami_gpus)
     instance_type = find_instance(node.node.instance_type)
     if instance_type is None:
         return 0

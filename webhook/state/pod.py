@@ -12,6 +12,7 @@ from webhook.decision.demand import Demand
 from webhook.decision.record import RECORD, RESCUED, parse_record
 from webhook.decision.result import Reason
 from webhook.kube import Json, dig
+from webhook.kube.device_signs import DeviceSign
 from webhook.kube.pods import controller_of, pod_requests, workload_of
 from webhook.kube.selectors import Selection
 from webhook.kube.snapshot import Node
@@ -173,6 +174,16 @@ class Pod:
     @property
     def uses_device(self) -> bool:
         return self._cached.running.uses_device
+
+    @property
+    def device_sign(self) -> DeviceSign | None:
+        """What suggests that it uses a device, though it is a stray."""
+        return self._cached.running.device_sign
+
+    @property
+    def may_use_device(self) -> bool:
+        """Whether it requests a device, or shows a sign of using one."""
+        return self._cached.running.may_use_device
 
     @property
     def is_stray(self) -> bool:

@@ -21,6 +21,7 @@ class PodStatus(NamedTuple):
     has_ended: bool = False  # it succeeded or failed
     ended_at: float | None = None
     is_terminating: bool = False
+    has_devices_by_dra: bool = False  # the scheduler made a DRA claim for its extended resources
 
 
 _READY = PodStatus()  # shared, since nearly every pod has it
@@ -32,10 +33,13 @@ def read_status(status: Json, spec: Json, *, began_at: float | None, is_terminat
     if status.get("phase") in ("Succeeded", "Failed"):
         return PodStatus(has_ended=True, ended_at=_last_end(all_containers))
 
+    has_devices_by_dra = bool(status.get("extendedResourceClaimStatus"))
     conditions = {condition.get("type"): condition for condition in status.get("conditions") or ()}
     ready = conditions.get("Ready") or {}
     if ready.get("status") == "True":
-        return PodStatus(is_terminating=True) if is_terminating else _READY
+        if is_terminating or has_devices_by_dra:
+            return PodStatus(is_terminating=is_terminating, has_devices_by_dra=has_devices_by_dra)
+        return _READY
 
     unready_since = None
     if ready or status.get("phase") == "Pending":
@@ -66,6 +70,7 @@ def read_status(status: Json, spec: Json, *, began_at: float | None, is_terminat
         scheduler_message=str(dig(conditions, "PodScheduled", "message") or ""),
         nominated_node=str(status.get("nominatedNodeName") or ""),
         is_terminating=is_terminating,
+        has_devices_by_dra=has_devices_by_dra,
     )
 
 

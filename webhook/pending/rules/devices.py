@@ -1,4 +1,7 @@
-"""Causes in which a device is hidden: a node's from the scheduler, or the pod's need of one from Karpenter."""
+"""Causes in which a device is hidden: a node's from the scheduler, or the pod's need of one from Karpenter.
+
+HAMi and DRA drivers hand out what no node advertises. There, the cause is usually that other pods have it.
+"""
 
 from webhook.capacity.accelerators import Accelerator
 from webhook.capacity.fit import fit
@@ -6,13 +9,18 @@ from webhook.capacity.instances import find_instance
 from webhook.capacity.needs import Needs
 from webhook.decision.result import Code
 from webhook.fixes import advice
+from webhook.kube.sharing import HAMI_MEMORY, hami_shortages
 from webhook.kube.snapshot import Node
 from webhook.pending.candidates import CandidateKind
 from webhook.pending.cause import Cause
 from webhook.pending.pending_pod import PendingPod
+from webhook.pending.scheduler_message import SchedulingConstraint
+from webhook.state.accelerator_node import AcceleratorNode
+from webhook.state.devices import serves_requests_by_dra, with_unadvertised_devices
 from webhook.text import listed
 
 MEND_THE_PLUGIN = "Get the device plugin running on that node; accelgate scan says what keeps it off."
+REPLACE_THE_NODE = "EKS Auto Mode has its own device plugin, so install none. Have the node replaced."
 
 
 def devices_not_advertised(pending: PendingPod) -> Cause | None:
@@ -28,7 +36,8 @@ def devices_not_advertised(pending: PendingPod) -> Cause | None:
         for gpu_node in state.accelerator_nodes.values():
             if gpu_node.accelerator is not accelerator or not state.is_past_startup(gpu_node.node.started_at):
                 continue
-            if cause := _missing_devices(gpu_node.node, accelerator, device_requests, other_needs):
+            node = with_unadvertised_devices(gpu_node, state.snapshot)
+            if cause := _missing_devices(node, accelerator, device_requests, other_needs):
                 return cause
     return None
 
@@ -44,7 +53,8 @@ def _missing_devices(
 
     if 0 < advertised < requested <= physical and fit(other_needs, node).is_likely:
         message = f"the node {node.name} would take it, but advertises only {advertised:g} of its {physical} devices"
-        return Cause(message, advice("Read the device plugin's log on that node: a device may be unhealthy."))
+        read_the_log = "Read the device plugin's log on that node: a device may be unhealthy."
+        return Cause(message, advice(REPLACE_THE_NODE if node.is_auto_mode else read_the_log))
 
     advertises_any = any(amount and accelerator.is_resource(name) for name, amount in node.devices.items())
     if advertises_any:
@@ -53,8 +63,53 @@ def _missing_devices(
     may_have_enough = instance_type is None or requested <= (physical or 1)
     if may_have_enough and fit(other_needs, node).is_likely:
         message = f"the node {node.name} is up and would take it, but advertises no {listed(device_requests)}"
-        return Cause(message, advice(MEND_THE_PLUGIN))
+        return Cause(message, advice(REPLACE_THE_NODE if node.is_auto_mode else MEND_THE_PLUGIN))
     return None
+
+
+def hami_has_no_room(pending: PendingPod) -> Cause | None:
+    """HAMi's scheduler has found no GPU with enough left for the pod."""
+    shortages = hami_shortages(pending.pod.status.scheduler_message)
+    if not shortages or pending.nodepools_below_limit:  # in the second case, a new node is the way out
+        return None
+
+    nodes = [node for node in pending.state.accelerator_nodes.values() if node.node.hami_gpus]
+    largest = max((max(node.node.hami_gpus) for node in nodes), default=0)
+    wanted = max((ask.amount for ask in pending.pod.demand.asks if ask.resource == HAMI_MEMORY), default=0)
+    if 0 < largest < wanted:
+        message = f"it requests {wanted:.0f} MiB of one GPU, and the largest that HAMi shares out has {largest} MiB"
+        return Cause(message, advice(f"Lower its {HAMI_MEMORY}, or add a node with larger GPUs."))
+
+    message = f"HAMi finds no GPU with room for it, as other pods have taken the {listed(shortages)}"
+    fix = "Wait for another pod to end, request less of a GPU, or add a node."
+    return Cause(_with_refusal(message, pending), advice(fix))
+
+
+def dra_devices_are_taken(pending: PendingPod) -> Cause | None:
+    """The pod requests a resource that DRA serves, and the scheduler found no free device on a node that has enough."""
+    if pending.scheduler.constraints != [SchedulingConstraint.NO_FREE_DEVICE] or pending.pod.spec.get("resourceClaims"):
+        return None
+    if pending.nodepools:  # the cause is whatever keeps them from launching a node
+        return None
+    full = [node.name for node in pending.state.accelerator_nodes.values() if _is_full_under_dra(node, pending)]
+    if not full:
+        return None
+    message = f"other pods have taken the devices of {listed(full, 3)}, which a DRA driver hands out"
+    return Cause(_with_refusal(message, pending), advice("Wait for another pod to end, or add a node."))
+
+
+def _is_full_under_dra(node: AcceleratorNode, pending: PendingPod) -> bool:
+    snapshot = pending.state.snapshot
+    if not (node.busy and serves_requests_by_dra(node, snapshot)):
+        return False
+    return fit(pending.needs, with_unadvertised_devices(node, snapshot)).is_likely
+
+
+def _with_refusal(message: str, pending: PendingPod) -> str:
+    """Add why the autoscaler adds no node, if it has said so."""
+    if pending.autoscaler and pending.was_refused:
+        return f"{message}. {pending.autoscaler.in_words()}"
+    return message
 
 
 def claim_launches_no_node(pending: PendingPod) -> Cause | None:
