@@ -32,7 +32,7 @@ _MEANINGS = {
     CostCause.UNALLOCATED: "no pod requests the devices, on a node where others are in use",
     CostCause.HELD: "the node is idle, and its autoscaler won't remove it",
     CostCause.WAITING: "the node is idle, and goes after its autoscaler's delay",
-    CostCause.UNKNOWN: "the node is idle, and what becomes of it can't be seen",
+    CostCause.UNKNOWN: "it can't be seen whether the devices are in use, or whether the node will go",
     CostCause.PREPAID: "the node is idle, and is reserved capacity that is paid for either way",
 }
 _ESTIMATE_MARK = "~"

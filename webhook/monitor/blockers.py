@@ -68,6 +68,8 @@ def eviction_blockers(state: ClusterState, returned: Container[Workload]) -> dic
 def _node_blocker(node: AcceleratorNode) -> EvictionBlocker | None:
     if node.busy:
         return EvictionBlocker(Blocked.IN_USE, "a device is in use")
+    if node.possible_use:
+        return EvictionBlocker(Blocked.IN_USE, f"a pod may use a device: can't see {node.possible_use}")
     if node.is_prepaid:
         return EvictionBlocker(Blocked.PREPAID, "it is reserved capacity, which is paid for whether it stays or goes")
     return None

@@ -99,7 +99,7 @@ def pods_now_on(cluster: Cluster, node_name: str) -> dict[str, Json]:
 
 def node_has_changed(node: AcceleratorNode, pods_now: dict[str, Json], state: ClusterState) -> str | None:
     pods = [state.read_pod(raw) for raw in pods_now.values()]
-    if any(pod.uses_device and not pod.status.has_ended for pod in pods):
+    if any(pod.may_use_device and not pod.status.has_ended for pod in pods):
         return "a pod that uses a device has just arrived"
     if {_identity(pod) for pod in pods if pod.is_active} != {_identity(pod) for pod in node.pods}:
         return "its pods have just changed"

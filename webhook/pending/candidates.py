@@ -15,6 +15,7 @@ from webhook.capacity.volumes import with_volumes
 from webhook.kube.snapshot import Node
 from webhook.pending.scheduler_message import SchedulerMessage
 from webhook.state.cluster_state import ClusterState
+from webhook.state.devices import with_unadvertised_devices
 from webhook.state.pod import Pod
 from webhook.text import listed
 
@@ -167,7 +168,8 @@ def _node_candidates(judge: _Judge, state: ClusterState, everywhere: bool) -> li
         gpu_node = state.accelerator_nodes.get(name)
         accelerator = gpu_node.accelerator.name if gpu_node else ""
         if everywhere or judge.accepts(accelerator):
-            judgement = judge.judge(node, accelerator)
+            offering = with_unadvertised_devices(gpu_node, state.snapshot) if gpu_node else node
+            judgement = judge.judge(offering, accelerator)
             like_nodes.setdefault((node.instance_type, judgement), []).append(node)
 
     candidates = []

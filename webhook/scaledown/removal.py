@@ -27,6 +27,8 @@ def status_by_its_own_rules(node: AcceleratorNode, state: ClusterState) -> Scale
         return ScaleDownStatus(node, unknowns=["its pods"])  # it may well be busy
     if namespace := state.collected.only_namespace:
         return ScaleDownStatus(node, unknowns=[f"its pods outside the namespace {brief(namespace)}"])
+    if node.possible_use:
+        return ScaleDownStatus(node, unknowns=[node.possible_use])
     status = cluster_autoscaler.judge(node, state) if node.nodepool is None else karpenter.judge(node, state)
     if status.to_move and state.is_forbidden("PodDisruptionBudget"):
         status.unknowns.append("its pods' disruption budgets")

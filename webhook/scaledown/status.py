@@ -11,7 +11,7 @@ from webhook.state.pod import Pod
 
 class NodeState(StrEnum):
     HELD = "held"  # it is idle, and something keeps it up
-    UNKNOWN = "unknown"  # it is idle, and something that can't be seen may keep it up
+    UNKNOWN = "unknown"  # it is idle, and something that can't be seen may keep it up; or it may be in use
     FREE = "free"  # it is idle, and the autoscaler will remove it
     BUSY = "busy"  # a pod uses one of its devices
 
@@ -33,6 +33,8 @@ class ScaleDownStatus:
 
     @property
     def state(self) -> NodeState:
+        if self.node.possible_use:
+            return NodeState.UNKNOWN
         if self.node.busy:
             return NodeState.BUSY
         if self.blockers:

@@ -14,9 +14,11 @@ from webhook.state.cluster_state import ClusterState
 def judge_nodes(state: ClusterState) -> list[ScaleDownStatus]:
     statuses = []
     for node in state.accelerator_nodes.values():
-        statuses.append(ScaleDownStatus(node) if node.busy else status_by_its_own_rules(node, state))
+        is_surely_busy = node.busy and not node.possible_use
+        statuses.append(ScaleDownStatus(node) if is_surely_busy else status_by_its_own_rules(node, state))
     staying = [status for status in statuses if status.state in (NodeState.BUSY, NodeState.HELD)]
     leaving = [status for status in statuses if status.state in (NodeState.FREE, NodeState.UNKNOWN)]
+    leaving = [status for status in leaving if not status.node.possible_use]  # nothing counts on what becomes of those
 
     simulation = Simulation(state)
     for status in staying:

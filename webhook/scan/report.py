@@ -230,7 +230,7 @@ def _row(status: ScaleDownStatus, stray_count: int, node_charges: list[Charge]) 
 
 def _idle_since(node: AcceleratorNode) -> float | None:
     """Return the last time that the node is known to have been in use, or None if it is busy or nothing shows one."""
-    if node.busy:
+    if node.busy or node.possible_use:
         return None
     known_times = [time for time in (node.last_pod_event, node.last_device_use) if time]
     return max(known_times, default=None)

@@ -10,8 +10,9 @@ from webhook.capacity.autoscaler_status import AUTOSCALER_STATUS
 from webhook.fixes import Gap
 from webhook.kube.times import written
 from webhook.state.cluster_state import ClusterState
+from webhook.state.devices import pods_of_unknown_share
 from webhook.state.kinds import REGISTRATION, plural_of
-from webhook.text import brief
+from webhook.text import brief, counted, listed
 
 # What the scan can't check without each kind.
 _NEEDED_FOR = {
@@ -62,6 +63,14 @@ def unchecked(state: ClusterState) -> Iterator[Gap]:
             "so cluster-autoscaler is not known to remove a node; a dump needs it too"
         )
         yield Gap(kind="ConfigMap", forbidden=forbidden, message=message)
+
+    pods = [pod.id for node in state.accelerator_nodes.values() if node.busy for pod in pods_of_unknown_share(node)]
+    if pods:
+        message = (
+            f"the share of the devices is unknown for {counted(len(pods), 'pod')} ({listed(pods, 3)}), "
+            "so the bill has an upper bound for it, or the cause unknown"
+        )
+        yield Gap(kind="DeviceShare", forbidden=False, message=message)
 
 
 def _expected_kinds(state: ClusterState) -> set[str]:

@@ -176,9 +176,9 @@ class ClusterState:
         """Return a pod that wasn't collected, such as the answer to a dry run."""
         return Pod(POD_KIND.key(raw), POD_KIND.summarise(raw), self._pod_cache)
 
-    def uses_device(self, summary: PodSummary) -> bool:
-        """Return whether a pod that the store has reported to a listener uses a device."""
-        return self._pod_cache.read(summary).running.uses_device
+    def may_use_device(self, summary: PodSummary) -> bool:
+        """Return whether a pod that the store has reported to a listener may use a device."""
+        return self._pod_cache.read(summary).running.may_use_device
 
     @cached_property
     def waiting_workloads(self) -> set[Workload]:

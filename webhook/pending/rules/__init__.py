@@ -37,6 +37,8 @@ RULES = (
     Rule(devices.claim_launches_no_node),
     Rule(devices.gpu_share_launches_no_node),
     # Nothing suits the pod, or not now.
+    Rule(devices.hami_has_no_room),
+    Rule(devices.dra_devices_are_taken),
     Rule(capacity.accelerator_not_offered),
     Rule(capacity.nothing_suits),
     Rule(capacity.ruled_out_by_constraints),
