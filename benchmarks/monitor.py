@@ -28,9 +28,20 @@ def _namespace(number: int) -> Json:
     return {"metadata": {"name": f"team-{number}", "labels": {"accelgate.io/mode": "enforce"}}}
 
 
-_KINDS: dict[str, tuple[Callable[[int], Json], int]] = {
+def _unique_pod(number: int) -> Json:
+    """Return a pod that shares neither its metadata nor its spec nor its requests with another."""
+    pod = synthetic_pod(number)
+    pod["metadata"]["labels"]["index"] = str(number)
+    container = pod["spec"]["containers"][0]
+    container["image"] += f"-{number}"
+    container["resources"]["limits"]["memory"] = f"{4 * 2**20 + number}Ki"
+    return pod
+
+
+Maker = Callable[[int], Json]
+_CASES: dict[str, Maker] = {"mostly replicas": synthetic_pod, "all differ": _unique_pod}
+_KINDS: dict[str, tuple[Maker, int]] = {
     "nodes": (synthetic_node, NODES),
-    "pods": (synthetic_pod, NODES * PODS_A_NODE),
     "poddisruptionbudgets": (synthetic_budget, NODES // 10),
     "namespaces": (_namespace, 50),
     "configmaps": (autoscaler_status, 1),
@@ -38,8 +49,10 @@ _KINDS: dict[str, tuple[Callable[[int], Json], int]] = {
 
 
 class _StandIn(ThreadingHTTPServer):
-    def __init__(self) -> None:
+    def __init__(self, make_pod: Maker) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.make_pod = make_pod
+        self.kinds = _KINDS | {"pods": (make_pod, NODES * PODS_A_NODE)}
         self.requests, self.stopped = Counter[str](), threading.Event()
         self.changed = 0  # pods
         self.turns_began: list[float] = []  # by the monitor's CPU time
@@ -73,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer(201, {})
 
     def _list(self, plural: str, start: int, limit: int) -> None:
-        make, count = _KINDS.get(plural, (_namespace, 0))
+        make, count = self.server.kinds.get(plural, (_namespace, 0))
         end = min(count, start + limit)
         metadata = {"resourceVersion": "1", "continue": str(end) if end < count else ""}
         self._answer(200, {"metadata": metadata, "items": list(map(make, range(start, end)))})
@@ -87,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
                 break
             while plural == "pods" and self.server.changed < len(self.server.turns_began) * CHANGES_A_TURN:
                 self.server.changed += 1
-                pod = synthetic_pod(self.server.changed * _STRIDE % (NODES * PODS_A_NODE))
+                pod = self.server.make_pod(self.server.changed * _STRIDE % (NODES * PODS_A_NODE))
                 pod["metadata"] |= {"resourceVersion": "2", "uid": os.urandom(18).hex()}
                 pod["metadata"]["labels"]["change"] = str(self.server.changed)  # so that it is like no other
                 line = orjson.dumps({"type": "MODIFIED", "object": pod}) + b"\n"
@@ -120,9 +133,9 @@ def _kubeconfig(folder: Path, port: int) -> Path:
     return folder / "kubeconfig"
 
 
-def _measure(folder: Path) -> tuple[list[str], Counter[str]]:
+def _measure(folder: Path, make_pod: Maker) -> tuple[list[str], Counter[str]]:
     """Return the table's row, and the requests in the turns after the first."""
-    with _StandIn() as api, contextlib.ExitStack() as stack:
+    with _StandIn(make_pod) as api, contextlib.ExitStack() as stack:
         threading.Thread(target=api.serve_forever, daemon=True).start()
         stack.callback(api.shutdown)
         stack.callback(api.stopped.set)
@@ -139,7 +152,10 @@ def _measure(folder: Path) -> tuple[list[str], Counter[str]]:
 
 
 def run(folder: Path) -> None:
-    row, requests = _measure(folder)
+    rows = []
+    for case, make_pod in _CASES.items():
+        row, requests = _measure(folder, make_pod)
+        rows.append([case, *row])
     title = f"The monitor at {NODES:,} nodes and {NODES * PODS_A_NODE:,} pods, with {CHANGES_A_TURN:,} changes a turn"
-    print_table(title, ["findings", "peak MiB", "CPU seconds to start", "CPU seconds a turn"], [row])
+    print_table(title, ["pods", "findings", "peak MiB", "CPU seconds to start", "CPU seconds a turn"], rows)
     print_table(f"Its requests in {TURNS} turns", ["request", "count"], sorted(requests.items()))

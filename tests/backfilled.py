@@ -22,7 +22,7 @@ def gpu_series(namespace, pod, gpu=0, renamed=False, metrics=None, **labels):
     holder = {"namespace": namespace, "pod": pod, "container": "main"}
     if renamed:  # under Prometheus Operator
         holder = {f"exported_{name}": value for name, value in holder.items()}
-        holder |= {"namespace": "gpu-operator", "pod": f"dcgm-exporter-{pod}", "hostname": "a-node"}
+        holder |= {"namespace": "gpu-operator", "pod": f"dcgm-exporter-{pod}", "hostname": pod}
     labels = {"gpu": gpu, "UUID": f"GPU-{pod}-{gpu}", "modelName": "NVIDIA A10G", **holder, **labels}
     metrics = dict.fromkeys((ENGINE, UTIL, ENCODER, DECODER), quiet) | (metrics or {})
     return [(name, labels, value) for name, value in metrics.items() if value]

@@ -27,6 +27,16 @@ NOW = time.time()
 UNUSED, WORKS, NOT_MEASURED, TOO_YOUNG = "unused", "works", "not measured", "too young"
 SLICE = "nvidia.com/mig-1g.5gb"
 
+MEMORY, POWER = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_BOARD_POWER_WATTS"
+NEW_NAMES = dict.fromkeys((ENGINE, UTIL, ENCODER, DECODER)) | {
+    "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO": quiet,
+    "DCGM_FI_DEV_GPU_UTIL_RATIO": quiet,
+}
+
+
+def between(low, high):
+    return lambda ago: high if int(ago) % 2 else low
+
 
 def busy(_ago):
     return 0.9
@@ -74,6 +84,13 @@ CASES = {
     "time-sliced": Case(NOT_MEASURED, [{}], offers={GPU: 16}),
     "mps": Case(NOT_MEASURED, [{}], node_labels={"nvidia.com/gpu.sharing-strategy": "mps"}),
     "renamed-share": Case(NOT_MEASURED, [{}], {f"{GPU}.shared": 1}, {f"{GPU}.shared": 8}),
+    "new-names": Case(UNUSED, [NEW_NAMES]),
+    "new-names-video": Case(WORKS, [NEW_NAMES | {"DCGM_FI_DEV_DEC_UTIL_RATIO": busy}]),
+    "memory-moves": Case(NOT_MEASURED, [{MEMORY: between(900, 4000)}]),
+    "slice-power-moves": Case(NOT_MEASURED, [{POWER: between(90, 300)}], {SLICE: 1}, {SLICE: 28}),
+    "slice-at-rest": Case(UNUSED, [{MEMORY: between(9, 9), POWER: between(60, 62)}], {SLICE: 1}, {SLICE: 28}),
+    "own-host": Case(UNUSED, [{}], series_labels={"Hostname": "own-host"}),
+    "other-host": Case(NOT_MEASURED, [{}], series_labels={"Hostname": "elsewhere"}),
     "young": Case(TOO_YOUNG, [lacking(999, 30)], minutes_old=30),
     "reused-name": Case(TOO_YOUNG, [{}], minutes_old=5),
 }
@@ -163,6 +180,13 @@ def test_a_claimed_device_is_not_measured(url):
     its_node, pod = cluster_of("quiet")
     pod["spec"] |= {"containers": [{"name": "main"}], "resourceClaims": [{"name": "gpu", "resourceClaimName": "c"}]}
     assert_is(NOT_MEASURED, scan(Prometheus(url), its_node, pod))
+
+
+def test_kais_reservation_pod_is_never_unused(url):
+    its_node, pod = cluster_of("quiet")
+    pod["metadata"]["labels"]["runai-gpu-group"] = "one"
+    tenant = running(annotations={"gpu-fraction": "0.5"}, nodeName="quiet")
+    assert_is(NOT_MEASURED, scan(Prometheus(url), its_node, pod, tenant))
 
 
 def test_the_scan_names_the_workload_and_the_command_and_still_exits_0(url, tmp_path):

@@ -138,8 +138,9 @@ def test_a_claim_takes_what_the_others_leave():
         ({}, None, 1 / 4),
         ({"count": 3}, None, 3 / 4),
         ({"allocationMode": "All"}, None, 1),
-        (None, {"gpu-fraction": "0.5"}, 1 / 4),
-        (None, {"gpu-fraction": "0.5", "gpu-fraction-num-devices": "2"}, 2 / 4),
+        (None, {"gpu-fraction": "0.5"}, 1 / 8),
+        (None, {"gpu-fraction": "0.5", "gpu-fraction-num-devices": "2"}, 1 / 4),
+        (None, {"gpu-memory": "2000"}, 1 / 4),
     ],
 )
 def test_a_claim_or_a_fraction_hides_no_idle_device(request_, annotations, share):
@@ -402,6 +403,21 @@ HARDWARE = [
     ("p4d.24xlarge", {SMALL: 14, LARGE: 4, GPU: 4}),
     ("trn1.32xlarge", {NEURON: 16, CORE: 32}),
     ("g99.xlarge", {GPU: 4}),  # no price
+    ("g5.12xlarge", {GPU: 40}),  # HAMi, where it has a register
+    ("g4dn.xlarge", {"k8s.amazonaws.com/vgpu": 10}),
+    ("g5.xlarge", {"acme.io/vram": 24}),
+]
+REGISTER = {"hami.io/node-nvidia-register": json.dumps([{"devmem": 23028}] * 4)}
+KAI_GROUP = {"runai-gpu-group": "one"}
+# The arguments of `user` for each way to share a device. Any of them may meet any node.
+SHARING = [
+    {"gpus": {GPU: 2, f"{GPU}mem": 9000}},
+    {"gpus": {GPU: 1, f"{GPU}mem-percentage": 30, f"{GPU}cores": 100}},
+    {"gpus": 1, "labels": KAI_GROUP},
+    {"gpus": {}, "labels": KAI_GROUP, "annotations": {"gpu-fraction": "1"}},
+    {"gpus": {}, "labels": KAI_GROUP, "annotations": {"gpu-memory": "4000"}},
+    {"gpus": {}, "annotations": {"gpu-fraction": "0.3", "gpu-fraction-num-devices": "2"}},
+    {"gpus": {}, "runtimeClassName": "nvidia"},
 ]
 
 
@@ -414,7 +430,13 @@ def a_pod(draw, on, offered):
         "name": draw(st.sampled_from("uvwxyz")),
         "tolerations": draw(st.sampled_from([OWN_TAINT, OWN_TAINT, EVERYTHING])),
     }
-    resource = draw(st.sampled_from([*offered, *offered, "claim", "stray"]))
+    resource = draw(st.sampled_from([*offered, *offered, "claim", "stray", "shared", "shared", "by DRA"]))
+    if resource == "shared":
+        return user(on, quiet=draw(st.booleans()), **more | draw(st.sampled_from(SHARING)))
+    if resource == "by DRA":
+        made = user(on, draw(st.integers(1, 4)), **more)
+        made["status"]["extendedResourceClaimStatus"] = {"resourceClaimName": "gpu"}
+        return made
     if resource == "stray":
         return user(on, {}, **more)
     asks = {} if resource == "claim" else {resource: draw(st.sampled_from([1, 1, 2, 4]))}
@@ -430,7 +452,9 @@ def clusters(draw):
     ):
         labels = draw(st.sampled_from([KARPENTER, KARPENTER, GROUP, {}]))
         capacity = draw(st.sampled_from(["on-demand", "on-demand", "spot", "reserved"]))
-        objects.append(node(f"n{number}", instance_type, labels | {CAPACITY: capacity}, [TAINT], offered))
+        labels = labels | {CAPACITY: capacity}
+        annotations = draw(st.sampled_from([REGISTER, REGISTER, {}])) if offered == {GPU: 40} else {}
+        objects.append(node(f"n{number}", instance_type, labels, [TAINT], offered, annotations=annotations))
         objects += draw(st.lists(a_pod(f"n{number}", offered), max_size=3))
     return objects
 

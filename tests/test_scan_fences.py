@@ -181,6 +181,7 @@ def test_a_dump_without_volumes_says_so_only_of_a_pod_that_has_one():
 def test_a_pod_that_requests_a_device_by_another_name_is_no_stray(resource, codes):
     gpu = gpu_node(KARPENTER) | {"status": {"allocatable": {resource: 10}}}
     report = scan(CPU, gpu, gpu_nodepool(), running({resource: 5}, tolerations=EVERYTHING))
-    assert (report["nodes"][0]["state"], [finding["code"] for finding in report["findings"]]) == ("busy", codes)
+    assert report["nodes"][0]["state"] == ("unknown" if codes else "busy")
+    assert [finding["code"] for finding in report["findings"]] == codes
     for finding in report["findings"]:
         assert (resource in finding["message"], "accelerators.nvidia.resources" in finding["fix"]) == (True, True)
