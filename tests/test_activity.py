@@ -27,6 +27,7 @@ NOW = time.time()
 UNUSED, WORKS, NOT_MEASURED, TOO_YOUNG = "unused", "works", "not measured", "too young"
 SLICE = "nvidia.com/mig-1g.5gb"
 
+QUERIES = 20  # in one scan of NVIDIA's GPUs
 MEMORY, POWER = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_BOARD_POWER_WATTS"
 NEW_NAMES = dict.fromkeys((ENGINE, UTIL, ENCODER, DECODER)) | {
     "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO": quiet,
@@ -272,7 +273,7 @@ def test_the_queries_do_not_grow_with_the_pods():
     with stand_in(success()) as server:
         scan(Prometheus(server.url), *cluster_of("quiet"))
         scan(Prometheus(server.url), *(each for name in CASES for each in cluster_of(name)))
-    assert len(server.tokens) == 2 * 8
+    assert len(server.tokens) == 2 * QUERIES
 
 
 def test_a_token_that_rotates_and_a_ca(tmp_path):
@@ -290,7 +291,7 @@ def test_a_token_that_rotates_and_a_ca(tmp_path):
         scan(client, *cluster_of("quiet"))
         (tmp_path / "token").unlink()
         assert_the_rest_stands(client, "--prometheus-token-file")
-    assert server.tokens == ["Bearer first"] * 8 + ["Bearer second"] * 8
+    assert server.tokens == ["Bearer first"] * QUERIES + ["Bearer second"] * QUERIES
 
 
 @pytest.mark.parametrize(

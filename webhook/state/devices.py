@@ -236,7 +236,7 @@ def advertised_per_device(node: AcceleratorNode) -> float:
 
 def gives_as_much(target: AcceleratorNode, source: AcceleratorNode) -> bool:
     """Return whether one of the target's advertised devices is at least as much of a real one as the source's is."""
-    if target.possible_users:  # they may be working on the devices that look free
+    if source.possible_use or target.possible_use or target.possible_users:  # what they have isn't known
         return False
     if is_time_shared(target) and not is_time_shared(source):
         return False

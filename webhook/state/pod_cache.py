@@ -24,11 +24,11 @@ from webhook.kube.selectors import HOSTNAME, NODE_NAME
 from webhook.kube.snapshot import Snapshot
 from webhook.kube.volumes import has_persistent_volumes
 from webhook.policy.model import Policy
-from webhook.state.pod_summary import PodSummary
+from webhook.state.pod_summary import PodSummary, spec_json
 from webhook.state.replacement import Replacement
 
 _MOST_RECENT = 1024  # more than a node has pods
-_MOST_KEPT_BYTES = 5 * 2**20  # of packed pods, which take about six times as much once they are unpacked
+_MOST_KEPT_BYTES = 5 * 2**20  # of pods as JSON, which take about six times as much once they are unpacked
 _BYTES_OF_AN_ENTRY = 300  # beside its metadata and its spec
 _MIRROR = MIRROR_ANNOTATION.encode()
 _DOUBTS = (Code.SOFT, Code.NO_SAFE_FENCE, Code.MAY_STAY_PENDING, Code.NO_CPU_NODES)
@@ -120,15 +120,15 @@ class PodCache:
 
         self._free_bytes -= _BYTES_OF_AN_ENTRY + len(key.metadata)
         if key.node_name:  # its spec is its own
-            self._free_bytes -= len(key.spec)
+            self._free_bytes -= len(spec_json(key.spec))
         elif key.spec not in self._kept_specs:
-            self._free_bytes -= len(key.spec)
+            self._free_bytes -= len(spec_json(key.spec))
             self._kept_specs[key.spec] = dict(pod.running.view.spec)
         return pod
 
     def _unpack(self, key: CacheKey) -> CachedPod:
         metadata = orjson.loads(key.metadata) | {"name": key.name, "namespace": key.namespace}
-        spec = self._kept_specs.get(key.spec) or orjson.loads(key.spec)
+        spec = self._kept_specs.get(key.spec) or orjson.loads(spec_json(key.spec))
         if key.node_name:
             spec = spec | {"nodeName": key.node_name}
         running = read_running({"metadata": metadata, "spec": spec}, key.namespace, self.policy, self.snapshot)

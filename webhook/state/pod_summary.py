@@ -1,10 +1,11 @@
 """What the store keeps of a pod.
 
 A cluster may have 150,000 pods, and most are replicas of each other. So a pod is cut down to the fields that the
-rules read, and its metadata and spec are packed as JSON bytes, which all its replicas share. Rules never see this
-form: `state.pod.Pod` unpacks it for them.
+rules read, and its metadata and spec are packed as JSON bytes, which all its replicas share. The spec is compressed
+too, for the cluster whose pods all differ. Rules never see this form: `state.pod.Pod` unpacks it for them.
 """
 
+import zlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -33,12 +34,25 @@ _DROPPED_ANNOTATIONS = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/", "kubect
 _WHOLE_ANNOTATIONS = ("accelgate.io/", "cluster-autoscaler.kubernetes.io/")
 _LONGEST_ANNOTATION = 128  # any other is cut to this
 _MOST_SHARED = 4096
+# One spec is too short to compress well by itself, so zlib is primed with what most specs say.
+_USUAL_SPEC = (
+    b'{"affinity":{"nodeAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":{"nodeSelectorTerms":[{'
+    b'"matchExpressions":[{"key":"node.kubernetes.io/instance-type","operator":"NotIn","values":["'
+    b'{"containers":[{"name":"","image":"","resources":{"limits":{"cpu":"","memory":"","nvidia.com/gpu":"1"},'
+    b'"requests":{"cpu":"","memory":""}},"ports":[{"containerPort":80,"protocol":"TCP"}]}],"restartPolicy":"Always",'
+    b'"terminationGracePeriodSeconds":30,"dnsPolicy":"ClusterFirst","nodeSelector":{"serviceAccountName":"default",'
+    b'"serviceAccount":"default","securityContext":{},"schedulerName":"default-scheduler","tolerations":[{'
+    b'"key":"node.kubernetes.io/not-ready","operator":"Exists","effect":"NoExecute","tolerationSeconds":300},{'
+    b'"key":"node.kubernetes.io/unreachable","operator":"Exists","effect":"NoSchedule"}],"priority":0,'
+    b'"enableServiceLinks":true,"preemptionPolicy":"PreemptLowerPriority","volumes":[]}'
+)
+_WINDOW_BITS = -12  # 4 KiB, and no header. A small compressor is much quicker to set up.
 
 
 class PackedSpec(NamedTuple):
     """A spec without its nodeName, and the few things that are asked of every pod in the cluster."""
 
-    packed: bytes
+    packed: bytes  # `spec_json` unpacks it
     requests: dict[str, float]
     retired_hardware: Reason | None
     anti_affinity: bytes  # its required terms, which bind other pods too
@@ -67,8 +81,8 @@ def summarise_pod(raw: Json) -> PodSummary:
         uid=str(metadata.get("uid") or ""),
         namespace=_shared_name(metadata.get("namespace") or "default"),
         node_name=_shared_name(spec.get("nodeName") or ""),
-        metadata=_shared_metadata(orjson.dumps(_slim_metadata(metadata))),
-        spec=_shared_spec(orjson.dumps(_slim_spec(spec))),
+        metadata=_shared_metadata(pack(_slim_metadata(metadata))),
+        spec=_shared_spec(pack(_slim_spec(spec))),
         created_at=created_at,
         started_at=started_at,
         status=read_status(status, spec, began_at=started_at or created_at, is_terminating=is_terminating),
@@ -78,6 +92,15 @@ def summarise_pod(raw: Json) -> PodSummary:
 def pack(value: object) -> bytes:
     """Return JSON that is fit to keep. orjson's own result holds on to a buffer several times its size."""
     return bytes(memoryview(orjson.dumps(value)))
+
+
+def spec_json(packed_spec: bytes) -> bytes:
+    return zlib.decompressobj(_WINDOW_BITS, zdict=_USUAL_SPEC).decompress(packed_spec)
+
+
+def _compressed(json: bytes) -> bytes:
+    compressor = zlib.compressobj(wbits=_WINDOW_BITS, memLevel=4, zdict=_USUAL_SPEC)
+    return compressor.compress(json) + compressor.flush()
 
 
 def _slim_metadata(metadata: Json) -> Json:
@@ -107,7 +130,7 @@ def _slim_spec(spec: Json) -> Json:
     return slim
 
 
-# The next three return the same object for equal input, so that pods share it and it is checked only once.
+# The next four return the same object for equal input, so that pods share it and it is checked only once.
 
 
 @lru_cache(maxsize=2 * _MOST_SHARED)
@@ -125,12 +148,17 @@ def _shared_spec(packed: bytes) -> PackedSpec:
     spec = _checked(packed, SCHEDULED_SPEC, "spec")
     anti_affinity = dig(spec, "affinity", "podAntiAffinity", REQUIRED)
     return PackedSpec(
-        packed=pack(spec),
-        requests=pod_requests(spec),
+        packed=_compressed(orjson.dumps(spec)),
+        requests=_shared_requests(tuple(pod_requests(spec).items())),
         retired_hardware=elastic_inference({"spec": spec}),
         anti_affinity=pack(anti_affinity) if anti_affinity else b"",
         priority=spec.get("priority") or 0,
     )
+
+
+@lru_cache(maxsize=_MOST_SHARED)
+def _shared_requests(requests: tuple[tuple[str, float], ...]) -> dict[str, float]:
+    return dict(requests)
 
 
 def _checked(packed: bytes, schema: Json, field: str) -> Any:

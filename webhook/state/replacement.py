@@ -9,7 +9,7 @@ import orjson
 from webhook.decision.result import Code, Decision
 from webhook.kube.wire import PodSpec
 from webhook.state.constraints import Constraints
-from webhook.state.pod_summary import pack
+from webhook.state.pod_summary import pack, spec_json
 
 _MOST_PATCHED = 256
 
@@ -64,7 +64,8 @@ def _shared(packed_patch: bytes) -> bytes:
 
 @lru_cache(_MOST_PATCHED)
 def _patched_spec(packed_spec: bytes, packed_patch: bytes) -> PodSpec:
-    pod = jsonpatch.apply_patch({"spec": orjson.loads(packed_spec)}, orjson.loads(packed_patch), in_place=True)
+    spec = orjson.loads(spec_json(packed_spec))
+    pod = jsonpatch.apply_patch({"spec": spec}, orjson.loads(packed_patch), in_place=True)
     return cast(PodSpec, pod["spec"])
 
 
