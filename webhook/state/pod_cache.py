@@ -30,6 +30,7 @@ from webhook.state.replacement import Replacement
 _MOST_RECENT = 1024  # more than a node has pods
 _MOST_KEPT_BYTES = 5 * 2**20  # of pods as JSON, which take about six times as much once they are unpacked
 _BYTES_OF_AN_ENTRY = 300  # beside its metadata and its spec
+_SPEC_WEIGHT = 3  # a spec is mostly small dicts, which grow more than metadata does
 _MIRROR = MIRROR_ANNOTATION.encode()
 _DOUBTS = (Code.SOFT, Code.NO_SAFE_FENCE, Code.MAY_STAY_PENDING, Code.NO_CPU_NODES)
 
@@ -120,9 +121,9 @@ class PodCache:
 
         self._free_bytes -= _BYTES_OF_AN_ENTRY + len(key.metadata)
         if key.node_name:  # its spec is its own
-            self._free_bytes -= len(spec_json(key.spec))
+            self._free_bytes -= _SPEC_WEIGHT * len(spec_json(key.spec))
         elif key.spec not in self._kept_specs:
-            self._free_bytes -= len(spec_json(key.spec))
+            self._free_bytes -= _SPEC_WEIGHT * len(spec_json(key.spec))
             self._kept_specs[key.spec] = dict(pod.running.view.spec)
         return pod
 
