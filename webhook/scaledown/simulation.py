@@ -33,6 +33,7 @@ from webhook.state.pod import Pod
 ARCHITECTURES = ("amd64", "arm64")
 
 _ROUNDING = 1e-9
+_MOST_NEEDS = 1024  # a fenced pod's take several KiB
 
 
 class Placement(NamedTuple):
@@ -92,6 +93,7 @@ class Simulation:
 
         # These keep the work in proportion to the cluster, since a workload may have thousands of like pods.
         self._needs: dict[int, Needs] = {}
+        self._needs_by_id: dict[int, Needs] = {}  # kept, so that no other object gets an id that is a key below
         self._first_with_room: dict[int, int] = {}  # by the id of a pod's needs: no earlier open node takes it
         self._foreign_nodes: dict[tuple[int, str], Node | None] = {}
         self._spare_shares: dict[str, float] = {}  # before any move
@@ -160,11 +162,21 @@ class Simulation:
         ]
         key = hash((pod.spec_key, orjson.dumps(repelled_by), arch))
         if key not in self._needs:
+            if len(self._needs) >= _MOST_NEEDS:
+                self._forget_needs()
             self._needs[key] = Needs.of(pod.spec, repelled_by)._replace(arch=arch)
         return self._needs[key]
 
+    def _forget_needs(self) -> None:
+        """Drop what only saves work, since it grows with the pods where they all differ."""
+        self._needs.clear()
+        self._needs_by_id.clear()
+        self._first_with_room.clear()
+        self._foreign_nodes.clear()
+
     def place(self, needs: Needs) -> Placement | None:
         """Take room on the first open node that is likely to take the pod."""
+        self._needs_by_id[id(needs)] = needs
         for position in range(self._first_with_room.get(id(needs), 0), len(self._open_nodes)):
             node = self._open_nodes[position]
             if not self.has_room(needs, node):
@@ -206,6 +218,7 @@ class Simulation:
 
     def node_of_another_architecture(self, needs: Needs, arch: str) -> Node | None:
         """Return an open node that may take the pod, though it doesn't have this architecture."""
+        self._needs_by_id[id(needs)] = needs
         key = (id(needs), arch)
         if key not in self._foreign_nodes:
             foreign = (node for node in self._open_nodes if node.labels.get(ARCH, arch) != arch)
