@@ -74,6 +74,8 @@ def _node_blockers(node: AcceleratorNode, state: ClusterState) -> Iterator[Block
         yield Blocker(None, f"the node is annotated {DO_NOT_DISRUPT}", unannotate_node(node.name, DO_NOT_DISRUPT))
     if not is_initialized(node.node) and state.is_past_startup(node.node.started_at):
         fix = advice("Get its device plugin running and its startup taints removed, or delete its NodeClaim.")
+        if node.node.is_auto_mode:  # it has its own plugin
+            fix = advice("Get its startup taints removed, or delete its NodeClaim.")
         yield Blocker(None, "the node never initialised (it has no karpenter.sh/initialized label)", fix)
 
 
