@@ -84,7 +84,7 @@ def charges(status: ScaleDownStatus, state: ClusterState, unused: Collection[str
 
 def is_idle_and_prepaid(node: AcceleratorNode) -> bool:
     """Return whether the node is idle reserved capacity. Removing it saves nothing, so it is no waste to fix."""
-    return node.is_prepaid and not node.busy
+    return node.is_prepaid and not (node.busy or node.possible_use)
 
 
 def split_held_cost(cost: float, holders_namespaces: Iterable[str]) -> dict[str, float]:
