@@ -193,6 +193,7 @@ def test_kais_reservation_pod_is_never_unused(url):
 def test_the_scan_names_the_workload_and_the_command_and_still_exits_0(url, tmp_path):
     its_node, pod = cluster_of("quiet")
     its_node["spec"]["taints"] = [{"key": GPU, "effect": "NoSchedule"}]
+    its_node["status"]["conditions"] = [{"type": "Ready", "status": "True", "lastHeartbeatTime": written(NOW)}]
     (tmp_path / "dump.json").write_text(json.dumps([its_node, pod, gpu_nodepool()]))
     done = accelgate("scan", "--from", tmp_path / "dump.json", "--prometheus", f"{url}/", "--unused-after=90m")
     assert done.returncode == 0
