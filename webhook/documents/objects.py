@@ -71,6 +71,10 @@ def objects_in(documents: Iterable[Document], *, strict: bool = True) -> Inputs:
         for value in _flatten(document.value, implied_kind=""):
             if isinstance(value, dict) and isinstance(value.get("kind"), str):
                 inputs.objects.append(Object(document.source, document.line, value))
+            elif isinstance(value, dict) and "apiVersion" in value and "items" in value:  # kubectl writes kind last
+                inputs.errors.append(
+                    f"{document.place}: a List without its kind, so it may be cut short; export it again"
+                )
             elif strict or _looks_like_an_object(value):
                 inputs.errors.append(f"{document.place}: not a Kubernetes object; it needs apiVersion and kind")
     return inputs

@@ -7,7 +7,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -20,6 +20,8 @@ from webhook.documents.yaml_reader import LineError, LineLimitError, Parsed, as_
 from webhook.errors import InputError, LimitError
 from webhook.text import quoted
 
+DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,pdb,namespaces,events,pvc,pv,sc -A -o json"
+
 _JSON_START = re.compile(r"\s*(?=[\[{])")
 _UNQUOTED_TEMPLATE = re.compile(r"""^[^#"'\n]*\{\{""", re.MULTILINE)
 _MOST_QUOTES = 200_000  # even, so that what follows them counts in full
@@ -29,6 +31,16 @@ _DUMP_START = re.compile(r'\s*(\{\s*"|\[\s*\{\s*")')
 # Within one JSON value a comma would stand between these, and no string holds a line break.
 _NEXT_VALUE = re.compile(rb"(?<=[}\]])\s*\n(?=[{\[])")
 _LINE_OPENS = re.compile(rb"\n[{\[]")  # much quicker to look for
+# How a compressed file starts, and the command that unpacks it.
+_UNPACKERS = {
+    b"\x1f\x8b": "gunzip -c",
+    b"PK\x03\x04": "unzip -p",
+    b"\x28\xb5\x2f\xfd": "zstd -dc",
+    b"\xfd7zXZ": "xz -dc",
+}
+_START_OF_LOGS = "\n==== START logs for container "
+_HAS_LOGS = f"this is from kubectl cluster-info dump, which puts logs between the objects; use: {DUMP_COMMAND}"
+_APPENDED = "a second document starts here; put a line with --- before it, or append the output of -o json"
 
 
 class Document(NamedTuple):
@@ -101,6 +113,7 @@ def read_documents(
     documents, lines_before = [], first_line - 1
     try:
         for line, value, repeated_keys in _parse(_decode(data), resolve, bounded):
+            _refuse_appended_lists(value, repeated_keys)
             repeats = [f"{source}:{lines_before + at}: duplicate key {quoted(key)}" for at, key in repeated_keys]
             if warnings is not None:
                 warnings.extend(f"{repeat}; the last one counts" for repeat in repeats)
@@ -115,6 +128,13 @@ def read_documents(
     return documents
 
 
+def _refuse_appended_lists(value: Any, repeated_keys: Sequence[tuple[int, str]]) -> None:
+    """Raise for two of kubectl's YAML Lists with no `---` between them, of which only the last would be read."""
+    lines = {key: line for line, key in reversed(repeated_keys)}
+    if "items" in lines and "apiVersion" in lines and isinstance(value, dict) and "items" in value:
+        raise LineError(min(lines["apiVersion"], lines["items"]), _APPENDED)
+
+
 def read_text(name: str) -> str:
     """For tables, whose cells that matter are ASCII in any encoding."""
     data = read_bytes(name)
@@ -122,6 +142,9 @@ def read_text(name: str) -> str:
 
 
 def _decode(data: bytes) -> str:
+    for start, unpacker in _UNPACKERS.items():
+        if data.startswith(start):
+            raise LineError(1, f"the file is compressed; unpack it first, as in: {unpacker} FILE")
     try:
         # Files that were joined with `cat` keep a byte order mark each.
         return data.decode(json.detect_encoding(data)).replace("\n\ufeff", "\n")
@@ -150,7 +173,21 @@ def _parse(text: str, resolve: Callable[[str], Any], bounded: bool) -> Iterator[
     except LineLimitError:
         raise
     except LineError as error:
+        if _is_cut_short(text[position:]):
+            last_line = text.rstrip().count("\n") + 1
+            raise LineError(last_line, "not valid JSON (it is cut short); export it again") from None
         raise _explain(error, text) from None
+
+
+def _is_cut_short(text: str) -> bool:
+    """Return whether the text is the beginning of a JSON object or a list of them, without the end."""
+    if not _DUMP_START.match(text):
+        return False
+    try:
+        orjson.loads(text.rstrip())
+    except orjson.JSONDecodeError as error:
+        return "unexpected end of data" in error.msg
+    return False
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -184,6 +221,9 @@ def _separators(data: bytes) -> int:
 
 def _explain(error: LineError, text: str) -> LineError:
     """Replace the parser's words where the cause is a common one."""
+    before_the_logs, logs, _ = text.partition(_START_OF_LOGS)
+    if logs:
+        return LineError(before_the_logs.count("\n") + 2, _HAS_LOGS)
     lines = text.split("\n")[max(0, error.line - 2) : error.line]
     for offset, line in reversed(list(enumerate(lines, error.line - len(lines) + 1))):
         if _UNQUOTED_TEMPLATE.match(line):
@@ -211,7 +251,10 @@ def stream_documents(file: BinaryIO, source: str) -> Iterator[Document]:
 
 def _as_utf8(chunks: Iterable[bytes], encoding: str, source: str) -> Iterator[bytes]:
     try:
-        yield from map(str.encode, codecs.iterdecode(chunks, encoding))
+        for text in codecs.iterdecode(chunks, encoding):
+            if _START_OF_LOGS in text:
+                raise InputError(f"{source}: {_HAS_LOGS}")
+            yield text.encode()
     except UnicodeError:
         raise InputError(f"{source}: not valid {encoding.upper()} text; save the file as UTF-8") from None
 
