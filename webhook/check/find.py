@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from webhook.check import argo
+from webhook.check import argo, nvidia
 from webhook.check.template import SCHEDULING_FIELDS, Template, merged_metadata, pick
 from webhook.documents.objects import Object
 from webhook.documents.values import mapping, mappings
@@ -41,12 +41,14 @@ SPARK_KINDS = ("SparkApplication", "ScheduledSparkApplication")
 # The operators' kinds that are known to make pods, by API group. Other kinds are recognised by their shape alone.
 OPERATOR_KINDS = {
     argo.GROUP: (*argo.KINDS, "Rollout"),
+    nvidia.NIM_GROUP: (nvidia.NIM_SERVICE,),
     "batch.volcano.sh": ("Job",),
     "jobset.x-k8s.io": ("JobSet",),
     "kaito.sh": ("Workspace", "InferenceSet", "RAGEngine"),
     "keda.sh": ("ScaledJob",),
     "kubeflow.org": ("JAXJob", "MPIJob", "Notebook", "PaddleJob", "PyTorchJob", "TFJob", "XGBoostJob"),
     "leaderworkerset.x-k8s.io": ("LeaderWorkerSet",),
+    nvidia.DYNAMO_GROUP: nvidia.DYNAMO_KINDS,
     "ray.io": ("RayCluster", "RayCronJob", "RayJob", "RayService"),
     "serving.knative.dev": ("Service",),
     "serving.kserve.io": ("InferenceService",),
@@ -84,6 +86,10 @@ def templates_of(each: Object, lookup: argo.Lookup = lambda _kind, _name: None) 
         found = kserve_templates(raw)
     elif each.group == "sparkoperator.k8s.io" and each.kind in SPARK_KINDS:
         found = spark_templates(raw)
+    elif each.group == nvidia.NIM_GROUP and each.kind == nvidia.NIM_SERVICE:
+        found = nvidia.nim_templates(raw)
+    elif nvidia.is_dynamo_v1alpha1(each):
+        found = nvidia.dynamo_templates(raw)
     else:
         found = _by_shape({key: value for key, value in raw.items() if key not in ("metadata", "status")}, "", raw)
     first = next(found, None)

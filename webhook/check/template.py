@@ -22,6 +22,7 @@ class Template:
     metadata_home: Json = field(default_factory=dict)
     annotations_inline: bool = False  # `annotations` is a key of the home, not of its `metadata`
     container_homes: dict[str, Json] = field(default_factory=dict)  # by name, for those that are not
+    is_read_only: bool = False  # its object has no place for the changes
 
 
 def pick(source: Json, *keys: str) -> Json:

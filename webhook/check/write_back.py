@@ -10,7 +10,7 @@ from webhook.kube.pods import SIDES, containers
 
 
 def write_back(result: Result) -> None:
-    if not (result.patch and result.submitted and result.pod):
+    if result.template.is_read_only or not (result.patch and result.submitted and result.pod):
         return
     template, before, after = result.template, result.submitted["spec"], clone(result.pod["spec"])
     home = template.spec_home
