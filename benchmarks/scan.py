@@ -1,6 +1,7 @@
 """`accelgate scan` on large dumps."""
 
 import itertools
+import random
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -108,6 +109,77 @@ def autoscaler_status(_number: int) -> Json:
     }
 
 
+# A cluster with as many Pending workloads as nodes.
+
+_SHAPES = (("g5.xlarge", 1, 4), ("g5.12xlarge", 4, 48), ("g6.48xlarge", 8, 192), ("m6i.4xlarge", 0, 16))
+_ZONES, _TEAMS = 3, 4
+_LONG_AGO, _NOW = "2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z"
+
+
+def full_node(number: int) -> Json:
+    """Nodes are of four types, in three zones, and reserved for four teams. No two have quite the same memory."""
+    instance_type, gpus, cpus = _SHAPES[number % len(_SHAPES)]
+    team = f"team-{number // len(_SHAPES) % _TEAMS}"
+    node = synthetic_node(number)
+    node["metadata"]["creationTimestamp"] = _LONG_AGO
+    node["metadata"]["labels"] |= {
+        "node.kubernetes.io/instance-type": instance_type,
+        "eks.amazonaws.com/nodegroup": f"{team}-{instance_type.replace('.', '-')}",
+        "topology.kubernetes.io/zone": f"zone-{number % _ZONES}",
+        "example.com/team": team,
+    }
+    taints = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}, {"key": team, "effect": "NoSchedule"}]
+    node["spec"]["taints"] = taints if gpus else []
+    memory_kib = cpus * 4 * 2**20 - 500_000 - number
+    node["status"]["allocatable"] = {"cpu": str(cpus), "memory": f"{memory_kib}Ki", "nvidia.com/gpu": str(gpus)}
+    node["status"]["conditions"] = [{"type": "Ready", "status": "True", "lastHeartbeatTime": _NOW}]
+    return node
+
+
+def _job_pod(name: str, spec: Json, status: Json) -> Json:
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "controller": True}
+    metadata = {"name": f"{name}-0", "namespace": "ml", "creationTimestamp": _LONG_AGO, "ownerReferences": [owner]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status}
+
+
+def filling_pod(number: int) -> Json:
+    """Return a pod that takes all GPUs of the node with this number."""
+    _, gpus, _ = _SHAPES[number % len(_SHAPES)]
+    spec = pod_spec(gpus, nodeName=f"node-{number}", tolerations=[{"operator": "Exists"}])
+    return _job_pod(f"running-{number}", spec, {"phase": "Running"})
+
+
+def _pending_pod(number: int, spec: Json) -> Json:
+    message = "0/2000 nodes are available: 2000 Insufficient nvidia.com/gpu."
+    conditions = [{"type": "PodScheduled", "status": "False", "message": message}]
+    return _job_pod(f"pending-{number}", spec, {"phase": "Pending", "conditions": conditions})
+
+
+def like_pending_pod(number: int) -> Json:
+    tolerations = [{"key": key, "operator": "Exists"} for key in ("nvidia.com/gpu", "team-0")]
+    return _pending_pod(number, pod_spec(1, tolerations=tolerations))
+
+
+def varied_pending_pod(number: int) -> Json:
+    """Each has a size of its own. Some are too large, lack a toleration, or select what no node has."""
+    chance = random.Random(number)
+    team = f"team-{chance.randrange(_TEAMS)}"
+    selectors: list[Json] = [
+        {},
+        {"example.com/team": team},
+        {"topology.kubernetes.io/zone": f"zone-{chance.randrange(_ZONES + 1)}"},
+        {"node.kubernetes.io/instance-type": chance.choice(_SHAPES)[0], "example.com/team": team},
+        {"kubernetes.io/hostname": f"node-{number}"},
+    ]
+    tolerated = chance.choice([["nvidia.com/gpu", team], ["nvidia.com/gpu", team], ["nvidia.com/gpu"], [team]])
+    tolerations = [{"key": key, "operator": "Exists"} for key in tolerated]
+    spec = pod_spec(1, nodeSelector=chance.choice(selectors), tolerations=tolerations)
+    amounts = {"cpu": f"{500 + number}m", "memory": f"{chance.choice([2, 8, 32, 256])}Gi"}
+    amounts["nvidia.com/gpu"] = str(chance.choice([1, 1, 2, 4, 8, 16]))
+    spec["containers"][0]["resources"] = {"requests": amounts, "limits": amounts}
+    return _pending_pod(number, spec)
+
+
 def _write_dump(path: Path, items: Iterable[Json]) -> None:
     with path.open("wb") as file:
         for position, item in enumerate(items):
@@ -128,6 +200,24 @@ def _measure(dump: Path) -> list[str]:
 
 
 def run(folder: Path) -> None:
+    run_running(folder)
+    run_pending(folder)
+
+
+def run_pending(folder: Path) -> None:
+    dump = folder / "dump.json"
+    rows = []
+    for differ_in, pending_pod in (("name", like_pending_pod), ("size, selector, tolerations", varied_pending_pod)):
+        for count in (200, 2_000):
+            makers = (full_node, filling_pod, pending_pod)
+            _write_dump(dump, itertools.chain.from_iterable(map(make, range(count)) for make in makers))
+            findings, _, peak_mib, cpu_seconds = _measure(dump)
+            rows.append([f"{count:,}", differ_in, findings, peak_mib, cpu_seconds])
+    header = ["nodes and Pending workloads", "they differ in", "findings", "peak MiB", "CPU seconds"]
+    print_table("Scan with many Pending workloads", header, rows)
+
+
+def run_running(folder: Path) -> None:
     dump = folder / "dump.json"
     rows = []
     for nodes in (500, 5_000):

@@ -9,6 +9,7 @@ from webhook.kube.quantity import parse_amounts
 from webhook.kube.schema import AMOUNTS, CONDITIONS, EXPRESSIONS, METADATA, TAINTS, conform
 from webhook.kube.selectors import Requirement
 from webhook.kube.taints import Taint
+from webhook.kube.times import timestamp
 from webhook.text import brief, quoted
 
 NODEPOOL_LABEL = "karpenter.sh/nodepool"
@@ -54,6 +55,7 @@ class NodePool(NamedTuple):
     on_ec2: bool = True
     hides_its_types: bool = False  # a reservation or HyperPod decides what it launches, and that is mostly GPUs
     launch_failure: str = ""  # why its last nodes never joined
+    failing_since: float | None = None  # when Karpenter first said so
     problem: str = ""  # why it can't be understood
 
 
@@ -72,6 +74,8 @@ def read_nodepool(raw: Json) -> NodePool:
     labels = {key: value or "" for key, value in (dig(template, "metadata", "labels") or {}).items()}
     keys = (dig(raw, "metadata", "annotations", TOLERATE_ANNOTATION) or "").split(",")
     limits = parse_amounts(spec.get("limits"))
+    health = condition(raw, "NodeRegistrationHealthy")
+    launch_failure = _launch_failure(health)
     return NodePool(
         name,
         labels | {NODEPOOL_LABEL: name},
@@ -89,7 +93,8 @@ def read_nodepool(raw: Json) -> NodePool:
         _why_switched_off(raw, limits),
         provider in _WITH_EC2_TYPES and not any("karpenter.azure.com/" in need.key for need in requirements),
         provider == _HYPERPOD or any(map(_requires_a_reservation, requirements)),
-        _launch_failure(condition(raw, "NodeRegistrationHealthy")),
+        launch_failure,
+        timestamp(health.get("lastTransitionTime")) if launch_failure else None,
     )
 
 

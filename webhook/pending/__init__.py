@@ -13,5 +13,6 @@ To add a cause:
 4. Add a case to `tests/test_explain.py`.
 
 The scan judges like pods once. If the rule reads something in which the pods of one workload can differ, add that to
-`diagnosis._cache_key`.
+`diagnosis._cache_key`. A rule runs once for each workload, so it takes what it needs of all nodes, pods or Events from
+an index in `lookups.py`.
 """

@@ -2,8 +2,10 @@
 
 `candidates_for` asks `fit` about all of them, with the node affinity of the pod's volumes added. Nodes of one instance
 type that give the same answer become one `Candidate`. No other pod is read: the scheduler has said if nodes are full.
+One node stands for its whole sort (see `lookups.py`), so a larger cluster costs a pod hardly more.
 """
 
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -13,9 +15,9 @@ from webhook.capacity.needs import Needs, Unmodelled
 from webhook.capacity.pools import UNGROUPED, NodeTemplate, Source
 from webhook.capacity.volumes import with_volumes
 from webhook.kube.snapshot import Node
+from webhook.pending.lookups import Lookups, NodeSort
 from webhook.pending.scheduler_message import SchedulerMessage
 from webhook.state.cluster_state import ClusterState
-from webhook.state.devices import with_unadvertised_devices
 from webhook.state.pod import Pod
 from webhook.text import listed
 
@@ -41,15 +43,11 @@ class Candidate(NamedTuple):
     members: list[Node] | list[NodeTemplate]
     fit: Fit
     volume_requirement: str | None = None  # what the pod's volume needs and the candidate lacks, if that rules it out
+    samples: Sequence[Node] = ()  # the largest node of each sort among the members
 
     @property
     def name(self) -> str:
         return self.members[0].name
-
-    @property
-    def nodes(self) -> list[Node]:
-        """Empty for a node template."""
-        return [member for member in self.members if isinstance(member, Node)]
 
     @property
     def kind(self) -> CandidateKind:
@@ -71,32 +69,31 @@ class Candidate(NamedTuple):
         """Whether it may take the pod, now or later."""
         return not _is_ruled_out(self.fit)
 
-    def is_accelerated(self, state: ClusterState) -> bool:
+    def accelerator(self, state: ClusterState) -> str:
+        """Return the name of its accelerator, or "" if it has none."""
         first = self.members[0]
-        if isinstance(first, Node):
-            return first.name in state.accelerator_nodes
-        return bool(first.accelerator)
+        return _accelerator_of(first, state) if isinstance(first, Node) else first.accelerator
 
     def __str__(self) -> str:
-        nodes = self.nodes
-        if len(nodes) > 1:
-            instance_type = nodes[0].instance_type
+        if len(self.members) > 1:
+            instance_type = self.samples[0].instance_type
             noun = f"{instance_type} nodes" if instance_type else "nodes"
-            return f"each of {len(nodes)} {noun}"
+            return f"each of {len(self.members)} {noun}"
         if self.kind is CandidateKind.NODE_GROUP and self.name == UNGROUPED:
             return "the unnamed group of CPU nodes"
         return f"{self.kind_in_words} {self.name}"
 
 
 def candidates_for(
-    pod: Pod, needs: Needs, scheduler: SchedulerMessage, state: ClusterState, *, everywhere: bool = False
+    pod: Pod, needs: Needs, scheduler: SchedulerMessage, lookups: Lookups, *, everywhere: bool = False
 ) -> list[Candidate]:
     """Return how a pod with these needs fits the cluster, the best candidate first.
 
     Unless `everywhere`, a pod that requests a device gets only the candidates that have its accelerator.
     """
+    state = lookups.state
     judge = _Judge(pod, needs, scheduler, state)
-    candidates = _template_candidates(judge, state, everywhere) + _node_candidates(judge, state, everywhere)
+    candidates = _template_candidates(judge, state, everywhere) + _node_candidates(judge, lookups, everywhere)
     # Of those that fail on a label, the ones that only the volume rules out come nearest.
     return sorted(candidates, key=lambda candidate: (candidate.fit.rank, candidate.volume_requirement is None))
 
@@ -115,6 +112,7 @@ class _Judge:
         self._state = state
         self._accelerators = [accelerator.name for accelerator in pod.demand.accelerators]
         self._needs_with_volumes = with_volumes(needs, state.volumes_of(pod)) or needs
+        self.requirements = [*needs.selection.requirements, *self._needs_with_volumes.selection.requirements]
         self._volumes_narrow_it = self._needs_with_volumes != needs
         # Another scheduler may speak of the pod's whole gang.
         has_default_scheduler = Unmodelled.SCHEDULER not in needs.unmodelled
@@ -162,20 +160,39 @@ def _template_candidates(judge: _Judge, state: ClusterState, everywhere: bool) -
     return list(best.values())
 
 
-def _node_candidates(judge: _Judge, state: ClusterState, everywhere: bool) -> list[Candidate]:
-    like_nodes: dict[tuple[str, _Judgement], list[Node]] = {}
-    for name, node in state.nodes.items():
-        gpu_node = state.accelerator_nodes.get(name)
-        accelerator = gpu_node.accelerator.name if gpu_node else ""
-        if everywhere or judge.accepts(accelerator):
-            offering = with_unadvertised_devices(gpu_node, state.snapshot) if gpu_node else node
-            judgement = judge.judge(offering, accelerator)
-            like_nodes.setdefault((node.instance_type, judgement), []).append(node)
+def _node_candidates(judge: _Judge, lookups: Lookups, everywhere: bool) -> list[Candidate]:
+    like_sorts: dict[tuple[str, _Judgement], list[NodeSort]] = {}
+    for whole_sort in lookups.node_sorts(judge.requirements):
+        accelerator = _accelerator_of(whole_sort.largest, lookups.state)
+        if not (everywhere or judge.accepts(accelerator)):
+            continue
+        for sort, judgement in _judge_sort(judge, whole_sort, accelerator):
+            like_sorts.setdefault((sort.largest.instance_type, judgement), []).append(sort)
 
     candidates = []
-    for (_, judgement), nodes in like_nodes.items():
-        candidates.append(Candidate(nodes, judgement.fit, judgement.volume_requirement))
+    for (_, judgement), sorts in like_sorts.items():
+        nodes: list[Node] = []
+        for sort in sorts:
+            nodes += sort.nodes
+        samples = [sort.largest for sort in sorts]
+        candidates.append(Candidate(nodes, judgement.fit, judgement.volume_requirement, samples))
     return candidates
+
+
+def _judge_sort(judge: _Judge, sort: NodeSort, accelerator: str) -> Iterator[tuple[NodeSort, _Judgement]]:
+    """Yield the sort with its judgement, or each of its nodes if the pod's size falls between theirs."""
+    judgement = judge.judge(sort.largest, accelerator)
+    are_of_one_size = sort.smallest.allocatable == sort.largest.allocatable
+    if are_of_one_size or judgement.fit.code is Why.SELECTOR or judge.judge(sort.smallest, accelerator) == judgement:
+        yield sort, judgement
+        return
+    for node in sort.nodes:
+        yield NodeSort.of([node]), judge.judge(node, accelerator)
+
+
+def _accelerator_of(node: Node, state: ClusterState) -> str:
+    gpu_node = state.accelerator_nodes.get(node.name)
+    return gpu_node.accelerator.name if gpu_node else ""
 
 
 def _is_ruled_out(found: Fit) -> bool:

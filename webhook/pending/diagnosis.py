@@ -1,6 +1,6 @@
 """Finds the cause of a pod's wait, by trying the rules in order, and reports it as the `pending-pod` finding.
 
-`explain`, the scan and the monitor all take the cause from `cause_of`, so they never disagree.
+`explain`, the scan and the monitor all take the cause from the same rules, so they never disagree.
 """
 
 from collections.abc import Hashable, Iterator
@@ -10,6 +10,7 @@ from webhook.fixes import Finding, Fix, advice
 from webhook.pending.autoscaler_message import latest_autoscaler_message, latest_event
 from webhook.pending.cause import Cause
 from webhook.pending.fence_cause import naming_the_fence
+from webhook.pending.lookups import Lookups
 from webhook.pending.pending_pod import PendingPod
 from webhook.pending.rules import RULES
 from webhook.state.cluster_state import ClusterState
@@ -19,13 +20,17 @@ from webhook.text import brief
 
 def cause_of(pod: Pod, state: ClusterState) -> Cause | None:
     """Return why the pod has no node, or None if no rule knows."""
-    pending_pod = PendingPod(pod, state)
+    return _cause_of(pod, Lookups(state))
+
+
+def _cause_of(pod: Pod, lookups: Lookups) -> Cause | None:
+    pending_pod = PendingPod(pod, lookups)
     for rule in RULES:
         cause = rule.find_cause(pending_pod)
         if cause is None:
             continue
         if rule.names_the_fence and pending_pod.is_held_by_its_fence:
-            return naming_the_fence(cause, pod, state)
+            return naming_the_fence(cause, pod, lookups)
         return cause
     return None
 
@@ -33,13 +38,14 @@ def cause_of(pod: Pod, state: ClusterState) -> Cause | None:
 def pending(state: ClusterState) -> Iterator[Finding]:
     """Yield a finding for each accelerator pod or fenced pod that has waited too long, or waits in vain."""
     causes: dict[Hashable, Cause | None] = {}  # the pods of one workload are alike, and may be thousands
+    lookups = Lookups(state)
     for pod in state.pending:
         if not (pod.uses_device or FENCE in pod.record or SOFT_FENCE in pod.record):
             continue
         is_late = state.is_past_startup(pod.created_at)
         key = _cache_key(pod, is_late, state)
         if key not in causes:
-            causes[key] = cause_of(pod, state)
+            causes[key] = _cause_of(pod, lookups)
         cause = causes[key]
 
         if cause and (is_late or cause.is_lasting):

@@ -16,14 +16,16 @@ from webhook.decision.record import FENCE, SOFT_FENCE, TAKEN_OUT
 from webhook.decision.result import Verdict
 from webhook.errors import InputError
 from webhook.fixes import Fix, advice, fix_text
-from webhook.kube import Json
+from webhook.kube import Json, dig
 from webhook.kube.snapshot import STORAGE_CLASS, VOLUME, VOLUME_CLAIM
 from webhook.kube.store import Kind
 from webhook.kube.volumes import has_persistent_volumes
 from webhook.pending.additions import additions_in_words
 from webhook.pending.candidates import Candidate, CandidateKind, candidates_for
 from webhook.pending.diagnosis import cause_of, next_step, scheduling_messages
+from webhook.pending.lookups import Lookups
 from webhook.pending.scheduler_message import parse_scheduler_message
+from webhook.pending.ties import affinity_terms, namespaces_of
 from webhook.state.cluster_state import ClusterState
 from webhook.state.collect import Collected, collect_live
 from webhook.state.kinds import KINDS, REGISTRATION, plural_of
@@ -97,19 +99,36 @@ def _check_name(noun: str, name: str) -> None:
 
 
 def collect_around(cluster: Cluster, namespace: str, name: str) -> Collected:
-    """Read the pod and its surroundings, as far as the user may. No other pod is read."""
+    """Read the pod and its surroundings, as far as the user may. Other pods are read only if it is tied to them."""
     namespace_path = f"/api/v1/namespaces/{namespace}"
     pod = cluster.get(f"{namespace_path}/pods/{name}")
     if pod is None:
         raise InputError(f"{cluster.name}: there is no pod {name} in the namespace {namespace}; check its name and -n")
     collected = collect_live(cluster, lambda _kind, _count: None, _kinds_around(pod, namespace, name))
     collected.store.put("Pod", pod)
+    for partner in _possible_partners(cluster, pod, namespace):
+        collected.store.put("Pod", partner)
     try:
         collected.store.put("Namespace", cluster.call("GET", namespace_path))
     except ClusterError as error:
         if error.status not in (403, 404):
             raise
     return collected
+
+
+def _possible_partners(cluster: Cluster, pod: Json, own_namespace: str) -> Iterator[Json]:
+    """Yield the pods that have the labels which a waiting pod's required pod affinity names."""
+    if pod["spec"].get("nodeName"):
+        return
+    for term in affinity_terms(pod["spec"]):
+        labels = dig(term, "labelSelector", "matchLabels") or {}
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        for namespace in namespaces_of(term, own_namespace):
+            try:
+                yield from cluster.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
+            except ClusterError as error:
+                if error.status != 403:
+                    raise
 
 
 def _kinds_around(pod: Json, namespace: str, name: str) -> Iterator[Kind]:
@@ -219,7 +238,7 @@ def _verdict_of(pod: Pod) -> Verdict:
 
 def _all_candidates(pod: Pod, state: ClusterState) -> list[Candidate]:
     scheduler = parse_scheduler_message(pod.status.scheduler_message)
-    candidates = candidates_for(pod, Needs.of(pod.spec), scheduler, state, everywhere=True)
+    candidates = candidates_for(pod, Needs.of(pod.spec), scheduler, Lookups(state), everywhere=True)
     return [_without_promise(candidate, pod) for candidate in candidates]
 
 
@@ -227,7 +246,7 @@ def _without_promise(candidate: Candidate, pod: Pod) -> Candidate:
     """Turn a `yes` into a `maybe` for nodes that the pod isn't on, because `fit` took each node for empty."""
     if candidate.kind is not CandidateKind.NODE or candidate.fit.answer is not Answer.YES:
         return candidate
-    if any(node.name == pod.node_name for node in candidate.nodes):
+    if any(node.name == pod.node_name for node in candidate.members):
         return candidate
     return candidate._replace(fit=Fit(Why.UNMODELLED, "room that other pods take"))
 

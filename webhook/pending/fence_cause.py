@@ -13,46 +13,50 @@ from webhook.decision.record import FENCE
 from webhook.fixes import Fix, advice
 from webhook.kube.snapshot import Node
 from webhook.pending.cause import Cause
+from webhook.pending.lookups import Lookups
 from webhook.state.cluster_state import ClusterState
 from webhook.state.pod import Pod
 
 
-def is_held_by_its_fence(pod: Pod, state: ClusterState) -> bool:
+def is_held_by_its_fence(pod: Pod, lookups: Lookups) -> bool:
     """Return whether an accelerator node might take the pod, but for its firm fence."""
     if FENCE not in pod.record:
         return False
-    if not state.sees_all_capacity:
+    if not lookups.state.sees_all_capacity:
         return True
     unfenced = Needs.of(pod.spec)._replace(selection=pod.authors_selection)
-    return _fits_an_accelerator_node(pod, unfenced, state)
+    return _fits_an_accelerator_node(pod, unfenced, lookups)
 
 
-def _fits_an_accelerator_node(pod: Pod, needs: Needs, state: ClusterState) -> bool:
+def _fits_an_accelerator_node(pod: Pod, needs: Needs, lookups: Lookups) -> bool:
     """Return whether a running or a new accelerator node is worth waiting for, if the pod has these needs."""
+    state = lookups.state
     needs = with_volumes(needs, state.volumes_of(pod)) or needs
     templates = [template for template in state.policy.inventory.templates if template.accelerator]
-    nodes = [gpu_node.node for gpu_node in state.accelerator_nodes.values()]
+    sorts = lookups.node_sorts(needs.selection.requirements)
+    nodes = [sort.largest for sort in sorts if sort.largest.name in state.accelerator_nodes]
     targets: list[Node | NodeTemplate] = [*templates, *nodes]
     return any(fit(needs, target).is_worth_waiting_for for target in targets)
 
 
-def naming_the_fence(cause: Cause, pod: Pod, state: ClusterState) -> Cause:
+def naming_the_fence(cause: Cause, pod: Pod, lookups: Lookups) -> Cause:
     """Return the cause of a fenced pod's wait, with the fence in front, and with the way to lift it."""
     message = f"accelgate fenced it off accelerator nodes, and {cause.message}"
-    if not _would_a_new_pod_be_free(pod, state):
-        return Cause(message, cause.fix + _ask_for_an_exemption(pod, state))
+    if not _would_a_new_pod_be_free(pod, lookups):
+        return Cause(message, cause.fix + _ask_for_an_exemption(pod, lookups.state))
     treatment = "give it only the soft fence" if pod.replacement.is_softly_fenced else "not fence it"
     get_a_new_pod = advice(f"Or get a new pod: accelgate would {treatment} now.")
     return Cause(message, cause.fix + get_a_new_pod, needs_a_new_pod=True)
 
 
-def _would_a_new_pod_be_free(pod: Pod, state: ClusterState) -> bool:
+def _would_a_new_pod_be_free(pod: Pod, lookups: Lookups) -> bool:
     """Return whether the pod's replacement is known to be allowed on an accelerator node."""
+    state = lookups.state
     if ALLOW in pod.annotations:  # it was put on the waiting pod, so it is not in the template
         return False
     if state.unread_volume_kinds(pod) or not state.sees_all_capacity:  # the webhook sees more, and may fence it
         return False
-    return _fits_an_accelerator_node(pod, Needs.of(pod.patched_replacement.spec), state)
+    return _fits_an_accelerator_node(pod, Needs.of(pod.patched_replacement.spec), lookups)
 
 
 def _ask_for_an_exemption(pod: Pod, state: ClusterState) -> Fix:

@@ -52,7 +52,7 @@ def obstacles(pod: Pod, candidates: list[Candidate], state: ClusterState) -> str
     """Return why the candidates that come nearest haven't taken the pod."""
     is_fenced = FENCE in pod.record
     if is_fenced:  # the accelerated candidates would only repeat the fence
-        candidates = [candidate for candidate in candidates if not candidate.is_accelerated(state)]
+        candidates = [candidate for candidate in candidates if not candidate.accelerator(state)]
     if not candidates:
         return "no known CPU pool or node can take it"
     summary = "no known CPU pool or node can take it" if is_fenced else "no known pool or node can take it"
@@ -112,9 +112,11 @@ def _common_obstacle(pod: Pod, candidates: list[Candidate], state: ClusterState)
 
 
 def _unmet_selector(pod: Pod, found: Fit, state: ClusterState) -> str:
-    wanted = listed(found.wanted_values, 2)
-    if found.about == NODEPOOL_LABEL and wanted and wanted not in state.nodepools:
-        return f"it selects the NodePool {wanted}, which does not exist"
+    wanted = found.wanted_values
+    if found.about == NODEPOOL_LABEL and wanted and state.nodepools.keys().isdisjoint(wanted):
+        if len(wanted) == 1:
+            return f"it selects the NodePool {listed(wanted)}, which does not exist"
+        return f"it selects the NodePools {listed(wanted, 2)}, none of which exists"
     if FENCE in pod.record:
         return f"it selects the label {found.detail}, which no known CPU pool or node has"
     suited = " with its accelerator" if pod.demand.accelerators else ""
@@ -147,7 +149,7 @@ def _too_large(pod: Pod, candidates: list[Candidate], state: ClusterState) -> st
     can_launch_other_types = any(candidate.kind is CandidateKind.NODEPOOL for candidate in candidates)
     if can_launch_other_types or not pod.demand.accelerators:
         return None
-    nodes = [node for candidate in candidates for node in candidate.nodes]
+    nodes = [node for candidate in candidates for node in candidate.samples]
     most = max((node.allocatable.get(resource, 0) for node in nodes), default=0)
     if not most:
         return None
@@ -161,5 +163,5 @@ def _is_unadvertised(candidates: list[Candidate]) -> bool:
     is_extended_resource = "/" in found.about
     if found.code is not Why.TOO_LARGE or not is_extended_resource:
         return False
-    nodes = [node for candidate in candidates for node in candidate.nodes]
+    nodes = [node for candidate in candidates for node in candidate.samples]
     return bool(nodes) and not any(node.devices.get(found.about) for node in nodes)

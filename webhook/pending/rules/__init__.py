@@ -28,6 +28,7 @@ RULES = (
     # A node was asked for, or is there.
     Rule(launches.failed_launch),
     Rule(launches.node_on_its_way, names_the_fence=False),
+    Rule(capacity.renamed_resource),
     Rule(devices.devices_not_advertised),
     # accelgate has a part in it.
     Rule(admission.fenced_without_cpu_capacity),
@@ -41,6 +42,7 @@ RULES = (
     Rule(devices.dra_devices_are_taken),
     Rule(capacity.accelerator_not_offered),
     Rule(capacity.nothing_suits),
+    Rule(capacity.tied_to_a_pod),
     Rule(capacity.ruled_out_by_constraints),
     Rule(capacity.no_room_now),
     # accelgate sees no obstacle, but the autoscaler does.

@@ -31,7 +31,7 @@ def missing_or_outdated_patch(pending: PendingPod) -> Cause | None:
     if not _may_be_due_to_the_patch(pending):
         return None
     pod, state = pending.pod, pending.state
-    opened = _first_opened(pending, Needs.of(pod.patched_replacement.spec))
+    opened = _first_opened(pending, _needs_when_patched(pending))
     if opened is None:
         return None
 
@@ -76,12 +76,23 @@ def _may_be_due_to_the_patch(pending: PendingPod) -> bool:
     return bool(pending.candidates) and not pending.has_hope
 
 
+def _needs_when_patched(pending: PendingPod) -> Needs:
+    """Return the needs of the pod's replacement. They are equal to its own if the patch changes none of them."""
+    spec = pending.pod.replacement.spec
+    needs = Needs.of(spec)
+    if spec.get("tolerations") == pending.pod.spec.get("tolerations"):
+        return needs._replace(tolerations=pending.needs.tolerations)  # these compare by identity
+    return needs
+
+
 def _first_opened(pending: PendingPod, other_needs: Needs) -> Candidate | None:
     """Return the best candidate that is ruled out now, and would be worth waiting for with these other needs."""
+    if other_needs == pending.needs:
+        return None
     ruled_out: set[int] = set()  # by identity, since the templates of one NodePool share a name
     for candidate in pending.candidates:
         if not candidate.is_possible:
-            ruled_out.update(id(member) for member in candidate.members)
+            ruled_out.update(map(id, candidate.members))
 
     for candidate in pending.candidates_with(other_needs):
         if candidate.fit.is_worth_waiting_for and id(candidate.members[0]) in ruled_out:

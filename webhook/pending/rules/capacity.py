@@ -1,15 +1,33 @@
 """Causes in the cluster's capacity: no node or node template suits the pod, or those that do can't take it now."""
 
 from webhook.capacity.fit import Answer, Why
+from webhook.decision.exemptions import ALLOW
+from webhook.decision.record import FENCE
 from webhook.fixes import advice
 from webhook.pending.candidates import Candidate, CandidateKind
 from webhook.pending.cause import Cause
 from webhook.pending.obstacles import fix_for, obstacles, reasons_in_words
+from webhook.pending.other_vendor import naming_another_vendor
 from webhook.pending.pending_pod import PendingPod
+from webhook.pending.scheduler_message import SchedulingConstraint
 from webhook.text import listed
 
 # `fit` answers `maybe` to these. Once the autoscaler has had its time, they are the cause.
 _UP_TO_THE_AUTOSCALER = (Why.UNCOUNTED, Why.NO_KNOWN_TYPE, Why.MIN_VALUES)
+# Resources that their device plugin no longer advertises: the release that dropped each, and its successor.
+_RENAMED_RESOURCES = {"aws.amazon.com/neurondevice": ("Neuron 2.20", "aws.amazon.com/neuron")}
+
+
+def renamed_resource(pending: PendingPod) -> Cause | None:
+    """The pod requests a device by a former name, and no node still has a plugin that knows it."""
+    for resource, (release, successor) in _RENAMED_RESOURCES.items():
+        if not pending.needs.requests.get(resource):
+            continue
+        if any(sort.largest.allocatable.get(resource) for sort in pending.lookups.node_sorts(())):
+            continue
+        message = f"it requests {resource}, which no known node advertises: {release} replaced it with {successor}"
+        return Cause(message, advice(f"Request {successor} instead."))
+    return None
 
 
 def accelerator_not_offered(pending: PendingPod) -> Cause | None:
@@ -30,7 +48,7 @@ def accelerator_not_offered(pending: PendingPod) -> Cause | None:
     fix = "Add a NodePool or node group that has it."
     if not _autoscaler_has_had_its_time(pending):
         fix += " One that has never had a node may yet start."
-    return Cause(message, advice(fix))
+    return naming_another_vendor(Cause(message, advice(fix)), pending)
 
 
 def nothing_suits(pending: PendingPod) -> Cause | None:
@@ -44,14 +62,15 @@ def nothing_suits(pending: PendingPod) -> Cause | None:
     message = obstacles(pending.pod, candidates, pending.state)
     if pending.autoscaler and pending.was_refused_by_cluster_autoscaler:
         message += f". {pending.autoscaler.in_words()}"
-    return Cause(message, fix_for(candidates), is_lasting=_no_new_group_would_help(pending))
+    cause = Cause(message, fix_for(candidates), is_lasting=_no_new_group_would_help(pending))
+    return naming_another_vendor(cause, pending)
 
 
 def _may_have_unseen_capacity(pending: PendingPod) -> bool:
     """Return whether some capacity couldn't be read, or cluster-autoscaler hints at a group that suits the pod."""
     if not pending.state.sees_all_capacity:
         return True
-    return pending.autoscaler is not None and pending.autoscaler.points_to_a_group
+    return pending.relevant_message is not None and pending.relevant_message.points_to_a_group
 
 
 def _autoscaler_has_had_its_time(pending: PendingPod) -> bool:
@@ -76,6 +95,32 @@ def _no_new_group_would_help(pending: PendingPod) -> bool:
     return any(candidate.kind is CandidateKind.DECLARED_POOL for candidate in pending.candidates)
 
 
+def tied_to_a_pod(pending: PendingPod) -> Cause | None:
+    """The pod would have somewhere to run, but not beside the pod that its affinity ties it to."""
+    if not any(candidate.fit.is_likely for candidate in pending.candidates):
+        return None
+    for tie in pending.ties:
+        requirement = tie.as_requirement(pending.state)
+        if requirement is None:
+            continue
+        selection = pending.needs.selection
+        beside_the_partner = selection._replace(selector=[*selection.selector, requirement])
+        candidates = pending.candidates_with(pending.needs._replace(selection=beside_the_partner))
+        if any(candidate.fit.answer is not Answer.NO for candidate in candidates):
+            continue
+
+        if any(candidate.fit.for_now for candidate in candidates):
+            message = f"{tie.in_words()}, where it can't run now"
+            return Cause(message, advice("Wait for room there, or loosen the affinity."))
+        fix = "Loosen the affinity, or run that pod where this one can run too."
+        if FENCE in tie.partners[0].record:
+            fix += (
+                f" accelgate fenced that pod off accelerator nodes; the annotation {ALLOW} in its template lifts that."
+            )
+        return Cause(f"{tie.in_words()}, where no known pool or node can take it", advice(fix))
+    return None
+
+
 def ruled_out_by_constraints(pending: PendingPod) -> Cause | None:
     """The scheduler ruled out the nodes by something that `fit` doesn't model, and no NodePool is sure to add one."""
     if not pending.scheduler.constraints:
@@ -89,7 +134,10 @@ def ruled_out_by_constraints(pending: PendingPod) -> Cause | None:
         return None
 
     constraints = listed(pending.scheduler.constraints_in_words())
-    clauses = [f"the nodes that suit it are ruled out by {constraints}", *reasons_in_words(_blocked_for_now(pending))]
+    clauses = [f"the nodes that suit it are ruled out by {constraints}"]
+    if SchedulingConstraint.POD_AFFINITY in pending.scheduler.constraints:
+        clauses += [tie.in_words() for tie in pending.ties]
+    clauses += reasons_in_words(_blocked_for_now(pending))
     return Cause("; ".join(clauses), advice("Loosen that, or add a node that meets it."))
 
 
