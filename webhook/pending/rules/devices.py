@@ -33,7 +33,7 @@ def devices_not_advertised(pending: PendingPod) -> Cause | None:
             continue
         other_requests = {name: amount for name, amount in requests.items() if name not in device_requests}
         other_needs = pending.needs._replace(requests=other_requests)
-        for gpu_node in state.accelerator_nodes.values():
+        for gpu_node in pending.lookups.accelerator_samples(other_needs.selection.requirements):
             if gpu_node.accelerator is not accelerator or not state.is_past_startup(gpu_node.node.started_at):
                 continue
             node = with_unadvertised_devices(gpu_node, state.snapshot)
