@@ -45,8 +45,8 @@ def scan(
     from webhook.capacity.prices import load_prices
     from webhook.cluster.client import Cluster
     from webhook.cost.karpenter_prices import with_karpenters_prices
+    from webhook.documents.reader import DUMP_COMMAND
     from webhook.scan.report import build_report
-    from webhook.state.collect import DUMP_COMMAND
     from webhook.state.load import LoadOptions, load_dump, load_live
 
     startup_seconds = read_startup_time(startup_time)

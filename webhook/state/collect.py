@@ -25,7 +25,6 @@ from webhook.state.kinds import KINDS, SCHEMAS
 # Is told now and then which kind is being read, and how many objects have been.
 Progress = Callable[[str, int], None]
 
-DUMP_COMMAND = "kubectl get nodes,pods,daemonsets,pdb,namespaces,events,pvc,pv,sc -A -o json"
 _DUMPED_WITH_THE_PODS = ("Pod", "DaemonSet", "PodDisruptionBudget", "Event", "PersistentVolumeClaim")
 _REPORT_EVERY = 500
 
