@@ -45,3 +45,8 @@ def test_json_that_ends_anywhere_is_cut_short():
     text = '{"kind": "List", "items": [{"a": true, "b": null, "c": 1.5, "d": "x\\u00e9"}]}'
     for end in range(2, len(text)):
         assert "cut short" in accelgate("scan", "--from", "-", stdin=text[:end]).stderr, text[:end]
+
+
+def test_a_kind_with_spaces_around_it_is_not_passed_over():
+    dump = json.dumps([gpu_node(), gpu_node(name="other") | {"kind": " Node "}])
+    assert "did you mean Node?" in accelgate("scan", "--from", "-", stdin=dump).stderr

@@ -28,4 +28,4 @@ def misspelt_kind(obj: Object, among: Container[str]) -> InputError | None:
 
 @lru_cache(maxsize=256)
 def _nearest_kind(api_version: str, kind: str) -> str | None:
-    return nearest(normalize("NFKC", kind), _KINDS.get(api_version, ()), cutoff=_LEAST_LIKENESS)
+    return nearest(normalize("NFKC", kind).strip(), _KINDS.get(api_version, ()), cutoff=_LEAST_LIKENESS)
