@@ -72,7 +72,7 @@ def test_a_device_that_does_no_work_costs_its_share_of_the_node(user, words):
         (
             {"containers": [container({"aws.amazon.com/neurondevice": 1})]},
             [nodepool("inf", families("inf2"))],
-            "no node for aws.amazon.com/neurondevice",
+            "replaced it with aws.amazon.com/neuron",
         ),
         ({"containers": [container({GPU: 10})]}, [gpu_nodepool()], "time slices"),
         ({"schedulingGates": [{"name": "example.com/queue"}]}, [], "gate example.com/queue"),
