@@ -165,6 +165,8 @@ def _state_in_words(row: Row) -> str:
     if row.is_idle_and_prepaid:
         return "idle, and already paid for"
     match row.state:
+        case NodeState.HELD if not any(row.namespaces):  # by its own settings, each of which is a sentence
+            return f"held: {listed(row.held_by, 2)}"
         case NodeState.HELD:
             return f"held by {listed(row.held_by, 2)}"
         case NodeState.BUSY:

@@ -53,9 +53,9 @@ def unseen(watches: Iterable[WatchHealth]) -> str:
     for watch in watches:
         since = watch.behind_since
         if since is not None and time.monotonic() - since > _PASSING_SECONDS:
-            names.append(f"{watch.kind.resource} ({cause_of(watch.failure)})")
+            names.append(f"{watch.kind.resource} ({failure_in_words(watch.failure)})")
     return listed(names, 3)
 
 
-def cause_of(status: int | None) -> str:
+def failure_in_words(status: int | None) -> str:
     return f"HTTP {status}" if status else "no answer"

@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from webhook.cluster.client import Cluster, ClusterError
-from webhook.cluster.health import cause_of
+from webhook.cluster.health import failure_in_words
 from webhook.cluster.watch import Watch, start_watches
 from webhook.errors import InputError
 from webhook.installation.record import installed_record
@@ -42,7 +42,7 @@ class Watching:
             elif _is_forbidden_and_empty(watch):
                 collected.forbidden.add(name)
             else:
-                raise InputError(f"the watch of {name}s is behind: {cause_of(watch.failure)}")
+                raise InputError(f"the watch of {name}s is behind: {failure_in_words(watch.failure)}")
         return collected
 
     def _check_quiet_watches(self) -> None:

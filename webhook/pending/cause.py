@@ -7,12 +7,13 @@ from webhook.state.pod import Pod
 
 
 class Cause(NamedTuple):
-    """Like pods share one `Cause`, so nothing in it may name the pod."""
+    """A workload's replicas share one `Cause`, so nothing in it may name the pod."""
 
     message: str  # a clause in which "it" is the pod
     fix: Fix
     needs_a_new_pod: bool = False
-    is_lasting: bool = False  # no node that may be on its way could disprove it, so the scan reports it at once
+    # Set it only if waiting can't help, as when no pool could ever hold the pod. The scan then reports it at once.
+    is_lasting: bool = False
 
     def fix_for(self, pod: Pod) -> Fix:
         """Return the whole fix, with the step that replaces this pod if that is needed."""

@@ -1,6 +1,6 @@
 """Finds the cause of a pod's wait, by trying the rules in order, and reports it as the `pending-pod` finding.
 
-`explain`, the scan and the monitor all take the cause from the same rules, so they never disagree.
+`explain`, the scan and the monitor all take the cause from the same rules, so they never give different causes.
 """
 
 from collections.abc import Hashable, Iterator

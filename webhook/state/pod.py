@@ -137,6 +137,7 @@ class Pod:
 
     @property
     def annotations(self) -> Mapping[str, str]:
+        """`pod_summary` drops a few that differ between replicas, and cuts most values to 128 characters."""
         return self._cached.running.view.annotations
 
     @property
