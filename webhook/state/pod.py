@@ -13,7 +13,7 @@ from webhook.decision.record import RECORD, RESCUED, parse_record
 from webhook.decision.result import Reason
 from webhook.kube import Json, dig
 from webhook.kube.device_signs import DeviceSign
-from webhook.kube.pods import controller_of, pod_requests, workload_of
+from webhook.kube.pods import controller_of, workload_of
 from webhook.kube.selectors import Selection
 from webhook.kube.snapshot import Node
 from webhook.kube.taints import Tolerations
@@ -226,10 +226,7 @@ class Pod:
     def patched_replacement(self) -> "Pod":
         """The pod that would take its place, as admission would patch it. It has no node and no status yet."""
         cached = self._cache.patched_replacement(self._cached)
-        spec = self._summary.spec._replace(
-            packed=self.replacement.packed_spec + self.replacement.packed_patch,  # only compared, never unpacked
-            requests=pod_requests(cached.running.view.spec),
-        )
+        spec = self.replacement.summarise_spec(self._summary.spec)
         summary = self._summary._replace(uid="", node_name="", spec=spec, status=PodStatus())
         return Pod(self.id, summary, self._cache, cached)
 

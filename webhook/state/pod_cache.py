@@ -97,6 +97,7 @@ class PodCache:
         self._free_bytes = _MOST_KEPT_BYTES
         self._kept_specs: dict[bytes, Json] = {}  # pods that differ only in their metadata share a spec
         self._recent = lru_cache(_MOST_RECENT)(self._unpack)
+        self.patched_replacement = lru_cache(_MOST_RECENT)(self._read_patched_replacement)
 
     def read(self, summary: PodSummary, name: str = "") -> CachedPod:
         belongs_to_its_node = _MIRROR in summary.metadata or names_its_own_node({"name": name})
@@ -142,8 +143,8 @@ class PodCache:
             pod.rests_on_nodes = decision.verdict.is_fenced and not self._has_a_lasting_pool(pod)
         return pod.replacement
 
-    def patched_replacement(self, pod: CachedPod) -> CachedPod:
-        """Return the pod with the spec that admission would give its replacement. The cache doesn't keep it."""
+    def _read_patched_replacement(self, pod: CachedPod) -> CachedPod:
+        """Return the pod with the spec that admission would give its replacement."""
         raw = {"metadata": pod.running.view.metadata, "spec": self.replacement(pod).spec}
         return CachedPod(read_running(raw, pod.key.namespace, self.policy, self.snapshot), pod.key)
 

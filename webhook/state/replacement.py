@@ -7,9 +7,10 @@ import jsonpatch
 import orjson
 
 from webhook.decision.result import Code, Decision
+from webhook.kube.pods import pod_requests
 from webhook.kube.wire import PodSpec
 from webhook.state.constraints import Constraints
-from webhook.state.pod_summary import pack, spec_json
+from webhook.state.pod_summary import PackedSpec, pack, spec_json
 
 _MOST_PATCHED = 256
 
@@ -38,6 +39,11 @@ class Replacement(NamedTuple):
     @property
     def constraints(self) -> Constraints:
         return _patched_constraints(self.packed_spec, self.packed_patch)
+
+    def summarise_spec(self, before: PackedSpec) -> PackedSpec:
+        """Return what a pod's summary has of its spec after the patch. Its bytes can be compared, but not unpacked."""
+        packed, requests = _patched_summary(self.packed_spec, self.packed_patch)
+        return PackedSpec(packed, requests, before.retired_hardware, before.anti_affinity, before.priority)
 
     @property
     def is_softly_fenced(self) -> bool:
@@ -72,3 +78,8 @@ def _patched_spec(packed_spec: bytes, packed_patch: bytes) -> PodSpec:
 @lru_cache(_MOST_PATCHED)
 def _patched_constraints(packed_spec: bytes, packed_patch: bytes) -> Constraints:
     return Constraints.of(_patched_spec(packed_spec, packed_patch))
+
+
+@lru_cache(_MOST_PATCHED)
+def _patched_summary(packed_spec: bytes, packed_patch: bytes) -> tuple[bytes, dict[str, float]]:
+    return packed_spec + packed_patch, pod_requests(_patched_spec(packed_spec, packed_patch))
