@@ -32,7 +32,7 @@ reports:
     .: [cluster, policy, prices, totals, savings, nodes, exemptions, unchecked, findings]
     .totals: [heldHourlyCost, heldHourlyCostByNamespace, unpricedNodes, hourlyCost, hourlyCostByCause,
       hourlyCostByOwner, estimatedHourlyCost, estimatedHeldHourlyCost]
-    .savings: [code, nodes, workloads, hourlySaving, message, fix, commands]
+    .savings: [code, nodes, workloads, hourlySaving, oneTimeSaving, message, fix, commands]
     .nodes: [name, pool, instanceType, accelerator, resource, devicesUsed, devicesTotal, autoscaler, state, heldBy,
       usedBy, unseen, strayPods, hourlyCost, hourlyCostByCause, idleSince, capacityType, priceSource, priceIsEstimate]
     .exemptions: [workload, code, reason, until, nodes, hourlyCost]

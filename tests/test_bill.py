@@ -35,7 +35,6 @@ from tests.scanned import (
     TAINT,
     budget,
     gpu_node,
-    gpu_nodepool,
     namespace_in,
     running,
     state_of,
@@ -52,9 +51,16 @@ from webhook.scan.report_json import report_json
 
 SMALL, LARGE = "nvidia.com/mig-1g.5gb", "nvidia.com/mig-3g.20gb"
 CAPACITY, FOUR_GPUS, ONE_GPU = "karpenter.sh/capacity-type", 5.672, 1.006
+PINNED = {"annotations": {DO_NOT_DISRUPT: "true"}}
 CLAIM = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
-POOL = gpu_nodepool(disruption={"consolidationPolicy": "WhenEmpty", "consolidateAfter": "30s"})
-SLOW_POOL = gpu_nodepool(disruption={"consolidationPolicy": "WhenEmpty", "consolidateAfter": "90m"})
+
+
+def on_demand_pool(*names, **spec):
+    return nodepool("gpu", families("g5", *names), need(CAPACITY, "In", "on-demand"), taints=[TAINT], **spec)
+
+
+POOL = on_demand_pool(disruption={"consolidationPolicy": "WhenEmpty", "consolidateAfter": "30s"})
+SLOW_POOL = on_demand_pool(disruption={"consolidationPolicy": "WhenEmpty", "consolidateAfter": "90m"})
 
 
 def user(on="gpu", gpus=1, name="w", kind="StatefulSet", quiet=False, labels=None, **more):
@@ -192,12 +198,11 @@ def test_pods_move_to_the_fuller_node_and_stay_off_idle_ones():
     [saving] = scan(POOL, *karpenters("a", "b", "idle"), user("a"), user("b", 2, "other"))["savings"]
     assert (saving["nodes"], saving["workloads"], saving["hourlySaving"]) == (["a"], ["StatefulSet team/w"], FOUR_GPUS)
     assert saving["commands"] == [
-        "kubectl cordon node/a",
-        "kubectl cordon '--selector=kubernetes.io/hostname in (idle)'",
+        "kubectl cordon '--selector=kubernetes.io/hostname in (a,idle)'",
         "kubectl drain node/a --ignore-daemonsets",
         "kubectl rollout status -n team statefulset/w",
         "kubectl delete node/a --ignore-not-found",
-        "kubectl uncordon '--selector=kubernetes.io/hostname in (idle)'",
+        "kubectl uncordon '--selector=kubernetes.io/hostname in (a,idle)'",
     ]
 
 
@@ -210,22 +215,6 @@ def test_a_node_shrinks_to_the_cheapest_type_that_holds_all_its_pods():
     assert savings(POOL, *karpenters("a"), asking(1), asking(1)) == []
 
 
-def test_it_says_when_the_model_of_device_would_change():
-    both = nodepool("gpu", families("g5", "g4dn"), taints=[TAINT])
-    [saving] = scan(both, *karpenters("a"), user("a"))["savings"]
-    assert "1 new g4dn.xlarge node. Some would get another model" in saving["message"]
-
-
-def test_it_says_when_a_pod_could_get_a_spot_node():
-    def message(*objects, **spec):
-        return scan(*objects, *karpenters("a", **{CAPACITY: "on-demand"}), user("a", **spec))["savings"][0]["message"]
-
-    on_demand = nodepool("gpu", families("g5"), need(CAPACITY, "In", "on-demand"), taints=[TAINT])
-    assert "spot" in message(POOL)
-    assert "spot" in message(on_demand, *karpenters("b", **{CAPACITY: "spot"}), user("b", 2, kind="Job"))
-    assert "spot" not in message(on_demand) + message(POOL, nodeSelector={CAPACITY: "on-demand"})
-
-
 @pytest.mark.parametrize(("labels", "offered"), [({}, 16), ({"nvidia.com/gpu.sharing-strategy": "mps"}, 4)])
 def test_a_whole_gpu_is_not_traded_for_a_slice(labels, offered):
     def saved(source, target):
@@ -233,7 +222,7 @@ def test_a_whole_gpu_is_not_traded_for_a_slice(labels, offered):
             gpu_node(GROUP | source[0], devices=source[1], name="a"),
             gpu_node(GROUP | target[0], devices=target[1]),
         ]
-        return savings(status(("gpu", 2, 0)), *nodes, user("a"), user(kind="Job"))
+        return savings(status(("gpu", 2, 0)), *nodes, user("a"), user(name="other", **PINNED))
 
     assert saved(({}, 4), (labels, offered)) == []
     assert saved((labels, offered), (labels, offered)) == [("repack", ["a"], FOUR_GPUS)]
@@ -242,7 +231,7 @@ def test_a_whole_gpu_is_not_traded_for_a_slice(labels, offered):
 @pytest.mark.parametrize(("cores", "going"), [(32, []), (30, [["a"]])])
 def test_neuron_devices_and_cores_are_the_same_room(cores, going):
     nodes = [node(name, "trn1.32xlarge", GROUP, devices={NEURON: 16, CORE: 32}) for name in "ab"]
-    pods = [user("a", {NEURON: 1}), user("b", {CORE: cores - 1}, kind="Job")]
+    pods = [user("a", {NEURON: 1}), user("b", {CORE: cores - 1}, "other", **PINNED)]
     assert [names for _, names, _ in savings(status(("gpu", 2, 0)), *nodes, *pods)] == going
 
 
@@ -253,14 +242,13 @@ def test_idle_reserved_capacity_is_used_before_a_node_is_bought():
 
 
 def test_no_pod_is_moved_to_another_architecture():
-    mixed, amd64 = nodepool("gpu", families("g5", "g5g"), taints=[TAINT]), {"kubernetes.io/arch": "amd64"}
-    graviton = [node("arm", "g5g.16xlarge", taints=[TAINT], devices={GPU: 2}), user("arm", kind="Job")]
-    for objects in ([mixed], [POOL, *graviton]):
-        [saving] = scan(*objects, *karpenters("a", **amd64), user("a"))["savings"]
-        assert (saving["nodes"], saving["hourlySaving"], saving["commands"]) == ([], 0, [])
-        assert "kubernetes.io/arch" in saving["fix"]
-        pinned = savings(*objects, *karpenters("a", **amd64), user("a", nodeSelector=amd64))
-        assert pinned == [("repack", ["a"], round(FOUR_GPUS - ONE_GPU, 3))]
+    amd64 = {"kubernetes.io/arch": "amd64"}
+    objects = [POOL, node("arm", "g5g.16xlarge", taints=[TAINT], devices={GPU: 2}), user("arm", kind="Job")]
+    [saving] = scan(*objects, *karpenters("a", **amd64), user("a"))["savings"]
+    assert (saving["nodes"], saving["hourlySaving"], saving["commands"]) == ([], 0, [])
+    assert "kubernetes.io/arch" in saving["fix"]
+    pinned = savings(*objects, *karpenters("a", **amd64), user("a", nodeSelector=amd64))
+    assert pinned == [("repack", ["a"], round(FOUR_GPUS - ONE_GPU, 3))]
 
 
 VOLUME = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
@@ -270,7 +258,7 @@ STAYS = {
     "it prefers the type": [POOL, *karpenters("a"), user("a", affinity=PREFERENCE)],
     "its first term has the type": [POOL, *karpenters("a"), user("a", affinity=required([SAME_TYPE], [SMALLER_TYPE]))],
     "the node isn't Ready": [
-        gpu_nodepool(disruption={"budgets": [{"nodes": "5"}]}),
+        on_demand_pool(disruption={"budgets": [{"nodes": "5"}]}),
         unready(*karpenters("a")),
         user("a"),
     ],
@@ -297,12 +285,12 @@ STAYS = {
     "reserved": [POOL, *karpenters("a", **{CAPACITY: "reserved"}), user("a")],
     "spot, which may be cheaper already": [POOL, *karpenters("a", **{CAPACITY: "spot"}), user("a")],
     "a NodePool at its limit": [
-        gpu_nodepool(limits={GPU: 4}) | {"status": {"resources": {GPU: 4}}},
+        on_demand_pool(limits={GPU: 4}) | {"status": {"resources": {GPU: 4}}},
         *karpenters("a"),
         user("a"),
     ],
     "a NodePool that removes nothing": [
-        gpu_nodepool(disruption={"consolidateAfter": "Never"}),
+        on_demand_pool(disruption={"consolidateAfter": "Never"}),
         *karpenters("a"),
         user("a"),
     ],
@@ -315,7 +303,7 @@ def test_a_node_that_would_not_go_saves_nothing(case):
 
 
 def test_a_stray_moves_too_and_its_new_node_counts_against_the_saving():
-    objects = [POOL, *karpenters("a", "b"), user("a"), user("b", 2, kind="Job"), running(nodeName="a")]
+    objects = [POOL, *karpenters("a", "b"), user("a"), user("b", 2, "other", **PINNED), running(nodeName="a")]
     assert savings(*objects) == []
     assert savings(*objects, CPU) == [("repack", ["a"], FOUR_GPUS)]
     assert savings(*objects, nodepool("cpu", families("m5"))) == [("repack", ["a"], round(FOUR_GPUS - 0.096, 3))]
@@ -323,7 +311,7 @@ def test_a_stray_moves_too_and_its_new_node_counts_against_the_saving():
 
 @pytest.mark.parametrize(("minimum", "going"), [(0, 2), (2, 1), (3, 0)])
 def test_a_node_group_shrinks_only_to_its_minimum(minimum, going):
-    objects = [each for name in "abc" for each in (gpu_node(GROUP, name=name), user(name))]
+    objects = [each for name in "abc" for each in (gpu_node(GROUP, name=name), user(name, name=name))]
     found = savings(status(("gpu", 3, minimum)), *objects)
     assert sum(len(nodes) for _, nodes, _ in found) == going
 
@@ -331,7 +319,7 @@ def test_a_node_group_shrinks_only_to_its_minimum(minimum, going):
 def test_a_long_delay():
     nodes = [*karpenters("a", "b"), running(nodeName="cpu"), *karpenters("paid", **{CAPACITY: "reserved"})]
     assert savings(POOL, *nodes) == []
-    assert savings(SLOW_POOL, *nodes) == [("shorter-delay", ["a", "b"], 2 * FOUR_GPUS)]
+    assert savings(SLOW_POOL, *nodes) == [("shorter-delay", ["a", "b"], 0)]
     [saving] = scan(SLOW_POOL, *karpenters("a", **{CAPACITY: "spot"}), running(nodeName="cpu"))["savings"]
     assert all(words in saving["message"] for words in ("for 1h30m", "1 node at an estimated price"))
 
@@ -372,7 +360,7 @@ def test_an_unused_device_saves_only_a_node_that_would_go():
     [
         ([user("a", 4, quiet=True), user("b", 4)], []),
         ([user("a", 4, kind="Job", quiet=True)], ["patch"]),
-        ([user("a", 4, kind=None, quiet=True)], ["delete"]),
+        ([user("a", 4, kind=None, quiet=True)], []),
         ([user("a", 4, kind="PyTorchJob", quiet=True)], []),
         ([user("a", 4, name="--all", quiet=True)], []),
     ],
@@ -387,7 +375,7 @@ def test_users_text_stays_text(tmp_path):
     (tmp_path / "dump").write_text(json.dumps([POOL, *karpenters(name), user(name, labels={"team": "\x1b[2J"})]))
     arguments = ["scan", "--from", tmp_path / "dump", "--context=my prod", "--group-by=team"]
     [saving] = json.loads(accelgate(*arguments, "-o", "json").stdout)["savings"]
-    assert shlex.split(saving["commands"][0]) == ["kubectl", "cordon", f"node/{name}", "--context=my prod"]
+    assert shlex.split(saving["commands"][1])[2:] == [f"node/{name}", "--ignore-daemonsets", "--context=my prod"]
     done = accelgate(*arguments)
     assert (done.returncode, "\x1b" in done.stdout) == (0, False)
     assert done.stdout.startswith("The bill for 1 accelerator node: $5.67 an hour, $4,141 a month. The cost is an")

@@ -84,6 +84,8 @@ def test_repack_moves_no_pod_that_was_just_rescued():
         for name, count in (("gpu", 1), ("other", 3))
     ]
 
+    users[1]["metadata"]["ownerReferences"][0]["name"] = "another"
+
     def drained(**more):
         rescued = on_the_gpu_node(admitted(cpu_pod(**more), *cluster, rescued=["1"]))
         return [name for saving in scan(*cluster, *users, rescued)["savings"] for name in saving["nodes"]]

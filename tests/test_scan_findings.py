@@ -124,9 +124,8 @@ def test_a_fix_names_every_field_at_fault():
 
 @pytest.mark.parametrize("text", ["a$(touch ran)", "db; touch ran", "`touch ran`", "it's\ntouch ran", "--all"])
 def test_a_pasted_command_runs_nothing_that_an_author_wrote(text, tmp_path):
-    volumes = [{"name": "tmp", "emptyDir": {}}]
-    stray = running(annotations={f"{SAFE}-local-volumes": text}, volumes=volumes, tolerations=EVERYTHING)
-    stray["metadata"] |= owned_by("StatefulSet", text)
+    stray = running(annotations={SAFE: "false"}, tolerations=EVERYTHING)
+    stray["metadata"] |= owned_by("StatefulSet", text) | {"name": text}
     dump = json.dumps([CPU, gpu_node(), stray])
     printed = [line for line in accelgate("scan", "--from", "-", stdin=dump).stdout.splitlines() if "  kubectl" in line]
     [blocked] = found("scale-down-blocked", CPU, gpu_node(), stray)
@@ -134,7 +133,7 @@ def test_a_pasted_command_runs_nothing_that_an_author_wrote(text, tmp_path):
     words = subprocess.run(["sh", "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     assert len(printed) > 4
     assert not list(tmp_path.iterdir())
-    assert words.split("\0")[-2] == f"{SAFE}-local-volumes={text},tmp"
+    assert words.split("\0")[-4] == f"pod/{text}"
     assert text not in words.split("\0")
 
 
@@ -143,4 +142,4 @@ def test_printed_commands_name_the_cluster_that_was_given_and_warn_of_lost_work(
     done = accelgate("scan", "--from", "-", "--context", "prod; x", "-o", "json", stdin=dump)
     [finding] = json.loads(done.stdout)["findings"]
     assert {shlex.split(command)[-1] for command in finding["commands"]} == {"--context=prod; x"}
-    assert "Only if its work may be lost" in finding["fix"]
+    assert "would lose its work" in finding["fix"]

@@ -3,10 +3,14 @@
 A `Finding` carries a `Fix`, which is a tuple of steps, so fixes can be joined with `+`. A step is a sentence, and
 perhaps a command. Users' text goes only into a command's words, which are quoted when they are printed. The pods of one
 workload share their steps, so the functions that build those are cached.
+
+A rule can't give a command that may disrupt a pod: `advice` refuses those verbs. It can only `propose` one. Such a step
+has no command until `scaledown.gate` has checked the pods that it can touch, so one that missed the gate prints none.
 """
 
 import re
 import shlex
+from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,6 +27,7 @@ _shell_quoted = lru_cache(maxsize=4096)(shlex.join)
 
 # An ownerReference can say anything, and a name that no object can have names nothing.
 _OBJECT_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+_DISRUPTIVE_VERBS = {"annotate", "cordon", "delete", "drain", "patch", "rollout", "scale", "taint"}
 _LEFT_UNFENCED = (Code.PINNED, Code.TIED_TO_A_POD, Code.DEVICE_SIGN, Code.NO_SAFE_FENCE, Code.UNBOUND_VOLUME)
 # The modes that a namespace goes through, in order.
 _TEXT_BY_MODE = {
@@ -32,11 +37,33 @@ _TEXT_BY_MODE = {
 }
 
 
+class Action(Enum):
+    """What a command does to pods. Each has its own checks at the gate."""
+
+    RESTART = auto()  # replaces every pod of a workload, a few at a time
+    REPLACE = auto()  # deletes one pod that has a node
+    RETRY = auto()  # deletes one pod that has no node
+    STOP = auto()  # ends every pod of a workload
+    RELEASE_POD = auto()  # lets the autoscaler evict one pod
+    RELEASE_NODE = auto()  # lets it evict a node's pods
+    FREE_EMPTY_NODES = auto()  # lets Karpenter remove the nodes of a NodePool that it takes for empty
+    DRAIN = auto()  # evicts a node's pods
+
+
+class Proposal(NamedTuple):
+    """A command that has yet to pass the gate."""
+
+    action: Action
+    target: Workload | str  # a workload, a pod's id, or the name of a node or NodePool, as the action needs
+    words: tuple[str, ...]
+
+
 class Step(NamedTuple):
     """Something to do. A command is kept as its words, so that it can only be printed quoted."""
 
     text: str
     words: tuple[str, ...] = ()
+    proposal: Proposal | None = None
 
     @property
     def command(self) -> str:
@@ -73,8 +100,15 @@ class Gap(NamedTuple):
 
 
 def advice(text: str, *command: str) -> Fix:
-    """Return a fix of one step."""
+    """Return a fix of one step, whose command disrupts no pod."""
+    if command[:1] == ("kubectl",) and command[1] in _DISRUPTIVE_VERBS:
+        raise ValueError(f"kubectl {command[1]} may disrupt pods, so it must go through `propose`")
     return (Step(text, command),)
+
+
+def propose(action: Action, target: Workload | str, text: str, *arguments: str) -> Fix:
+    """Return a fix of one step, which runs kubectl with these arguments if the gate lets it."""
+    return (Step(text, proposal=Proposal(action, target, ("kubectl", *arguments))),)
 
 
 @lru_cache(maxsize=4096)
@@ -111,51 +145,48 @@ def rolling_owner(pod: Pod) -> Workload | None:
     return None
 
 
+def naming(owner: Workload) -> tuple[str, ...]:
+    """Return kubectl's arguments for the workload."""
+    return "-n", owner.namespace, f"{owner.kind.lower()}/{owner.name}"
+
+
 @lru_cache(maxsize=4096)
-def on_owner(text: str, owner: Workload, *verb: str) -> Fix:
-    """Return a step that runs this kubectl verb on the workload."""
-    return advice(text, "kubectl", *verb, "-n", owner.namespace, f"{owner.kind.lower()}/{owner.name}")
+def _on_owner(action: Action, owner: Workload, text: str, *verb: str) -> Fix:
+    return propose(action, owner, text, *verb, *naming(owner))
 
 
 def recreate(pod: Pod) -> Fix:
     """Return the step that replaces the pod, so that it goes through admission again."""
-    owner = rolling_owner(pod)
-    # A StatefulSet's rollout would wait for ever for a pod that has no node.
-    if owner and (pod.node_name or owner.kind == "Deployment"):
-        return on_owner("Replace its pods:", owner, "rollout", "restart")
-    if not pod.owner:
-        return _delete(pod, "Delete the pod, and create it again, since nothing else will:")
-    if pod.node_name and pod.owner.get("kind") not in ("ReplicaSet", "ReplicationController"):
-        return _delete(pod, "Let the pod finish. Only if its work may be lost, replace it now:")
-    return _delete(pod, "Replace the pod:")
+    delete = ("delete", "-n", pod.namespace, f"pod/{pod.name}")
+    if not pod.node_name:  # a restart would also touch the replicas that run
+        return propose(Action.RETRY, pod.id, "Replace the pod:", *delete)
+    if owner := rolling_owner(pod):
+        return _on_owner(Action.RESTART, owner, "Replace its pods:", "rollout", "restart")
+    return propose(Action.REPLACE, pod.id, "Replace the pod:", *delete)
 
 
 def stop(pod: Pod) -> Fix:
-    """Return the step that stops the pod's whole workload, in a way that can be undone where there is one."""
+    """Return the step that stops the pod's whole workload. It has a command only where that can be undone."""
     text = "If it isn't needed, save its work and stop it"
     if owner := rolling_owner(pod):
-        return on_owner(f"{text}, or have the tool that made it do so:", owner, "scale", "--replicas=0")
+        return _on_owner(Action.STOP, owner, f"{text}, or have the tool that made it do so:", "scale", "--replicas=0")
     workload = pod.workload
     if workload.kind == "Job" and _OBJECT_NAME.fullmatch(workload.name):
-        return on_owner(f"{text}:", workload, "patch", "--type=merge", '--patch={"spec":{"suspend":true}}')
+        suspend = ("patch", "--type=merge", '--patch={"spec":{"suspend":true}}')
+        return _on_owner(Action.STOP, workload, f"{text}:", *suspend)
     if not pod.owner:
-        return _delete(pod, f"{text}:")
+        return advice(f"{text}. It has no controller, so nothing can start it again.")
     return advice(f"{text}. Its controller would replace a pod that is only deleted.")
 
 
-def _delete(pod: Pod, text: str) -> Fix:
-    return advice(text, "kubectl", "delete", "-n", pod.namespace, f"pod/{pod.name}")
+def release(pod: Pod, text: str, change: str) -> Fix:
+    """Return the step that lets the autoscaler evict the pod. `change` is an annotation's KEY=VALUE, or KEY-."""
+    annotate = ("annotate", "-n", pod.namespace, f"pod/{pod.name}", "--overwrite", change)
+    return propose(Action.RELEASE_POD, pod.id, f"{text}, and change its template to match:", *annotate)
 
 
-def annotate(pod: Pod, text: str, change: str) -> Fix:
-    """Return the step that changes an annotation of the pod. `change` is KEY=VALUE, or KEY- to remove it."""
-    if pod.owner:
-        text += ", and change its template to match"
-    return advice(f"{text}:", "kubectl", "annotate", "-n", pod.namespace, f"pod/{pod.name}", "--overwrite", change)
-
-
-def unannotate_node(name: str, key: str) -> Fix:
-    return advice("Remove the annotation:", "kubectl", "annotate", f"node/{name}", f"{key}-")
+def release_node(name: str, key: str) -> Fix:
+    return propose(Action.RELEASE_NODE, name, "Remove the annotation:", "annotate", f"node/{name}", f"{key}-")
 
 
 def loosen(budget: Budget, namespace: str) -> Fix:
@@ -227,7 +258,7 @@ def move_off(pod: Pod, state: ClusterState) -> MoveOff:
 def _move_off_rejected(pod: Pod, decision: Decision, state: ClusterState) -> MoveOff:
     fields = listed([reason.field for reason in decision.reasons], 20)
     if owner := rolling_owner(pod):
-        correct = on_owner(f"Correct {fields} in its template:", owner, "edit")
+        correct = advice(f"Correct {fields} in its template:", "kubectl", "edit", *naming(owner))
     else:
         correct = advice(f"Correct {fields} where it is defined.")
     causes = "; ".join(f"{reason.field}: {reason.cause}" for reason in decision.reasons)

@@ -33,6 +33,11 @@ def cpu_pool(**more):
     return node_pool("cpu", need(CATEGORY, "In", "c", "m", "r"), **more)
 
 
+def amd64_pool(**more):
+    """No pod is moved while a NodePool could give it another architecture."""
+    return node_pool("cpu", need(CATEGORY, "In", "c", "m", "r"), need("kubernetes.io/arch", "In", "amd64"), **more)
+
+
 def gpu_pool(family, taints=(GPU_TAINT,), **more):
     return node_pool(family, need(FAMILY, "In", family), taints=taints, **more)
 

@@ -30,17 +30,19 @@ def test_savings_are_real(cluster):
         cluster.stop(namespace, job)
 
     report = scan(cluster)
-    savings = {saving["code"]: saving for saving in report["savings"]}
+    savings = report["savings"]
     assert report["totals"]["hourlyCost"] == pytest.approx(hourly_bill(cluster)) == 4 * 5.672
-    assert "1 new g5.2xlarge node" in savings["repack"]["message"]
-    for saving, nodes in ((savings["repack"], 2), (savings["shorter-delay"], 1)):
+    assert [saving["code"] for saving in savings] == ["repack", "repack", "shorter-delay"]
+    assert "1 new g5.2xlarge node" in savings[1]["message"]
+    assert 5.672 * 0.9 < savings[2]["oneTimeSaving"] < 5.672  # the rest of an hour
+    for saving, fall in zip(savings, [savings[0]["hourlySaving"], savings[1]["hourlySaving"], 5.672], strict=True):
         before, going = hourly_bill(cluster), set(saving["nodes"])
-        assert len(going) == nodes
+        assert len(going) == 1
         for command in saving["commands"]:
             paste(cluster, command)
         cluster.wait_for(lambda going=going: going.isdisjoint(cluster.nodes()), f"{going} to go")
         cluster.outcomes(namespace, *services)
-        assert before - hourly_bill(cluster) == pytest.approx(saving["hourlySaving"], rel=0.1)
+        assert before - hourly_bill(cluster) == pytest.approx(fall, rel=0.1)
         assert [pod["status"]["phase"] for pod in pods_in(cluster.plane, namespace)] == ["Running"] * 3
     assert not [name_of(node) for node in cluster.nodes().values() if node["spec"].get("unschedulable")]
     assert scan(cluster)["savings"] == []

@@ -9,7 +9,7 @@ import pytest
 
 from devcluster.objects import apply, clear_namespace, create_namespace, pods_in
 from devcluster.process import clean_environment
-from tests.autoscaler.builders import CATEGORY, FAMILY, cpu_pool, deployment, name_of, node_pool
+from tests.autoscaler.builders import CATEGORY, FAMILY, amd64_pool, deployment, name_of, node_pool
 from tests.builders import GPU, accelgate, need
 
 NAMESPACE, NODEPOOL, DO_NOT_DISRUPT = "scanned", "karpenter.sh/nodepool", "karpenter.sh/do-not-disrupt"
@@ -113,9 +113,10 @@ def test_the_scan_knows_which_nodes_go_and_how_to_free_the_rest(cluster, namespa
     assert all(outcome.node_names == {node_of[case]} for case, outcome in cluster.run(namespace, *strays).items())
     apply(plane, namespace, [SPENT_BUDGET])
     plane.tool("kubectl", "annotate", "node", node_of["protected-node"], f"{DO_NOT_DISRUPT}=true")
-    batch = node_pool("cpu-batch", need(CATEGORY, "In", "c"), taints=own("first-pool"), labels={"tier": "batch"})
+    amd64 = need("kubernetes.io/arch", "In", "amd64")
+    batch = node_pool("cpu-batch", need(CATEGORY, "In", "c"), amd64, taints=own("first-pool"), labels={"tier": "batch"})
     # Otherwise Karpenter would remove the node of the pod that costs nothing again and again, and get to no other.
-    cluster.add_pools(cpu_pool(weight=50, disruption={"consolidateAfter": "Never"}), batch)
+    cluster.add_pools(amd64_pool(weight=50, disruption={"consolidateAfter": "Never"}), batch)
 
     with cluster.karpenter.paused():
         plane.tool(

@@ -166,7 +166,8 @@ def test_running_the_printed_commands_clears_the_findings(plane, enforcing, new_
     plane.tool(
         "kubectl", "annotate", "node", "worker-multi-gpu", "cluster-autoscaler.kubernetes.io/scale-down-disabled=true"
     )
-    stray = pod(tolerations=EVERYTHING, volumes=[{"name": "tmp", "emptyDir": {}}], terminationGracePeriodSeconds=0)
+    not_safe = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+    stray = pod(tolerations=EVERYTHING, annotations=not_safe, terminationGracePeriodSeconds=0)
     apply(plane, namespace, [workload("Deployment", stray), pod(containers=[container({GPU: 1})])])
     settled_pods(plane, namespace, 2)
     add_nodes(plane, nodes[:1])
@@ -181,12 +182,10 @@ def test_running_the_printed_commands_clears_the_findings(plane, enforcing, new_
                 assert accelgate(*arguments, "--kubeconfig", plane.kubeconfig).returncode == 0
         return len(fixes)
 
-    assert [follow("scale-down-blocked"), follow("scale-down-blocked"), follow("pending-pod"), follow("stray-pod")] == [
-        2,
-        0,
-        1,
-        1,
-    ]
+    # The node's annotation gets its command only once the pod's is gone.
+    assert [follow("scale-down-blocked") for _ in range(3)] == [2, 1, 0]
+    assert [follow("pending-pod"), follow("stray-pod")] == [1, 1]
+    plane.tool("kubectl", "delete", "-n", namespace, "pod/p")  # no command deletes a pod that nothing would replace
     apply(plane, namespace, [pod({GPU: 1})])
     assert bound_to(plane, namespace, "p") == "worker-multi-gpu"
     [new] = [each for each in settled_pods(plane, namespace, 3) if each["spec"]["nodeName"] == "cpu-system"]

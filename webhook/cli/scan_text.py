@@ -99,8 +99,7 @@ def _estimate_in_words(rows: list[Row]) -> str:
 
 def _print_savings(savings: list[Saving]) -> None:
     for saving in savings[:_MOST_SAVINGS]:
-        amount = f"Save {rate(saving.hourly_saving)}" if saving.hourly_saving else "No sure saving"
-        say((amount, "bold"), " (", (saving.code, "yellow"), f"): {saving.message}.")
+        say((_amount_in_words(saving), "bold"), " (", (saving.code, "yellow"), f"): {saving.message}.")
         if len(saving.fix) <= _MOST_STEPS:
             _print_fix(saving.fix)
         else:  # half of a plan would leave nodes cordoned
@@ -110,6 +109,14 @@ def _print_savings(savings: list[Saving]) -> None:
         total = sum(saving.hourly_saving for saving in rest)
         say(f"And {len(rest)} more, for {rate(total)}, which -o json lists.")
         say("")
+
+
+def _amount_in_words(saving: Saving) -> str:
+    if saving.hourly_saving:
+        return f"Save {rate(saving.hourly_saving)}"
+    if saving.one_time_saving:
+        return f"Save up to {dollars(saving.one_time_saving)}, once"
+    return "No sure saving"
 
 
 def _print_owners(report: Report) -> None:

@@ -13,3 +13,4 @@ class Saving(NamedTuple):
     hourly_saving: float
     message: str
     fix: Fix
+    one_time_saving: float = 0  # dollars that are saved once, and not again each hour

@@ -3,6 +3,7 @@
 There are three ways: to shorten a NodePool's consolidation delay, to stop workloads that leave their devices unused,
 and to repack pods onto fewer or cheaper nodes (see `repack.py`). A saving is the price of the nodes that would surely
 be removed, less that of their replacements. No node counts in two savings, so they can be added up.
+A shorter delay saves only the rest of each node's wait, so that is counted once, and not by the hour.
 """
 
 from collections import defaultdict
@@ -16,7 +17,9 @@ from webhook.cost.saving import Saving
 from webhook.fixes import Fix, Step, advice, stop
 from webhook.kube.times import parse_duration, written_duration
 from webhook.scaledown.further_removals import RemovalSimulation
-from webhook.scaledown.karpenter import shorten_delay
+from webhook.scaledown.gate import Gate
+from webhook.scaledown.karpenter import SHORT_DELAY_SECONDS, shorten_delay
+from webhook.scaledown.protections import is_a_reservation
 from webhook.scaledown.status import NodeState, ScaleDownStatus
 from webhook.state.accelerator_node import AcceleratorNode, is_initialized
 from webhook.state.cluster_state import ClusterState
@@ -34,23 +37,34 @@ class UnusedWorkload(NamedTuple):
     workload: Workload
     node: str  # the node of `pod`
     pod: str  # the id of the first such pod
-    can_be_stopped: bool  # all its pods that have devices leave them unused, and it is no DaemonSet
+    can_be_stopped: bool  # all its pods that have devices leave them unused, it is no DaemonSet, and the gate agrees
     message: str
     fix: Fix
 
 
-def find_savings(statuses: list[ScaleDownStatus], unused: list[UnusedWorkload], state: ClusterState) -> list[Saving]:
+def find_savings(
+    statuses: list[ScaleDownStatus], unused: list[UnusedWorkload], state: ClusterState, gate: Gate
+) -> list[Saving]:
     """Return all the savings, the largest first."""
     # They share one simulation, so that no two of them count on the same room.
-    removals = RemovalSimulation(state, statuses)
-    savings = list(_shorter_delay_savings(statuses, state, removals))
+    removals = RemovalSimulation(state, statuses, gate)
+    savings = list(_shorter_delay_savings(statuses, state, removals, gate))
     savings += _unused_device_savings(unused, state, removals)
 
-    already_counted = {name for saving in savings for name in saving.nodes}
-    savings += repacks(state, removals, already_counted)
+    # A repack must hold whether or not the other savings are taken, so it keeps away from the nodes that they change.
+    changing = {name for saving in savings for name in saving.nodes}
+    stopping = {entry.workload for entry in unused if entry.can_be_stopped}
+    for node in state.accelerator_nodes.values():
+        if any(pod.workload in stopping for pod in node.users):
+            changing.add(node.name)
+    savings += repacks(state, removals, gate, changing)
 
-    savings.sort(key=lambda saving: (-saving.hourly_saving, saving.code, saving.nodes, saving.workloads))
+    savings.sort(key=_largest_first)
     return [_with_estimate_note(saving, state) for saving in savings]
+
+
+def _largest_first(saving: Saving) -> tuple[float, float, str, list[str], list[Workload]]:
+    return -saving.hourly_saving, -saving.one_time_saving, saving.code, saving.nodes, saving.workloads
 
 
 def _is_paid_by_the_hour(node: AcceleratorNode) -> bool:
@@ -75,7 +89,7 @@ def _with_estimate_note(saving: Saving, state: ClusterState) -> Saving:
 
 
 def _shorter_delay_savings(
-    statuses: list[ScaleDownStatus], state: ClusterState, removals: RemovalSimulation
+    statuses: list[ScaleDownStatus], state: ClusterState, removals: RemovalSimulation, gate: Gate
 ) -> Iterator[Saving]:
     """Yield a saving for each NodePool whose empty nodes are waiting out a long `consolidateAfter`.
 
@@ -87,23 +101,39 @@ def _shorter_delay_savings(
         if node.nodepool and _is_paid_by_the_hour(node) and _is_waiting_out_delay(status, removals):
             waiting[node.nodepool].append(node)
 
+    # The patch stops Karpenter from moving pods, so it would keep these NodePools' other free nodes up.
+    moving_pods = {status.node.nodepool for status in statuses if status.state is NodeState.FREE and status.to_move}
+
     for name, nodes in waiting.items():
         nodepool = state.nodepools[name]
         delay = parse_duration(str(nodepool.disruption.get("consolidateAfter")))
-        if delay is None or delay <= _LONG_DELAY_SECONDS:
+        if delay is None or delay <= _LONG_DELAY_SECONDS or name in moving_pods:
+            continue
+        saved = {node.name: _cost_of_waiting(node, delay, state.now) for node in nodes}
+        sooner = [node_name for node_name, dollars in saved.items() if dollars > 0]
+        fix = shorten_delay(nodepool)
+        if not sooner or not gate.passes(fix):
             continue
         message = (
             f"NodePool {name} keeps a node for {written_duration(delay)} after its last pod, and has "
-            f"{counted(len(nodes), 'empty node')} now. The saving lasts for as long as they would have waited"
+            f"{counted(len(sooner), 'empty node')} waiting now"
         )
         yield Saving(
             code="shorter-delay",
-            nodes=[node.name for node in nodes],
+            nodes=sooner,
             workloads=[],
-            hourly_saving=_hourly_cost(nodes),
+            hourly_saving=0,
+            one_time_saving=sum(saved.values()),
             message=message,
-            fix=shorten_delay(nodepool),
+            fix=gate.review(fix),
         )
+
+
+def _cost_of_waiting(node: AcceleratorNode, delay: float, now: float) -> float:
+    """Return what the rest of this delay costs, beyond the short one. A wait of unknown length has only begun."""
+    empty_since = node.last_pod_event or node.last_device_use or now
+    waited = max(now - empty_since, SHORT_DELAY_SECONDS)
+    return max(0, delay - waited) / 3600 * (node.hourly_cost or 0)
 
 
 def _is_waiting_out_delay(status: ScaleDownStatus, removals: RemovalSimulation) -> bool:
@@ -124,7 +154,7 @@ def _is_waiting_out_delay(status: ScaleDownStatus, removals: RemovalSimulation) 
 # Unused devices
 
 
-def unused_workloads(activity: Activity, state: ClusterState) -> list[UnusedWorkload]:
+def unused_workloads(activity: Activity, state: ClusterState, gate: Gate) -> list[UnusedWorkload]:
     """Return the workloads that have at least one pod whose devices show no activity."""
     if not activity.unused:
         return []
@@ -132,20 +162,24 @@ def unused_workloads(activity: Activity, state: ClusterState) -> list[UnusedWork
     pods_by_workload: dict[Workload, list[Pod]] = defaultdict(list)
     for node in state.accelerator_nodes.values():
         for pod in node.users:
-            pods_by_workload[pod.workload].append(pod)
+            if not is_a_reservation(pod):  # it never works itself, and goes with its last tenant
+                pods_by_workload[pod.workload].append(pod)
 
     found = []
     for pods in pods_by_workload.values():
         unused_pods = [pod for pod in pods if pod.id in activity.unused]
         if unused_pods:
-            found.append(_unused_workload(unused_pods, len(pods), activity.window, state))
+            found.append(_unused_workload(unused_pods, len(pods), activity.window, state, gate))
     return found
 
 
-def _unused_workload(unused_pods: list[Pod], pod_count: int, window: float, state: ClusterState) -> UnusedWorkload:
+def _unused_workload(
+    unused_pods: list[Pod], pod_count: int, window: float, state: ClusterState, gate: Gate
+) -> UnusedWorkload:
     """Describe a workload that has `pod_count` pods with devices, of which some leave them unused."""
     first = unused_pods[0]
-    can_be_stopped = len(unused_pods) == pod_count and not first.from_daemonset
+    is_wholly_unused = len(unused_pods) == pod_count and not first.from_daemonset
+    fix = stop(first) if is_wholly_unused else advice("See whether fewer pods would do, or why these get no work.")
     costs = [device_cost(pod, state.accelerator_nodes[pod.node_name]) for pod in unused_pods]
     known_costs = [cost for cost in costs if cost is not None]
 
@@ -159,9 +193,9 @@ def _unused_workload(unused_pods: list[Pod], pod_count: int, window: float, stat
         workload=first.workload,
         node=first.node_name,
         pod=first.id,
-        can_be_stopped=can_be_stopped,
+        can_be_stopped=is_wholly_unused and gate.passes(fix),
         message=message,
-        fix=stop(first) if can_be_stopped else advice("See whether fewer pods would do, or why these get no work."),
+        fix=gate.review(fix),
     )
 
 

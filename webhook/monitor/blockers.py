@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from webhook.decision.record import SOFT_FENCE
 from webhook.decision.result import FENCING_MODES, Code
-from webhook.monitor.move import Move, largest_first
+from webhook.scaledown.move import Move, largest_first
 from webhook.scaledown.protections import Protection, protections
 from webhook.scaledown.removal import shrink_group, status_by_its_own_rules
 from webhook.scaledown.simulation import Simulation

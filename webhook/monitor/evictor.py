@@ -18,7 +18,7 @@ from webhook.monitor.controllers import workload_reference
 from webhook.monitor.events import Events
 from webhook.monitor.in_flight import Eviction, EvictionLease, still_missing
 from webhook.monitor.metrics import Metrics
-from webhook.monitor.move import Move, largest_first
+from webhook.scaledown.move import Move, largest_first
 from webhook.scaledown.simulation import Simulation
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState

@@ -10,7 +10,7 @@ from webhook.decision.result import FENCING_MODES
 from webhook.installation.probe import probe
 from webhook.kube import Json, dig
 from webhook.monitor.controllers import why_not_whole, workload_reference
-from webhook.monitor.move import Move
+from webhook.scaledown.move import Move
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
 from webhook.state.kinds import POD_KIND

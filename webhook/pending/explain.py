@@ -26,6 +26,7 @@ from webhook.pending.diagnosis import cause_of, next_step, scheduling_messages
 from webhook.pending.lookups import Lookups
 from webhook.pending.scheduler_message import parse_scheduler_message
 from webhook.pending.ties import affinity_terms, namespaces_of
+from webhook.scaledown.gate import Gate
 from webhook.state.cluster_state import ClusterState
 from webhook.state.collect import Collected, collect_live
 from webhook.state.kinds import KINDS, REGISTRATION, plural_of
@@ -195,7 +196,7 @@ def explain(pod: Pod, state: ClusterState) -> Explanation:
         messages = scheduling_messages(pod, state)
         if cause := cause_of(pod, state):
             cause_message = cause.message
-            fix = cause.fix_for(pod)
+            fix = Gate(state).review(cause.fix_for(pod))
         else:
             fix = next_step(pod)
     elif pod.is_active and pod.status.unready_since:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from webhook.capacity.autoscaler_status import NodeGroup
 from webhook.capacity.pools import GROUP_LABELS
-from webhook.fixes import advice, annotate, move_off, unannotate_node
+from webhook.fixes import advice, move_off, release, release_node
 from webhook.kube import dig
 from webhook.kube.pods import owned_by_daemonset
 from webhook.kube.snapshot import Node
@@ -36,7 +36,7 @@ _UTILIZATION = 0.5  # --scale-down-utilization-threshold
 def judge(node: AcceleratorNode, state: ClusterState) -> ScaleDownStatus:
     status = ScaleDownStatus(node)
     if node.node.annotations.get(_SCALE_DOWN_DISABLED) == "true":
-        fix = unannotate_node(node.name, _SCALE_DOWN_DISABLED)
+        fix = release_node(node.name, _SCALE_DOWN_DISABLED)
         status.blockers.append(Blocker(None, f"the node is annotated {_SCALE_DOWN_DISABLED}", fix))
 
     counted = [pod for pod in node.pods if pod.priority >= _EXPENDABLE_BELOW]
@@ -81,15 +81,14 @@ def _pod_blockers(pod: Pod, node: Node, state: ClusterState) -> Iterator[Blocker
     if safe_to_evict == "false":
         yield _unless_safe_to_evict(pod, f'the pod is annotated {SAFE_TO_EVICT}: "false"')
     if volumes := unsafe_local_volumes(pod):
-        change = f"{_SAFE_VOLUMES}={','.join(_safe_volumes(pod) + volumes)}"
-        fix = annotate(pod, "If that data may be lost, say so", change)
+        fix = advice(f"If that data may be lost, name those volumes in the annotation {_SAFE_VOLUMES}.")
         yield Blocker(pod, f"the pod has local storage ({listed(volumes)})", fix)
     yield from spent_budgets(pod, state)
 
 
 def _unless_safe_to_evict(pod: Pod, rule: str) -> Blocker:
     """Return a blocker that the annotation safe-to-evict lifts."""
-    return Blocker(pod, rule, annotate(pod, "If it may be evicted, say so", f"{SAFE_TO_EVICT}=true"))
+    return Blocker(pod, rule, release(pod, "If it may be evicted, say so", f"{SAFE_TO_EVICT}=true"))
 
 
 def _why_not_replicated(pod: Pod) -> str | None:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from webhook.capacity.fit import fit
 from webhook.capacity.needs import Needs
+from webhook.scaledown.gate import Gate
 from webhook.scaledown.removal import reschedule_pods, shrink_group, status_by_its_own_rules
 from webhook.scaledown.simulation import Simulation
 from webhook.scaledown.status import NodeState, ScaleDownStatus
@@ -15,14 +16,15 @@ from webhook.state.cluster_state import ClusterState
 
 
 class RemovalSimulation:
-    def __init__(self, state: ClusterState, statuses: list[ScaleDownStatus]) -> None:
+    def __init__(self, state: ClusterState, statuses: list[ScaleDownStatus], gate: Gate) -> None:
+        self._gate = gate
         self._state = state
         self._free_nodes = [status.node for status in statuses if status.state is NodeState.FREE]
 
     @cached_property
     def simulation(self) -> Simulation:
-        """It starts with the free nodes out of their groups."""
-        simulation = Simulation(self._state)
+        """The gate's own, so that no two commands count on the same room. The free nodes have left their groups."""
+        simulation = self._gate.simulation
         for node in self._free_nodes:
             shrink_group(ScaleDownStatus(node), simulation, self._state)
         return simulation

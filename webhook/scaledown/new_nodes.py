@@ -1,12 +1,12 @@
 """Which node Karpenter would launch for waiting pods: what it asks for, the cheapest type, and that type's size."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from webhook.capacity.fit import Answer, fit
+from webhook.capacity.fit import Answer, Why, fit
 from webhook.capacity.instances import InstanceType, Types, find_instance, instance_table, names_of
 from webhook.capacity.needs import Needs
 from webhook.capacity.pools import NodeTemplate
@@ -55,6 +55,19 @@ def cheapest_node(template: NodeTemplate, pods: Sequence[Needs], used: Mapping[s
         if _holds_together(narrowed, pods, used):
             return NewNode(instance, narrowed)
     return None
+
+
+def may_launch(needs: Needs, template: NodeTemplate, is_wanted: Callable[[InstanceType], bool]) -> bool:
+    """Return whether the pod could get a wanted type. EC2 gives a dearer type whenever it lacks the cheapest."""
+    types = 0
+    for position, instance in enumerate(instance_table().values()):
+        bit = 1 << position
+        if template.types & bit and is_wanted(instance):
+            types |= bit
+    if not types or template.karpenter is None:
+        return False
+    found = fit(needs, replace(template, types=types, karpenter=template.karpenter._replace(min_values={})))
+    return found.is_worth_waiting_for and found.code is not Why.NO_KNOWN_TYPE
 
 
 def smallest_node(needs: Needs, template: NodeTemplate) -> dict[str, float]:

@@ -28,12 +28,27 @@ _NAMED_SCHEDULES = {
 class DisruptionReason(StrEnum):
     EMPTY = "Empty"
     UNDERUTILIZED = "Underutilized"
+    DRIFTED = "Drifted"
 
 
 def zero_budgets(nodepool: NodePool, reason: DisruptionReason, now: float) -> list[Json]:
     """Return the budgets that allow no node at all to go for this reason now."""
     budgets = nodepool.disruption.get("budgets") or ()
     return [budget for budget in budgets if _is_zero(budget) and _applies(budget, reason, now)]
+
+
+def opened_for_empty_nodes(nodepool: NodePool, zeros: list[Json]) -> list[Json]:
+    """Return all the NodePool's budgets, with these ones raised for empty nodes and kept for every other reason."""
+    budgets = []
+    for budget in nodepool.disruption["budgets"]:
+        if budget not in zeros:
+            budgets.append(budget)
+            continue
+        reasons = budget.get("reasons") or list(DisruptionReason)
+        if others := [reason for reason in reasons if reason != DisruptionReason.EMPTY]:
+            budgets.append(budget | {"reasons": others})
+        budgets.append(budget | {"nodes": DEFAULT_SIZE, "reasons": [DisruptionReason.EMPTY]})
+    return budgets
 
 
 def is_used_up(nodepool: NodePool, reason: DisruptionReason, now: float, *, ready: int, unready: int) -> bool:

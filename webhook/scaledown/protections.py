@@ -1,11 +1,11 @@
 """What protects a pod from being moved by accelgate, or on its advice.
 
-Eviction and repacks share this one list. Each names the protections that it waives, and says why. The autoscalers'
+Eviction and the gate share this one list. Each names the protections that it waives, and says why. The autoscalers'
 own rules are separate, since they model other programs.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -20,8 +20,12 @@ from webhook.state.kinds import Budget
 from webhook.state.pod import Pod
 from webhook.text import listed
 
+# The KAI scheduler, and Run:ai before it, hold a shared GPU with a pod in this namespace.
+_RESERVATION_NAMESPACES = ("kai-resource-reservation", "runai-reservation")
+
 
 class Protection(Enum):
+    RESERVATION = auto()
     EXEMPT = auto()
     NOT_REPLACED = auto()
     DO_NOT_DISRUPT = auto()
@@ -45,8 +49,11 @@ class ProtectedPod(NamedTuple):
 
 
 def protections(pods: Sequence[Pod], state: ClusterState, waived: Collection[Protection]) -> Iterator[ProtectedPod]:
-    """Yield what protects these pods, which would be moved together."""
+    """Yield what protects these pods, which would be moved together. One pod stands for its like replicas."""
+    distinct: dict[Hashable, Pod] = {}
     for pod in pods:
+        distinct.setdefault((pod.namespace, pod.metadata_key, pod.spec_key, pod.status), pod)
+    for pod in distinct.values():
         for protection, detect in _DETECTORS.items():
             if protection not in waived and (why := detect(pod, state)):
                 yield ProtectedPod(pod, protection, why)
@@ -54,7 +61,16 @@ def protections(pods: Sequence[Pod], state: ClusterState, waived: Collection[Pro
         yield from _beyond_their_budgets(pods, state)
 
 
+def is_a_reservation(pod: Pod) -> bool:
+    """Return whether the pod holds a GPU for other pods, which their scheduler deletes once it is gone."""
+    return pod.namespace in _RESERVATION_NAMESPACES
+
+
 # Each detector returns why its protection applies to the pod, or None.
+
+
+def _reservation(pod: Pod, _state: ClusterState) -> str | None:
+    return "it holds a shared GPU for other pods, which would be deleted with it" if is_a_reservation(pod) else None
 
 
 def _exempt(pod: Pod, _state: ClusterState) -> str | None:
@@ -164,6 +180,7 @@ def _too_few_disruptions(budget: Budget) -> str:
 
 # In the order in which they are reported.
 _DETECTORS: dict[Protection, Callable[[Pod, ClusterState], str | None]] = {
+    Protection.RESERVATION: _reservation,
     Protection.EXEMPT: _exempt,
     Protection.NOT_REPLACED: _not_replaced,
     Protection.DO_NOT_DISRUPT: _do_not_disrupt,

@@ -18,6 +18,7 @@ from webhook.cost.saving import Saving
 from webhook.cost.savings import UnusedWorkload, find_savings, unused_workloads
 from webhook.fixes import Finding, Fix, Gap
 from webhook.pending.diagnosis import pending
+from webhook.scaledown.gate import Gate
 from webhook.scaledown.status import NodeState, ScaleDownStatus
 from webhook.scaledown.verdicts import judge_nodes
 from webhook.scan.missed import missed_admission
@@ -158,7 +159,11 @@ def build_report(state: ClusterState, policy_source: str, billing: BillingOption
         gaps.append(activity.gap)
     gaps += price_gaps(state)
 
-    unused = unused_workloads(activity, state)
+    # The savings come first, so that they get the room that a finding's command would also need.
+    gate = Gate(state)
+    unused = unused_workloads(activity, state, gate)
+    savings = find_savings(statuses, unused, state, gate)
+    findings = [finding._replace(fix=gate.review(finding.fix)) for finding in findings]
     return Report(
         cluster=state.collected.source,
         policy=policy_source,
@@ -166,7 +171,7 @@ def build_report(state: ClusterState, policy_source: str, billing: BillingOption
         rows=rows,
         findings=findings,
         unchecked=gaps,
-        savings=find_savings(statuses, unused, state),
+        savings=savings,
         unused=unused,
         taken_at=state.collected.taken_at,
         exemptions=exemptions([status for status in statuses if not status.node.is_prepaid]),

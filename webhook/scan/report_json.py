@@ -63,6 +63,7 @@ def _saving_json(saving: Saving) -> Json:
         "nodes": saving.nodes,
         "workloads": [str(workload) for workload in saving.workloads],
         "hourlySaving": _rounded(saving.hourly_saving),
+        "oneTimeSaving": _rounded(saving.one_time_saving),
         "message": saving.message,
         "fix": fix_text(saving.fix),
         "commands": _commands(saving.fix),

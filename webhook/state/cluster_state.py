@@ -91,9 +91,9 @@ class ClusterState:
         self.requested: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by node
         self.lowest_priority: dict[str, int] = {}  # of each node's pods
         self._anti_affinities: set[bytes] = set()
-        summaries: dict[str, PodSummary] = store.all("Pod")
-        for key in sorted(summaries):
-            self._add_pod(key, summaries[key])
+        self.pod_summaries: dict[str, PodSummary] = store.all("Pod")  # a copy, as the monitor's store keeps changing
+        for key in sorted(self.pod_summaries):
+            self._add_pod(key, self.pod_summaries[key])
 
     def _accelerator_nodes(self) -> dict[str, AcceleratorNode]:
         last_pod_events = {claim.node: claim.last_pod_event for claim in self.nodeclaims.values()}
@@ -170,7 +170,7 @@ class ClusterState:
 
     def pod(self, key: str) -> Pod:
         """Return the collected pod that has this namespace/name."""
-        return Pod(key, self.collected.store.get("Pod", key), self._pod_cache)
+        return Pod(key, self.pod_summaries[key], self._pod_cache)
 
     def read_pod(self, raw: Json) -> Pod:
         """Return a pod that wasn't collected, such as the answer to a dry run."""

@@ -42,6 +42,12 @@ class Move:
         self._state = state
         self._new_nodes: list[_CountedNode] = []
 
+    def copy(self) -> "Move":
+        """Return a move that goes on from this one, and can be dropped."""
+        move = Move(self._source, self._simulation, self._state)
+        move._new_nodes = [_CountedNode(counted.node, list(counted.pods)) for counted in self._new_nodes]
+        return move
+
     def objection_to(self, stray: Pod, replacement: Pod, *, can_rescue: bool = True) -> str | None:
         """Take the replacement's room, and return what speaks against evicting the stray, if anything does.
 
@@ -104,6 +110,8 @@ class Move:
 
     def _why_too_dear(self, needs: Needs, new_node: NewNode | None) -> str | None:
         """Count the pod's node, and say so if the new nodes may then cost as much as the one that is freed."""
+        if self._source.busy or self._source.is_prepaid:
+            return f"{_NEEDS_A_NODE}, and this one is paid for either way"
         if earlier := self._new_node_with_room_for(needs):
             earlier.pods.append(needs)
             return None
