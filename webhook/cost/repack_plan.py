@@ -8,7 +8,7 @@ go to one running node, or are all alike, or go to one new node; and while they 
 harm is cordoned.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from webhook.capacity.fit import Answer, Fit, Why, fit, shortage
@@ -70,7 +70,7 @@ class RepackPlanner:
         self._nodes_by_architecture: dict[str, list[Node]] = {}
         for node in state.nodes.values():
             self._nodes_by_architecture.setdefault(_architecture(node), []).append(node)
-        self._may_leave: dict[tuple[int, str], bool] = {}  # by the id of a pod's needs, and its node's architecture
+        self._may_leave: dict[tuple[Hashable, str], bool] = {}  # by a replacement's spec, and its node's architecture
         self.without_architecture: set[Workload] = set()  # whose moves were given up because they name none
 
     def plan(self, nodes: list[AcceleratorNode]) -> list[Repack]:
@@ -283,14 +283,14 @@ class RepackPlanner:
         architecture = _architecture(node.node)
         if not architecture:
             return True
-        unpinned = [pod for pod in drained_pods(node) if self._could_leave(architecture, self._needs(pod))]
+        unpinned = [pod for pod in drained_pods(node) if self._could_leave(architecture, pod)]
         self.without_architecture.update(pod.workload for pod in unpinned)
         return not unpinned
 
-    def _could_leave(self, architecture: str, needs: Needs) -> bool:
-        key = (id(needs), architecture)
+    def _could_leave(self, architecture: str, pod: Pod) -> bool:
+        key = (self._replacement(pod).spec_key, architecture)
         if key not in self._may_leave:
-            fits = self._fits_on_other_architectures(architecture, needs)
+            fits = self._fits_on_other_architectures(architecture, self._needs(pod))
             self._may_leave[key] = any(
                 found.is_worth_waiting_for and found.code is not Why.NO_KNOWN_TYPE for found in fits
             )

@@ -18,9 +18,10 @@ from webhook.scaledown.karpenter import DO_NOT_DISRUPT, forbids_disruption
 from webhook.state.cluster_state import ClusterState
 from webhook.state.kinds import Budget
 from webhook.state.pod import Pod
+from webhook.state.shared_gpus import is_kai_reservation
 from webhook.text import listed
 
-# The KAI scheduler, and Run:ai before it, hold a shared GPU with a pod in this namespace.
+# The KAI scheduler, and Run:ai before it, hold a shared GPU with a pod in this namespace by default.
 _RESERVATION_NAMESPACES = ("kai-resource-reservation", "runai-reservation")
 
 
@@ -63,7 +64,7 @@ def protections(pods: Sequence[Pod], state: ClusterState, waived: Collection[Pro
 
 def is_a_reservation(pod: Pod) -> bool:
     """Return whether the pod holds a GPU for other pods, which their scheduler deletes once it is gone."""
-    return pod.namespace in _RESERVATION_NAMESPACES
+    return pod.namespace in _RESERVATION_NAMESPACES or is_kai_reservation(pod)
 
 
 # Each detector returns why its protection applies to the pod, or None.
