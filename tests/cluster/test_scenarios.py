@@ -169,7 +169,9 @@ def test_running_the_printed_commands_clears_the_findings(plane, enforcing, new_
     not_safe = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
     stray = pod(tolerations=EVERYTHING, annotations=not_safe, terminationGracePeriodSeconds=0)
     apply(plane, namespace, [workload("Deployment", stray), pod(containers=[container({GPU: 1})])])
-    settled_pods(plane, namespace, 2)
+    [old] = [each for each in settled_pods(plane, namespace, 2) if each["spec"].get("nodeName")]
+    ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+    plane.call("PATCH", f"/api/v1/namespaces/{namespace}/pods/{old['metadata']['name']}/status", ready)
     add_nodes(plane, nodes[:1])
 
     def follow(code):
@@ -189,7 +191,6 @@ def test_running_the_printed_commands_clears_the_findings(plane, enforcing, new_
     apply(plane, namespace, [pod({GPU: 1})])
     assert bound_to(plane, namespace, "p") == "worker-multi-gpu"
     [new] = [each for each in settled_pods(plane, namespace, 3) if each["spec"]["nodeName"] == "cpu-system"]
-    ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
     plane.call("PATCH", f"/api/v1/namespaces/{namespace}/pods/{new['metadata']['name']}/status", ready)
     settled_pods(plane, namespace, 2)
     assert codes(plane, "flyte") == {}
