@@ -118,14 +118,14 @@ class RepackPlanner:
         Other savings count on the nodes in `reserved`, or may make room there.
         """
         source = repack.source
-        distinct_needs = {id(needs): needs for needs in map(self._needs, drained_pods(source))}
+        distinct_needs = self._distinct_needs(drained_pods(source))
         has_a_stray_at_large = not all(map(self._is_fenced, source.strays))
         nodes = [source.node]
         for other in self._state.accelerator_nodes.values():
             if other is source or other.name in repack.targets:
                 continue
             is_reserved = other.name in reserved
-            if not any(self._could_land(needs, other, is_reserved) for needs in distinct_needs.values()):
+            if not any(self._could_land(needs, other, is_reserved) for needs in distinct_needs):
                 continue
             # A pod that lands on a node as good as its target only leaves more room on that target.
             may_stay_open = bool(repack.targets) and not is_reserved and not has_a_stray_at_large
@@ -167,6 +167,10 @@ class RepackPlanner:
     def _needs(self, pod: Pod) -> Needs:
         return self._simulation.needs_of(self._replacement(pod))
 
+    def _distinct_needs(self, pods: list[Pod]) -> list[Needs]:
+        by_id = {id(needs): needs for needs in map(self._needs, pods)}  # like pods share one object
+        return list(by_id.values())
+
     def _try_to_empty(
         self, node: AcceleratorNode, others: list[AcceleratorNode], taken: Collection[str], *, is_first: bool
     ) -> Repack | None:
@@ -188,7 +192,7 @@ class RepackPlanner:
         self, node: AcceleratorNode, others: list[AcceleratorNode], taken: Collection[str]
     ) -> Repack | None:
         """Place the node's pods on running nodes, or else on new ones. Return None unless that saves money."""
-        candidates = [other for other in others if self._may_be_a_target(other, node)]
+        candidates = self._possible_targets(node, others)
         untouched = [other for other in candidates if other.name not in taken]
         targets = self._place_together(node.users, candidates) or self._place_like_pods(node.users, untouched)
         unplaced = [] if targets else list(node.users)
@@ -205,13 +209,19 @@ class RepackPlanner:
                 unplaced.append(pod)
         return self._with_new_nodes(node, targets, unplaced)
 
-    def _may_be_a_target(self, other: AcceleratorNode, source: AcceleratorNode) -> bool:
-        if not self._simulation.has_room(self._needs(source.users[0]), other.node):  # quick, and most nodes fail it
-            return False
-        if not self._like_for_like.is_running_node(other, source):
-            return False
-        # A stray that got there first could take the room.
-        return not any(_may_take(self._needs(pod), other.node) for pod in source.strays)
+    def _possible_targets(self, source: AcceleratorNode, others: list[AcceleratorNode]) -> list[AcceleratorNode]:
+        first_user = self._needs(source.users[0])
+        strays = self._distinct_needs(source.strays)
+        targets = []
+        for other in others:
+            if not self._simulation.has_room(first_user, other.node):  # quick, and most nodes fail it
+                continue
+            if not self._like_for_like.is_running_node(other, source):
+                continue
+            # A stray that got there first could take the room.
+            if not any(_may_take(needs, other.node) for needs in strays):
+                targets.append(other)
+        return targets
 
     def _place_together(self, pods: list[Pod], candidates: list[AcceleratorNode]) -> list[str]:
         """Take room for all the pods on one node, and return its name in a list, which is empty if there is none."""
