@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.builders import EVERYTHING, GPU, families, node, nodepool
+from tests.builders import EVERYTHING, GPU, families, node, nodepool, pod, workload
 from tests.in_process import accelgate
 from tests.scanned import (
     AUTOSCALER,
@@ -150,6 +150,8 @@ def test_a_dump_is_judged_at_its_own_time():
 AUTO_MODE = nodepool("general", families("m6i"))
 AUTO_MODE["spec"]["template"]["spec"]["nodeClassRef"] = {"group": "eks.amazonaws.com", "kind": "NodeClass"}
 KUBE_SYSTEM, ON_A_CPU = namespace_in(None, "kube-system"), running(nodeName="cpu", namespace="default")
+SYSTEM_DAEMONSET = workload("DaemonSet", pod(), "proxy")
+SYSTEM_DAEMONSET["metadata"]["namespace"] = "kube-system"
 REAL_NODE = node("real", "m5.large") | {"spec": {"providerID": "aws:///a/i-1"}}
 REAL_NODE["status"]["nodeInfo"] = {"kubeletVersion": "v1.34.1"}
 
@@ -162,6 +164,9 @@ REAL_NODE["status"]["nodeInfo"] = {"kubeletVersion": "v1.34.1"}
         ([KUBE_SYSTEM, ON_A_CPU, AGENT], False),
         ([KUBE_SYSTEM, ON_A_CPU, budget(1)], False),
         ([KUBE_SYSTEM, ON_A_CPU, AUTO_MODE], False),
+        ([KUBE_SYSTEM, ON_A_CPU, SYSTEM_DAEMONSET], True),
+        ([KUBE_SYSTEM, namespace_in(None), AGENT], True),
+        ([KUBE_SYSTEM, AGENT], False),
     ],
 )
 def test_a_dump_of_one_namespace_frees_no_node(objects, is_partial):

@@ -10,6 +10,7 @@ from tests.scanned import (
     CPU,
     DO_NOT_DISRUPT,
     GROUP,
+    JUST_NOW,
     SAFE,
     TAINT,
     budget,
@@ -22,6 +23,7 @@ from tests.test_bill import CAPACITY, FOUR_GPUS, PINNED, POOL, karpenters, on_de
 from webhook.cli.scan_text import print_report
 from webhook.fixes import Action, advice, fix_text, propose
 from webhook.kube.selectors import HOSTNAME, ZONE
+from webhook.kube.sharing import HAMI_MEMORY_PERCENT, HAMI_REGISTER
 
 SCRATCH = [{"name": "scratch", "emptyDir": {}}]
 ENFORCED = namespace_in("enforce")
@@ -268,3 +270,77 @@ def test_a_pod_that_waits_for_a_new_node_can_preempt_no_job():
     job = user("b", 4, "train", "Job", priority=-1)
     [saving] = scan(POOL, *karpenters("a", "b"), user("a"), job)["savings"]
     assert saving["commands"][0].endswith("in (a,b)'")
+
+
+# What a command does besides
+
+
+def printed(word, *objects):
+    return [command for command in commands_in(scan(*objects)) if word in command]
+
+
+def test_a_pod_is_not_released_if_a_job_beside_it_would_be_evicted():
+    pool = on_demand_pool(disruption={"consolidationPolicy": "WhenEmptyOrUnderutilized"})
+    cluster = [pool, *karpenters("gpu"), CPU, stray(**PINNED)]
+    assert printed("annotate", *cluster)
+    assert not printed("annotate", *cluster, user("gpu", {}, "etl", "Job", tolerations=EVERYTHING))
+
+
+def test_a_static_nodepool_that_is_shrinking_is_not_lowered_again():
+    empty, *busy = karpenters("a", "b", "c")
+    others = [*busy, user("b", 4, "one", "Job"), user("c", 4, "two", "Job")]
+    assert printed("replicas", on_demand_pool(replicas=3), empty, *others)
+    assert not printed("replicas", on_demand_pool(replicas=2), empty, *others)
+    empty["metadata"]["deletionTimestamp"] = JUST_NOW
+    assert not printed("replicas", on_demand_pool(replicas=2), empty, *others)
+
+
+def test_one_report_deletes_one_pod_of_a_service():
+    strays = [stray(kind="ReplicaSet") for _ in range(3)]
+    assert len(printed("delete", ENFORCED, POOL, *karpenters("gpu"), CPU, budget(1), *strays)) == 1
+
+
+def test_no_pod_moves_to_devices_that_only_seem_spare():
+    groups = status(("gpu", 9, 0))
+    shared = [machine(name, gpus=40) for name in "ab"]
+    for gpu in shared:
+        register = "".join(f"GPU-{number},10,23028,100,NVIDIA-A10G,0,true:" for number in range(4))
+        gpu["metadata"]["annotations"] = {HAMI_REGISTER: register}
+    one_on_each_gpu = [user("b", {GPU: 1, HAMI_MEMORY_PERCENT: 60}, f"s{number}", **PINNED) for number in range(4)]
+    assert not printed("drain", groups, *shared, user("a", 1), *one_on_each_gpu)
+
+    unread_claim = user("b", {}, "dra", resourceClaims=[{"name": "c", "resourceClaimName": "c"}], **PINNED)
+    assert not printed("drain", groups, machine("a"), machine("b"), user("a", 2), unread_claim)
+
+
+def test_a_dump_of_one_namespace_shows_no_room_and_no_idle_device():
+    reserved = karpenters("paid", **{CAPACITY: "reserved"})
+    cluster = [ENFORCED, POOL, *karpenters("gpu", "busy"), *reserved, CPU, stray(), user("busy", 1, "llm")]
+    assert printed("restart", *cluster)
+    partial = scan(namespace_in(None, "kube-system"), *cluster)
+    assert not [command for command in commands_in(partial) if "restart" in command]
+    assert {cause for cause, cost in partial["totals"]["hourlyCostByCause"].items() if cost} == {"requested", "unknown"}
+
+
+def test_a_nodepool_patch_spares_pods_that_karpenter_thinks_worthless():
+    cluster = [on_demand_pool(disruption={"consolidateAfter": "Never"}), *karpenters("a", "b"), user("b", 4)]
+    assert printed("nodepool/", *cluster)
+    assert not printed("nodepool/", *cluster[:-1], user("b", 4, priority=-(2**26)))
+    cpu_node = node("c", "m5.large", {"karpenter.sh/nodepool": "gpu"})
+    assert not printed("nodepool/", *cluster, cpu_node, user("c", {}, "etl", "Job", priority=-(2**26)))
+
+
+@pytest.mark.parametrize(("limit", "is_printed"), [(5, True), (1, False)])
+def test_a_restart_needs_devices_for_all_replicas_within_the_limits(limit, is_printed):
+    missed = [user("cpu", {}, "llm", annotations={"accelgate.io/gpu": "1"}) for _ in range(5)]
+    assert bool(printed("restart", ENFORCED, on_demand_pool(limits={GPU: limit}), CPU, *missed)) == is_printed
+
+
+def test_no_command_takes_an_operators_kind_for_the_built_in_one():
+    of_kruise = stray()
+    of_kruise["metadata"]["ownerReferences"][0]["apiVersion"] = "apps.kruise.io/v1beta1"
+    assert not printed("statefulset/", ENFORCED, POOL, *karpenters("gpu"), CPU, of_kruise)
+    of_volcano = user("a", 4, "train", "Job", quiet=True)
+    assert printed("job/", POOL, *karpenters("a"), of_volcano)
+    of_volcano["metadata"]["ownerReferences"][0]["apiVersion"] = "batch.volcano.sh/v1alpha1"
+    assert not printed("job/", POOL, *karpenters("a"), of_volcano)

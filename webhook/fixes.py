@@ -17,6 +17,7 @@ from typing import NamedTuple
 from webhook.decision.record import RESCUED
 from webhook.decision.result import FENCING_MODES, MODE_LABEL, Code, Decision, Verdict
 from webhook.kube.device_signs import device_sign
+from webhook.kube.pods import is_built_in
 from webhook.state.cluster_state import ClusterState
 from webhook.state.kinds import Budget
 from webhook.state.pod import Pod
@@ -140,9 +141,14 @@ def fix_text(fix: Fix) -> str:
 def rolling_owner(pod: Pod) -> Workload | None:
     """Return the pod's Deployment or StatefulSet, which kubectl can restart and scale."""
     workload = pod.workload
-    if workload.kind in ("Deployment", "StatefulSet") and _OBJECT_NAME.fullmatch(workload.name):
+    if workload.kind in ("Deployment", "StatefulSet") and _kubectl_finds_its_workload(pod):
         return workload
     return None
+
+
+def _kubectl_finds_its_workload(pod: Pod) -> bool:
+    """To kubectl, `job/train` is the built-in Job, even where the pod is of an operator's kind with the same name."""
+    return is_built_in(pod.owner) and _OBJECT_NAME.fullmatch(pod.workload.name) is not None
 
 
 def naming(owner: Workload) -> tuple[str, ...]:
@@ -171,7 +177,7 @@ def stop(pod: Pod) -> Fix:
     if owner := rolling_owner(pod):
         return _on_owner(Action.STOP, owner, f"{text}, or have the tool that made it do so:", "scale", "--replicas=0")
     workload = pod.workload
-    if workload.kind == "Job" and _OBJECT_NAME.fullmatch(workload.name):
+    if workload.kind == "Job" and _kubectl_finds_its_workload(pod):
         suspend = ("patch", "--type=merge", '--patch={"spec":{"suspend":true}}')
         return _on_owner(Action.STOP, workload, f"{text}:", *suspend)
     if not pod.owner:

@@ -65,7 +65,7 @@ def charges(status: ScaleDownStatus, state: ClusterState, unused: Collection[str
 
     parts: Iterable[_Part]
     match status.state:
-        case _ if is_idle_and_prepaid(node):
+        case _ if is_idle_and_prepaid(node, state):
             parts = [_Part(CostCause.PREPAID, _NOBODY, 1)]
         case NodeState.BUSY:
             parts = _busy_parts(node, state, unused, group_by)
@@ -82,9 +82,9 @@ def charges(status: ScaleDownStatus, state: ClusterState, unused: Collection[str
     return [Charge(cause, payer.namespace, payer.owner, cost) for (cause, payer), cost in costs.items()]
 
 
-def is_idle_and_prepaid(node: AcceleratorNode) -> bool:
+def is_idle_and_prepaid(node: AcceleratorNode, state: ClusterState) -> bool:
     """Return whether the node is idle reserved capacity. Removing it saves nothing, so it is no waste to fix."""
-    return node.is_prepaid and not (node.busy or node.possible_use)
+    return node.is_prepaid and state.sees_all_pods and not (node.busy or node.possible_use)
 
 
 def split_held_cost(cost: float, holders_namespaces: Iterable[str]) -> dict[str, float]:
@@ -140,17 +140,18 @@ def _held_parts(status: ScaleDownStatus, state: ClusterState, group_by: str) -> 
 def _busy_parts(node: AcceleratorNode, state: ClusterState, unused: Collection[str], group_by: str) -> Iterator[_Part]:
     """Split a busy node between its pods. Each pays for its own devices, and in proportion for the unallocated ones.
 
-    If a pod may use devices without requesting them, it isn't known whether the rest is idle, and nobody pays for it.
+    If a pod may use devices without requesting them, or wasn't read, the rest may not be idle, and nobody pays for it.
     """
     shares = _device_shares(node, state)
     allocated = sum(shares.values())
+    is_the_rest_idle = state.sees_all_pods and not node.possible_users
     for pod, share in shares.items():
         payer = _payer(pod, state, group_by)
         # Shares that add up to more than the node are scaled down.
         yield _Part(_device_cause(pod, state, unused), payer, share / max(1, allocated))
-        if allocated < 1 - _ROUNDING and not node.possible_users:
+        if allocated < 1 - _ROUNDING and is_the_rest_idle:
             yield _Part(CostCause.UNALLOCATED, payer, (1 - allocated) * share / allocated)
-    if allocated < 1 - _ROUNDING and node.possible_users:
+    if allocated < 1 - _ROUNDING and not is_the_rest_idle:
         yield _Part(CostCause.UNKNOWN, _NOBODY, 1 - allocated)
 
 

@@ -180,12 +180,16 @@ def workload_of(metadata: Metadata) -> tuple[str, str] | None:
     return kind, name
 
 
+def is_built_in(owner: Owner) -> bool:
+    """Whether Kubernetes itself defines the owner's kind. OpenKruise has a StatefulSet, and Volcano a Job."""
+    return "." not in str(owner.get("apiVersion"))
+
+
 def is_of_a_service(metadata: Metadata) -> bool:
     """Whether a built-in controller replaces the pod, as a Deployment's ReplicaSet does."""
     owner = controller_of(metadata) or {}
-    is_built_in = "." not in str(dig(owner, "apiVersion"))  # OpenKruise has a StatefulSet of its own
     is_of_a_rollout = _ARGO_ROLLOUT_LABEL in (metadata.get("labels") or ())
-    return owner.get("kind") in REPLACING_KINDS and is_built_in and not is_of_a_rollout
+    return owner.get("kind") in REPLACING_KINDS and is_built_in(owner) and not is_of_a_rollout
 
 
 def is_surely_of_a_service(metadata: Metadata) -> bool:

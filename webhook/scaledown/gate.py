@@ -12,9 +12,11 @@ from functools import cached_property
 
 from webhook.decision.result import Verdict
 from webhook.fixes import Action, Fix, Step
-from webhook.scaledown.karpenter import counts_as_empty
+from webhook.kube.nodepools import NODEPOOL_LABEL
+from webhook.scaledown.karpenter import WORTHLESS_PRIORITY, counts_as_empty
 from webhook.scaledown.move import Move, largest_first
-from webhook.scaledown.protections import Protection, protections
+from webhook.scaledown.new_nodes import smallest_node
+from webhook.scaledown.protections import ProtectedPod, Protection, protections
 from webhook.scaledown.simulation import Simulation
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
@@ -73,6 +75,8 @@ class Gate:
         self._objections: dict[tuple[Action, Workload | str], str | None] = {}
         self._reviewed: dict[Fix, Fix] = {}
         self._moves: dict[str, Move] = {}  # by the name of the node that pods leave
+        self._neighbours: dict[str, str | None] = {}  # by node, what protects one of its pods
+        self._deleted_from: set[tuple[str, ...]] = set()  # workloads, and budgets by namespace and name
 
     @cached_property
     def simulation(self) -> Simulation:
@@ -92,13 +96,24 @@ class Gate:
     def objection_to(self, action: Action, target: Workload | str) -> str | None:
         """Return the first thing that speaks against the action, if anything does."""
         if (action, target) not in self._objections:
-            pods = self._pods_touched(action, target)
-            objection = self._why_protected(action, pods)
-            # An autoscaler finds places before it evicts, and so does the planner of a repack.
-            if objection is None and action in (Action.RESTART, Action.REPLACE):
-                objection = self._why_no_place(pods)
-            self._objections[action, target] = objection
+            self._objections[action, target] = self._first_objection(action, target)
         return self._objections[action, target]
+
+    def _first_objection(self, action: Action, target: Workload | str) -> str | None:
+        pods = self._pods_touched(action, target)
+        if objection := self._why_protected(action, pods):
+            return objection
+        # An autoscaler finds places before it evicts, and so does the planner of a repack.
+        match action:
+            case Action.RESTART:
+                return self._why_no_place(pods)
+            case Action.REPLACE:
+                return self._why_not_another_deletion(pods[0])
+            case Action.RELEASE_POD:
+                return self._why_its_neighbours_must_stay(pods[0].node_name)
+            case Action.FREE_EMPTY_NODES:
+                return self._why_not_really_empty(str(target), pods)
+        return None
 
     def _reviewed_step(self, step: Step) -> Step:
         proposal = step.proposal
@@ -131,12 +146,45 @@ class Gate:
             return None
         # Replicas are left unnamed where they can be, so that they share one fix.
         is_about_a_node = action in (Action.RELEASE_NODE, Action.FREE_EMPTY_NODES, Action.DRAIN)
-        return f"of {protected.pod.workload}: {protected.why}" if is_about_a_node else protected.why
+        return _because_of(protected) if is_about_a_node else protected.why
+
+    def _why_not_another_deletion(self, pod: Pod) -> str | None:
+        """A deletion asks no budget and waits for nothing, so one report has one for each workload and each budget."""
+        spent = {pod.workload, *((pod.namespace, budget.name) for budget in self._state.budgets_of(pod))}
+        if not self._deleted_from.isdisjoint(spent):
+            return "a pod like it is replaced first; scan again once that one is Ready"
+        if objection := self._why_no_place([pod]):
+            return objection
+        self._deleted_from |= spent
+        return None
+
+    def _why_its_neighbours_must_stay(self, node_name: str) -> str | None:
+        """The released pod may be all that holds its node, and then the autoscaler evicts the other pods too."""
+        if node_name not in self._neighbours:
+            pods = drained_pods(self._state.accelerator_nodes[node_name])
+            protected = next(protections(pods, self._state, _WAIVED[Action.RELEASE_POD]), None)
+            self._neighbours[node_name] = _because_of(protected) if protected else None
+        return self._neighbours[node_name]
+
+    def _why_not_really_empty(self, nodepool: str, pods: list[Pod]) -> str | None:
+        """`pods` are on the accelerator nodes that Karpenter takes for empty. Of its CPU nodes' pods less is known."""
+        state = self._state
+        for pod in pods:
+            if pod.uses_device:
+                return f"of {pod.workload}: it uses a device"
+        for name, priority in state.lowest_priority.items():
+            if priority > WORTHLESS_PRIORITY or name in state.accelerator_nodes or name not in state.nodes:
+                continue
+            if state.nodes[name].labels.get(NODEPOOL_LABEL) == nodepool:
+                return f"the node {name} has such a pod"
+        return None
 
     # Where the replacements would run
 
     def _why_no_place(self, pods: list[Pod]) -> str | None:
         """Take room for all the replacements, or for none if one of them has no safe place."""
+        if not self._state.sees_all_pods:
+            return "the room on other nodes isn't known, as not all pods were read"
         moves: dict[str, Move] = {}
         for name in {pod.node_name for pod in pods}:
             if name in self._moves:
@@ -173,7 +221,15 @@ class Gate:
             if simulation.place_on_devices(replacement, needs, node):
                 return True
         launch = simulation.launch_for(needs)
-        return launch is not None and launch.is_certain
+        if launch is None or not launch.is_certain:
+            return False
+        devices = {name: amount for name, amount in needs.requests.items() if "/" in name}
+        simulation.count_launch(launch.template, smallest_node(needs, launch.template) | devices)
+        return True
+
+
+def _because_of(protected: ProtectedPod) -> str:
+    return f"of {protected.pod.workload}: {protected.why}"
 
 
 def drained_pods(node: AcceleratorNode) -> list[Pod]:

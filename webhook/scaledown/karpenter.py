@@ -24,6 +24,7 @@ from webhook.state.pod import Pod
 from webhook.text import counted, listed
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+WORTHLESS_PRIORITY = -(2**25)  # to Karpenter, a pod of this priority or less costs nothing to evict
 SHORT_DELAY_SECONDS = 60
 
 _DISRUPTED = Taint("karpenter.sh/disrupted", "")
@@ -113,7 +114,7 @@ def _pod_blockers(pod: Pod, state: ClusterState) -> Iterator[Blocker]:
 
 def _eviction_cost(pod: Pod) -> float:
     """Return Karpenter's measure of how much moving the pod hurts."""
-    cost = 1 + pod.priority / 2**25
+    cost = 1 - pod.priority / WORTHLESS_PRIORITY
     with contextlib.suppress(ValueError):
         cost += float(pod.annotations.get(_DELETION_COST) or 0) / 2**27
     return cost
@@ -121,7 +122,9 @@ def _eviction_cost(pod: Pod) -> float:
 
 def _static_blocker(nodepool: NodePool, replicas: int, node: AcceleratorNode, state: ClusterState) -> Blocker:
     """Karpenter chooses which node of a static NodePool goes. It takes an empty one if there is one, or else any."""
-    if _movable_pods(node) or any(forbids_disruption(pod, state.now) for pod in node.pods):
+    if node.node.deleted_at or state.undeleted_nodes[nodepool.name] > replicas:
+        fix = advice("Wait for Karpenter to finish shrinking it. Lowering the replicas again could remove a busy node.")
+    elif _movable_pods(node) or any(forbids_disruption(pod, state.now) for pod in node.pods):
         fix = advice("Empty the node, and then lower the replicas. Until then, Karpenter might remove a busy node.")
     else:
         fix = _patch(nodepool, "Lower its replicas, and an empty node goes:", {"replicas": max(0, replicas - 1)})

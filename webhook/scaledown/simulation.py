@@ -27,7 +27,7 @@ from webhook.kube.snapshot import Node
 from webhook.scaledown.new_nodes import karpenters_attempts, smallest_node
 from webhook.state.accelerator_node import AcceleratorNode
 from webhook.state.cluster_state import ClusterState
-from webhook.state.devices import device_share
+from webhook.state.devices import device_share, pods_of_unknown_share
 from webhook.state.pod import Pod
 
 ARCHITECTURES = ("amd64", "arm64")
@@ -194,8 +194,13 @@ class Simulation:
         if not self.has_room(needs, target.node):
             return False
         # Requests alone won't do: Neuron's devices and cores are two resources, and the same hardware.
-        share = device_share(pod, target) or 0
-        if share > self.spare_share(target) + _ROUNDING or fit(needs, target.node).answer is not Answer.YES:
+        share = device_share(pod, target)
+        if share is None or share > self.spare_share(target) + _ROUNDING:
+            return False
+        # Under HAMi, what is spare may be scattered over GPUs that are each partly taken.
+        if target.node.hami_gpus or pods_of_unknown_share(target):
+            return False
+        if fit(needs, target.node).answer is not Answer.YES:
             return False
         self._add(self._requested_on(target.node), needs.requests)
         self._add(self._added_shares, {target.name: share})

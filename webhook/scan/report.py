@@ -150,7 +150,7 @@ def build_report(state: ClusterState, policy_source: str, billing: BillingOption
         findings += undeclared(node, state)
 
         node_charges = charges(status, state, activity.unused, billing.group_by)
-        rows.append(_row(status, len(stray_findings), node_charges))
+        rows.append(_row(status, len(stray_findings), node_charges, state))
     rows.sort(key=_row_order)
     findings.sort(key=_finding_order)
 
@@ -208,7 +208,7 @@ def _scale_down_blocked(status: ScaleDownStatus) -> Iterator[Finding]:
         )
 
 
-def _row(status: ScaleDownStatus, stray_count: int, node_charges: list[Charge]) -> Row:
+def _row(status: ScaleDownStatus, stray_count: int, node_charges: list[Charge], state: ClusterState) -> Row:
     node = status.node
     held_by = {str(blocker.pod.workload) if blocker.pod else blocker.rule for blocker in status.blockers}
     used_by = {str(pod.workload) for pod in node.users}
@@ -227,7 +227,7 @@ def _row(status: ScaleDownStatus, stray_count: int, node_charges: list[Charge]) 
         unseen=list(dict.fromkeys(status.unknowns)),  # each one once, in order
         strays=stray_count,
         price=node.price,
-        is_idle_and_prepaid=is_idle_and_prepaid(node),
+        is_idle_and_prepaid=is_idle_and_prepaid(node, state),
         idle_since=_idle_since(node),
         charges=node_charges,
     )

@@ -49,7 +49,7 @@ def unchecked(state: ClusterState) -> Iterator[Gap]:
             yield Gap(kind=kind, forbidden=False, message=message)
 
     if namespace := state.collected.only_namespace:
-        message = f"the dump has objects only from the namespace {brief(namespace)}, so it seems to lack kubectl's -A"
+        message = f"the dump has pods only from the namespace {brief(namespace)}, so it seems to lack kubectl's -A"
         yield Gap(kind="Pod", forbidden=False, message=message)
 
     if _lacks_autoscaler_status(state) and state.status_stale_since:

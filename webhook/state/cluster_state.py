@@ -224,6 +224,11 @@ class ClusterState:
         return {claim.node: claim.last_pod_event or claim.initialized_at for claim in self.nodeclaims.values()}
 
     @cached_property
+    def undeleted_nodes(self) -> Counter[str | None]:
+        """How many nodes each NodePool has, without those that are being deleted."""
+        return Counter(node.labels.get(NODEPOOL_LABEL) for node in self.nodes.values() if not node.deleted_at)
+
+    @cached_property
     def shrinking_nodepools(self) -> set[str | None]:
         """The NodePools of which Karpenter has lately begun to delete a node."""
         deleted = [node for node in self.nodes.values() if not self.is_past_startup(node.deleted_at)]

@@ -26,6 +26,7 @@ from webhook.state.kinds import KINDS, SCHEMAS
 Progress = Callable[[str, int], None]
 
 _DUMPED_WITH_THE_PODS = ("Pod", "DaemonSet", "PodDisruptionBudget", "Event", "PersistentVolumeClaim")
+_BUILT_IN_NAMESPACES = {"default", "kube-system", "kube-public", "kube-node-lease"}
 _REPORT_EVERY = 500
 
 
@@ -88,13 +89,26 @@ def collect_dump(source: str, objects: Iterable[Object], progress: Progress) -> 
 
 
 def _only_namespace(namespaces: set[str], store: Store) -> str | None:
-    """Return the one namespace that the dump has objects from, if its cluster should have some in kube-system too."""
-    if len(namespaces) != 1 or "kube-system" in namespaces or _has_auto_mode(store):
+    """Return the one namespace that the dump has pods from, if its cluster seems to have pods in others too.
+
+    `namespaces` are those of all the objects that are dumped together with the pods.
+    """
+    with_pods = {pod.namespace for pod in store.all("Pod").values()}
+    if len(with_pods) != 1:
         return None
-    # A file that someone wrote has neither. In a real cluster, every node runs pods from kube-system.
+    [namespace] = with_pods
+    listed = set(store.all("Namespace"))
+    shows_no_other = namespaces == with_pods
+    if namespace == "kube-system":
+        return namespace if shows_no_other and listed - _BUILT_IN_NAMESPACES else None
+    if _has_auto_mode(store):
+        return None
+
+    # In a real cluster, every node runs pods from kube-system. A file that someone wrote has none of these signs.
     has_real_nodes = any(node.instance_id and node.minor_version for node in store.all("Node").values())
-    is_of_a_real_cluster = has_real_nodes or store.get("Namespace", "kube-system") is not None
-    return next(iter(namespaces)) if is_of_a_real_cluster else None
+    is_of_a_real_cluster = has_real_nodes or "kube-system" in listed
+    has_system_daemonsets = any(key.startswith("kube-system/") for key in store.all("DaemonSet"))
+    return namespace if is_of_a_real_cluster and (shows_no_other or has_system_daemonsets) else None
 
 
 def _has_auto_mode(store: Store) -> bool:
