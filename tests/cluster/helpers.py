@@ -112,6 +112,10 @@ def scan(plane, *arguments):
     live = accelgate("scan", *common)
     kinds = "pods,nodes,daemonsets,pdb,namespaces,mutatingwebhookconfigurations,configmaps"
     dump = plane.tool("kubectl", "get", kinds, "-A", "-o", "yaml")
+    # Unlike a real cluster, this one has no system pods, and the scan would take its dump for one made without -A.
+    for namespace in ("kube-system", "default"):
+        ended = pod(metadata={"name": "ended", "namespace": namespace}) | {"status": {"phase": "Succeeded"}}
+        dump += f"---\n{json.dumps(ended)}\n"
     from_dump = in_process.accelgate("scan", "--from", "-", *common, stdin=dump)
     report, same = json.loads(live.stdout), json.loads(from_dump.stdout)
     assert all(report[key] == same[key] for key in ("nodes", "totals")), from_dump.stdout + live.stdout
