@@ -3,6 +3,7 @@
 A cycle either completes or fails as a whole. After a failure nothing is counted or evicted until one completes.
 """
 
+import gc
 import threading
 import time
 import traceback
@@ -85,6 +86,8 @@ class Monitor:
         self.metrics.show(None)
 
     def _cycle(self) -> None:
+        # A state and its pods refer to each other, so the last cycle's would otherwise stay in memory beside this one.
+        gc.collect()
         settings = self.settings
         # Prometheus may be slow, so it is asked first. Eviction then goes by the newest objects.
         prices = with_karpenters_prices(settings.prices, settings.billing.prometheus)

@@ -28,6 +28,7 @@ from webhook.state.pod_summary import PodSummary, spec_json
 from webhook.state.replacement import Replacement
 
 _MOST_RECENT = 1024  # more than a node has pods
+_MOST_PATCHED = 128  # replacements; each has a fence, which is large
 _MOST_KEPT_BYTES = 5 * 2**20  # of pods as JSON, which take about six times as much once they are unpacked
 _BYTES_OF_AN_ENTRY = 300  # beside its metadata and its spec
 _SPEC_WEIGHT = 3  # a spec is mostly small dicts, which grow more than metadata does
@@ -97,7 +98,7 @@ class PodCache:
         self._free_bytes = _MOST_KEPT_BYTES
         self._kept_specs: dict[bytes, Json] = {}  # pods that differ only in their metadata share a spec
         self._recent = lru_cache(_MOST_RECENT)(self._unpack)
-        self.patched_replacement = lru_cache(_MOST_RECENT)(self._read_patched_replacement)
+        self.patched_replacement = lru_cache(_MOST_PATCHED)(self._read_patched_replacement)
 
     def read(self, summary: PodSummary, name: str = "") -> CachedPod:
         belongs_to_its_node = _MIRROR in summary.metadata or names_its_own_node({"name": name})
