@@ -35,7 +35,7 @@ from webhook.decision.view import PodView, view_of
 from webhook.kube import Json, dig
 from webhook.kube.device_signs import DeviceSign, device_sign
 from webhook.kube.patch import Patch
-from webhook.kube.pods import CONTROLLERS, MIRROR_ANNOTATION, claims_of, controller_of, metadata_of
+from webhook.kube.pods import CONTROLLERS, MIRROR_ANNOTATION, claims_of, controller_of, is_built_in, metadata_of
 from webhook.kube.selectors import PREFERRED, REQUIRED, Selection, required_terms
 from webhook.kube.snapshot import Snapshot
 from webhook.kube.times import timestamp
@@ -117,7 +117,7 @@ def creator_of(raw: Json) -> str | None:
     if _is_mirror(metadata):
         return f"system:node:{raw['spec'].get('nodeName')}"
     owner = controller_of(metadata) or {}
-    if "." in str(owner.get("apiVersion")):  # OpenKruise and Volcano have a DaemonSet and a Job of their own
+    if not is_built_in(owner):
         return None
     return CONTROLLERS.get(owner.get("kind", ""))
 
